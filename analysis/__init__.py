@@ -1,0 +1,1 @@
+"""Statistics over stored results: steps, comparisons and findings."""

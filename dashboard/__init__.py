@@ -1,0 +1,1 @@
+"""Streamlit views that draw what storage and analysis return."""

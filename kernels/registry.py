@@ -1,0 +1,110 @@
+"""Find drivers and implementations: the built-in ones, and those that plugins declare."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..errors import InputError, Unsupported, quoted, unknown
+from ..records import Launch
+from .problem import DECLARED_DRIVERS, Problem, parse_descriptor, parse_setting
+from .trial import Prepare
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Each built-in implementation is a module of this name in a driver's folder, with a `prepare`.
+BUILT_IN_MODULES = {"numba": "kernel", "onednn": "onednn", "torch": "torch"}
+BUILT_IN_DRIVERS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/problem.py"))
+
+
+@dataclass(frozen=True)
+class Implementation:
+    driver: str
+    name: str
+    prepare: Prepare
+    launch: Launch
+    version: str
+
+
+DECLARED_IMPLEMENTATIONS: list[Implementation] = []
+
+
+def implementation(
+    driver: str,
+    *,
+    name: str,
+    version: str = "",
+    python: str = "",
+    env: Mapping[str, str] | None = None,
+    library_path: str = "",
+) -> Callable[[F], F]:
+    """Declare `prepare(problem, tensors)`, which returns the function to time, as a solver of `driver`."""
+    launch = Launch(name, name, str(python), tuple((env or {}).items()), str(library_path))
+
+    def declare(prepare: F) -> F:
+        DECLARED_IMPLEMENTATIONS.append(Implementation(driver, name, prepare, launch, version))
+        return prepare
+
+    return declare
+
+
+@cache
+def _built_in_driver(name: str) -> type[Problem]:
+    module = import_module(f".{name}.problem", __package__)
+    return next(cls for cls in DECLARED_DRIVERS if cls.__module__ == module.__name__)
+
+
+@dataclass(frozen=True)
+class Registry:
+    """The built-in drivers and implementations, and whatever plugins add to them."""
+
+    drivers: Mapping[str, type[Problem]] = field(default_factory=dict)
+    implementations: Sequence[Implementation] = ()
+
+    @property
+    def driver_names(self) -> list[str]:
+        return [*BUILT_IN_DRIVERS, *self.drivers]
+
+    @property
+    def launches(self) -> dict[str, Launch]:
+        """How to start each implementation, by name."""
+        built_in = {name: Launch(name, name) for name in BUILT_IN_MODULES}
+        return built_in | {found.name: found.launch for found in self.implementations}
+
+    def driver(self, name: str) -> type[Problem]:
+        if name in self.drivers:
+            return self.drivers[name]
+        if name.lower() in BUILT_IN_DRIVERS:
+            return _built_in_driver(name.lower())
+        raise InputError(unknown("driver", name, self.driver_names))
+
+    def implementation(self, driver: str, name: str) -> Implementation:
+        for found in self.implementations:
+            if (found.driver, found.name) == (driver, name):
+                return found
+        module = BUILT_IN_MODULES.get(name)
+        if module and (Path(__file__).parent / driver / f"{module}.py").exists():
+            prepare = import_module(f".{driver}.{module}", __package__).prepare
+            return Implementation(driver, name, prepare, Launch(name, name), "")
+        raise Unsupported(f"{name} does not implement {driver}")
+
+    def parse_labelled(self, line: str) -> tuple[Problem, str]:
+        """Read one problem's line, `--DRIVER --option=value... SHAPE`, into the problem and its label."""
+        words = line.split()
+        if len(words) < 2 or not all(word.startswith("--") for word in words[:-1]):
+            raise InputError(f"{quoted(line)} is not a problem such as '--reorder --ddt=s8 2x16x7x7'")
+        cls = self.driver(words[0][2:])
+        fields: dict[str, Any] = {}
+        for word in words[1:-1]:
+            name, _, text = word[2:].partition("=")
+            fields.update(parse_setting(cls, name, text))
+        shape, label = parse_descriptor(cls, words[-1])
+        problem, *others = cls(shape=shape, **fields).expanded()
+        if others:
+            raise InputError(f"{quoted(line)} stands for {1 + len(others)} problems, not one")
+        return problem, label
+
+    def parse(self, line: str) -> Problem:
+        return self.parse_labelled(line)[0]

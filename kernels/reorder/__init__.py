@@ -1,0 +1,1 @@
+"""Copy a tensor to another layout and type."""

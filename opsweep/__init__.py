@@ -1,0 +1,30 @@
+"""Check, time and track deep-learning kernels across a cluster.
+
+Names load on first use, so that `opsweep --help` and a runner process pay only for what they need.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "errors": ("InputError", "Invalid", "Unsupported"),
+    "kernels.registry": ("implementation",),
+    "kernels.problem": ("Problem", "driver"),
+    "kernels.options": ("option", "Choice"),
+    "kernels.tensors": ("Tensor", "Role"),
+    "kernels.compare": ("Expected",),
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module 'opsweep' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

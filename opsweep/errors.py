@@ -1,0 +1,47 @@
+"""The ways in which a request is turned down, and how to word them."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+MAX_QUOTED = 80
+
+
+class InputError(ValueError):
+    """Bad usage or input. The message names the place and the cause."""
+
+
+class UnknownWord(InputError):
+    """An option or tag that does not exist. benchdnn gives these an exit code of their own."""
+
+
+class Unsupported(Exception):
+    """A valid problem that this implementation does not solve."""
+
+
+class Invalid(Exception):
+    """A well-spelt problem that has no meaning."""
+
+
+def quoted(word: str) -> str:
+    return repr(word if len(word) <= MAX_QUOTED else word[:MAX_QUOTED] + "...")
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+    """Say that `word` is not a known `kind`, with the nearest word that is."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower()[:MAX_QUOTED], by_lower, n=1, cutoff=0.5)
+    hint = f"; did you mean '{by_lower[nearest[0]]}'?" if nearest else "."
+    if by_lower and (len(by_lower) <= 12 or not nearest):
+        names = list(by_lower.values())
+        hint += f" Known: {', '.join(names[:30])}{', ...' * (len(names) > 30)}"
+    return f"unknown {kind} {quoted(word)}{hint}"
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Put `place` in front of any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None

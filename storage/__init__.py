@@ -1,0 +1,1 @@
+"""The database: schema, writes, queries, import and export."""
