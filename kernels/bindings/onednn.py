@@ -1,0 +1,169 @@
+"""What a driver's `onednn.py` is written with: describe the tensors, plan a primitive, bind its arguments.
+
+dnn = Binding(problem, tensors)
+plan = dnn.plan("resampling_forward", propagation(problem.dir), "resampling_linear", None,
+                *dnn.describe_all("src", "dst"))
+return dnn.bind(plan, src="src", dst="dst")
+"""
+
+import ctypes
+from collections.abc import Callable, Mapping
+from ctypes import byref, c_char_p, c_int, c_void_p
+from dataclasses import replace
+
+from ...errors import Unsupported
+from ..attributes import Attributed
+from ..problem import Problem
+from ..tensors import Role
+from ..workspace import Tensors
+from .dnnl import ARGUMENTS, LAST_IMPL_REACHED, Handle, call, check, invoke, library
+from .dnnl_attributes import Attributes
+from .dnnl_memory import RUNTIME_DIM, descriptor, dims_of, layout_of, matches, memory
+
+QUERY_KERNEL, QUERY_ARGUMENT = 8, 255
+
+
+def propagation(direction: str) -> str:
+    """The `prop_kind` of a forward primitive. Under a backward direction, that is the hint's."""
+    return "forward_inference" if direction == "FWD_I" else "forward_training"
+
+
+def kernel_of(plan: Handle) -> str:
+    name = c_char_p()
+    call("primitive_desc_query", plan, QUERY_KERNEL, 0, byref(name))
+    return (name.value or b"").decode()
+
+
+def wanted(plan: Handle, argument: str | int) -> Handle:
+    """The descriptor that a plan has settled on for one of its arguments."""
+    number = ARGUMENTS[argument] if isinstance(argument, str) else argument
+    borrowed = c_void_p(invoke("primitive_desc_query_md", plan, QUERY_ARGUMENT, number))
+    return Handle("memory_desc", "memory_desc_clone", borrowed)
+
+
+def _create(kind: str, *arguments: object) -> Handle:
+    engine = library().engine
+    if kind == "reorder":  # the one primitive that may span two engines
+        src, dst, attributes = arguments
+        return Handle("primitive_desc", "reorder_primitive_desc_create", src, engine, dst, engine, attributes)
+    suffix = "_v2" if kind.endswith("_v2") else ""
+    function = f"{kind.removesuffix('_v2')}_primitive_desc_create{suffix}"
+    return Handle("primitive_desc", function, engine, *arguments)
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("number", c_int), ("memory", c_void_p))
+
+
+def _executor(plan: Handle, memories: Mapping[int, Handle], threads: int) -> Callable[[], None]:
+    """A function that runs a primitive. It owns all that the primitive needs, which goes when it does."""
+    if dims_of(scratchpad := wanted(plan, "scratchpad")):
+        memories = {**memories, ARGUMENTS["scratchpad"]: memory(scratchpad)}
+    primitive = Handle("primitive", "primitive_create", plan, keeps=memories)
+    rows = [_Argument(number, held._as_parameter_) for number, held in memories.items()]
+    table = (_Argument * len(rows))(*rows)
+    # Converted here, once: ctypes would otherwise spend longer on them than on the call.
+    handle, stream, entries = map(c_void_p.from_param, (primitive, library().stream, table))
+    count, team = c_int.from_param(len(memories)), c_int.from_param(threads)
+    execute, set_threads = library().c.dnnl_primitive_execute, library().c.omp_set_num_threads
+
+    def run(_owned: object = (primitive, table)) -> None:
+        set_threads(team)  # the setting is shared with every other user of OpenMP in this process
+        if status := execute(handle, stream, count, entries):  # on OpenMP it returns when the work is done
+            check(status, "primitive_execute")
+
+    return run
+
+
+class Binding:
+    """One problem on its way to oneDNN, with its attributes already translated."""
+
+    def __init__(self, problem: Problem, tensors: Tensors, *, output_scale_on: str = "") -> None:
+        """`output_scale_on` names an argument whose scale means the same as the older output scale."""
+        self._problem, self._tensors = problem, tensors
+        tensors.version = library().version
+        library().c.omp_set_num_threads(tensors.threads)  # kernels are chosen and blocked for this many
+        self.attributes = Attributes(tensors)
+        if isinstance(problem, Attributed):
+            self.attributes.translate(problem, output_scale_on)
+
+    def describe(self, name: str, runtime_mask: int = 0) -> Handle | None:
+        """A tensor's memory descriptor, or None if this problem has no such tensor."""
+        if name not in self._tensors:
+            return None
+        spec = self._tensors.specs[name]
+        owner = self._tensors.specs[spec.over or name]
+        return descriptor(replace(spec, tag=owner.tag, strides=owner.strides), runtime_mask)
+
+    def describe_all(self, *names: str) -> list[Handle | None]:
+        return [self.describe(name) for name in names]
+
+    def plan(self, kind: str, *arguments: object) -> Handle:
+        """Call `dnnl_KIND_primitive_desc_create` with what stands between its engine and its attributes.
+
+        Write constants as text, dims as tuples, and C's floats as floats. `KIND_v2` calls that version.
+        """
+        plan = _create(kind, *arguments, self.attributes.handle)
+        while not self._allows(kernel_of(plan)):
+            if (status := invoke("primitive_desc_next_impl", plan)) == LAST_IMPL_REACHED:
+                raise Unsupported("skip-impl or impl leaves none of oneDNN's kernels")
+            check(status, "primitive_desc_next_impl")
+        return plan
+
+    def hint(self, kind: str, *arguments: object) -> Handle:
+        """As `plan`, for the forward primitive that a backward one names: any kernel will do."""
+        return _create(kind, *arguments, self.attributes.handle)
+
+    def _allows(self, kernel: str) -> bool:
+        if not isinstance(self._problem, Attributed):
+            return True
+        skipped, required = self._problem.skip_impl, self._problem.only_impl
+        if any(item and item in kernel for item in skipped.split(",")):
+            return False
+        return any(item in kernel for item in required.split(","))
+
+    def bind(self, plan: Handle, **arguments: str | Handle) -> Callable[[], None]:
+        """The function to time. A keyword is a `DNNL_ARG_` name, and its value is a tensor's name.
+
+        Tensors that the problem lacks are passed over. A workspace that is not given is allocated.
+        """
+        self._tensors.kernel = kernel_of(plan)
+        return _executor(plan, self._memories(plan, arguments, timed=True), self._tensors.threads)
+
+    def run_forward(self, plan: Handle, *outputs: str, **inputs: str) -> dict[str, Handle]:
+        """Run a forward plan now, on parameters. Returns its outputs and `workspace`, ready for `bind`."""
+        results = {name: memory(wanted(plan, name)) for name in (*outputs, "workspace")}
+        _executor(plan, self._memories(plan, {**inputs, **results}, timed=False), self._tensors.threads)()
+        return results
+
+    def _memories(self, plan: Handle, named: Mapping[str, str | Handle], timed: bool) -> dict[int, Handle]:
+        arguments = {ARGUMENTS[name]: value for name, value in named.items()} | self.attributes.arguments
+        if "workspace" not in named and dims_of(workspace := wanted(plan, "workspace")):
+            arguments[ARGUMENTS["workspace"]] = memory(workspace)
+        return {
+            number: value if isinstance(value, Handle) else self._memory(value, wanted(plan, number), timed)
+            for number, value in arguments.items()
+            if isinstance(value, Handle) or value in self._tensors
+        }
+
+    def _memory(self, name: str, described: Handle, timed: bool) -> Handle:
+        tensors, dims = self._tensors, dims_of(described)
+        spec = tensors.specs[name]
+        if not dims or RUNTIME_DIM in dims:
+            described = descriptor(replace(spec, tag=spec.layout.tag))
+        elif spec.role is Role.PARAMETER and (spec.is_open or not timed):
+            return self._packed(name, described)
+        elif dims == spec.dims:  # else the driver has described the same bytes under other dims
+            tensors.choose(name, *layout_of(described))
+            if not matches(described, tensors.layout(name)):
+                raise Unsupported(f"oneDNN wants {name} in a layout that it cannot have here")
+        return memory(described, tensors[name])
+
+    def _packed(self, name: str, described: Handle) -> Handle:
+        """A parameter in oneDNN's own format, which may be opaque or carry sums, made by its own reorder."""
+        spec, packed = self._tensors.specs[name], memory(described)
+        plain = descriptor(replace(spec, tag=spec.layout.tag))
+        memories = {ARGUMENTS["src"]: memory(plain, self._tensors[name]), ARGUMENTS["dst"]: packed}
+        plan = _create("reorder", plain, described, self.attributes.for_packing)
+        _executor(plan, memories, self._tensors.threads)()
+        return packed
