@@ -9,11 +9,22 @@ import numpy as np
 
 from ..errors import InputError, Invalid, Unsupported, quoted
 from . import postops, quantisation
-from .dtypes import Array
+from .dtypes import NUMPY, Array
+from .elementwise import function_of
+from .operands import operand_tensors, operand_values, validate_chain
 from .options import Choice, boolean, option, word
-from .postops import PostOps
+from .postops import Binarization, Binary, Depthwise, Eltwise, PostOp, PostOps, Prelu, operand
 from .problem import Problem, Respelling
-from .quantisation import NAMED_MASKS, OutputScale, Quantities, is_common, masked_dims, policy_mask
+from .quantisation import (
+    NAMED_MASKS,
+    SCALE_POLICIES,
+    OutputScale,
+    Quantities,
+    is_common,
+    masked_dims,
+    policy_mask,
+)
+from .tags import LETTERS, canonical_tag
 from .tensors import Role, Tensor, deal
 
 # Powers of two, so that scaling is exact. They differ, so that a scale on the wrong dim shows.
@@ -80,8 +91,46 @@ class Attributed(Problem):
     def mask(self, arg: str, policy: str) -> int:
         return policy_mask(policy, len(self.argument_dims(arg)))
 
+    def post_op_dims(self, index: int) -> tuple[int, ...]:
+        """The dims of the result that a post-op works on. Only a `dw` in the chain makes them differ."""
+        return self.argument_dims("dst")
+
+    def post_op_mask(self, policy: str) -> int:
+        """The mask of a binary or prelu operand. Dims that the result lacks drop out of it."""
+        rank = len(self.argument_dims("dst"))
+        return policy_mask(policy or "common", rank) % (1 << rank)
+
+    def channel_dim(self) -> int:
+        """The dim of dst along which `depthwise` and `binarization` vary."""
+        dim = self.mask("dst", "per_oc").bit_length() - 1
+        if not 0 <= dim < len(self.argument_dims("dst")):
+            raise Invalid("depthwise and binarization need a dst with channels")
+        return dim
+
+    def operand_mask(self, op: PostOp) -> int:
+        """The dims along which a post-op's operand varies."""
+        if isinstance(op, Depthwise | Binarization):
+            return 1 << self.channel_dim()
+        return self.post_op_mask(op.policy) if isinstance(op, Binary | Prelu) else 0
+
+    def _canonical_post_op(self, op: PostOp) -> PostOp:
+        if isinstance(op, Eltwise):
+            used = function_of(op.algorithm).parameters
+            return replace(op, alpha=op.alpha if used else 0.0, beta=op.beta if used > 1 else 0.0)
+        if not isinstance(op, Binary | Prelu) or op.policy in SCALE_POLICIES:
+            return op
+        try:
+            mask, names = self.post_op_mask(op.policy), ("common", "per_oc", "per_tensor", *NAMED_MASKS)
+            policy = next((name for name in names if self.post_op_mask(name) == mask), str(mask))
+        except Invalid:
+            return op
+        if isinstance(op, Prelu):
+            return Prelu(policy)
+        layout = canonical_tag(op.tag, len(self.argument_dims("dst")))
+        return replace(op, policy=policy if mask else "", tag=layout)
+
     def _canonical_policy(self, arg: str, policy: str, preferred: tuple[str, ...] = ("per_oc",)) -> str:
-        if policy in ("host_scalar", "mx", "dynamic_fp"):
+        if policy in SCALE_POLICIES:
             return policy
         try:
             mask, names = self.mask(arg, policy), ("common", *preferred, *NAMED_MASKS, "per_tensor")
@@ -97,7 +146,7 @@ class Attributed(Problem):
 
     def canonical(self) -> Self:
         problem = super().canonical()
-        if not (self.scales or self.zero_points or self.output_scale):
+        if not (self.scales or self.zero_points or self.output_scale or self.post_ops):
             return problem
         scale = self.output_scale
         return replace(
@@ -105,6 +154,7 @@ class Attributed(Problem):
             scales=self._canonical_quantities(self.scales, self.takes_scales),
             zero_points=self._canonical_quantities(self.zero_points, self.takes_zero_points),
             output_scale=scale and replace(scale, policy=self._canonical_policy("dst", scale.policy)),
+            post_ops=PostOps(map(self._canonical_post_op, self.post_ops)),
         )
 
     def validate(self) -> None:
@@ -123,15 +173,39 @@ class Attributed(Problem):
             raise Invalid(f"{self.driver} takes no output scale or rounding mode")
         if self.output_scale and self.scales:
             raise Invalid("attr-oscale is the older form of attr-scales; give one of them")
-        for post_op in self.post_ops:
-            if not isinstance(post_op, self.takes_post_ops):
-                raise Invalid(f"{self.driver} takes no post-op {post_op}")
+        self._validate_post_ops()
         if re.sub(r"\w+:environment\+?", "", self.rounding_mode):
             raise Unsupported(f"rounding mode {self.rounding_mode}")
         if self.dropout:
             raise Unsupported("dropout")
         if self.precomputed_reductions:
             raise Unsupported("precomputed reductions")
+
+    def _validate_post_ops(self) -> None:
+        chain = self.post_ops
+        for post_op in chain:
+            if not isinstance(post_op, self.takes_post_ops):
+                raise Invalid(f"{self.driver} takes no post-op {post_op}")
+        validate_chain(chain)
+        quantised = {quantity.arg for quantity in (*self.scales, *self.zero_points)}
+        if not chain.fused_conv and any(arg.startswith("attr_post_op_dw") for arg in quantised):
+            raise Invalid("there is a scale for a dw post-op, but no such post-op")
+        if chain.binarizes and ("attr_post_op_dw_dst" if chain.fused_conv else "dst") in quantised:
+            raise Invalid("the bits that binarization stores take no scale or zero point")
+
+    def destination(self, dst: Tensor) -> Tensor:
+        """The output that the post-ops end in: read first under `sum`, and packed under `binarization`."""
+        for op in self.post_ops.sums:
+            if op.dtype and dst.dtype in NUMPY and NUMPY[op.dtype].itemsize != NUMPY[dst.dtype].itemsize:
+                raise Invalid(f"sum cannot read {dst.dtype} as {op.dtype}, which has another size")
+        if not self.post_ops.binarizes:
+            return replace(dst, role=Role.UPDATED if self.post_ops.sums else Role.OUTPUT)
+        if dst.over or dst.strides:
+            raise Invalid("the bits that binarization stores cannot be in place or have strides")
+        channels = self.channel_dim()
+        dims = tuple(-(-size // 8) if dim == channels else size for dim, size in enumerate(dst.dims))
+        innermost = LETTERS[: len(dims)].replace(LETTERS[channels], "") + LETTERS[channels]
+        return Tensor(dims, "u8", innermost, Role.OUTPUT, bits_along=channels)
 
     def _varying_dims(self, arg: str, policy: str, groups: tuple[int, ...] = ()) -> tuple[int, ...]:
         full, mask = self.argument_dims(arg), self.mask(arg, policy)
@@ -147,7 +221,7 @@ class Attributed(Problem):
         return tuple(sizes)
 
     def attribute_tensors(self) -> dict[str, Tensor]:
-        """`ARG_scales`, `ARG_zero_points` and `output_scales`, each of its argument's rank."""
+        """`ARG_scales`, `ARG_zero_points`, `output_scales` and `post_op_N`, each of its argument's rank."""
         tensors = {
             f"{q.arg}_{kind}": Tensor(
                 self._varying_dims(q.arg, q.policy, q.groups), q.dtype or usual, role=Role.PARAMETER
@@ -161,6 +235,10 @@ class Attributed(Problem):
         if self.output_scale:
             varying = self._varying_dims("dst", self.output_scale.policy)
             tensors["output_scales"] = Tensor(varying, role=Role.PARAMETER)
+        for index, op in enumerate(self.post_ops):
+            whole = self.post_op_dims(index)
+            parts = operand_tensors(op, masked_dims(whole, self.operand_mask(op)), whole)
+            tensors |= {operand(index, part): tensor for part, tensor in parts.items()}
         return tensors
 
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
@@ -168,6 +246,8 @@ class Attributed(Problem):
         if name == "output_scales" and self.output_scale:
             factors = [1.0] if is_common(self.output_scale.policy) else [0.5, 1.0, 2.0]
             return deal(rng, tensor, self.output_scale.value * np.array(factors))
+        if named := re.fullmatch(r"post_op_([0-9]+)_?(.*)", name):
+            return deal(rng, tensor, operand_values(self.post_ops[int(named[1])], named[2], tensor))
         for suffix, quantities, generated in (
             ("_scales", self.scales, GENERATED_SCALES),
             ("_zero_points", self.zero_points, GENERATED_ZERO_POINTS),

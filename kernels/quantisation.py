@@ -11,10 +11,9 @@ from .options import Choice, integer, number, show
 # Bit j of a mask says that the value varies along dim j.
 NAMED_MASKS = {"common": 0, "per_dim_0": 1, "per_dim_1": 2, "per_dim_01": 3, "per_dim_2": 4, "per_dim_3": 8}
 ARGUMENTS = ("src", "src1", "dst", "wei", "attr_post_op_dw_dst", "attr_post_op_dw_wei")  # as benchdnn prints
+SCALE_POLICIES = ("host_scalar", "mx", "dynamic_fp")  # these say where a value comes from, not only its mask
 
-_named_policy = Choice(
-    "policy", *NAMED_MASKS, "per_oc", "per_ocic", "per_tensor", "host_scalar", "mx", "dynamic_fp"
-)
+_named_policy = Choice("policy", *NAMED_MASKS, "per_oc", "per_ocic", "per_tensor", *SCALE_POLICIES)
 _argument = Choice("argument", *ARGUMENTS, aliases={"src0": "src"})
 
 

@@ -33,6 +33,7 @@ class Tensor:
     over: str = ""  # the input whose memory this output takes, in place
     after: str = ""  # the tensor that this one directly follows in memory
     density: float = 1.0  # share of an input left nonzero for the first check; timing uses all of it
+    bits_along: int | None = None  # an output's bytes each hold eight indices of this dim, lowest bit first
 
     @property
     def is_open(self) -> bool:

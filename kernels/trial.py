@@ -135,6 +135,8 @@ class Trial:
         layout = self.tensors.layout(name)
         padded = layout.read_padded(self.tensors[name])
         got = padded[tuple(map(slice, layout.dims))]
+        if (axis := self.tensors.specs[name].bits_along) is not None:  # each bit is judged on its own
+            padded = got = np.unpackbits(got, axis, bitorder="little")
         wrong = wrong_elements(got, expected, self.tensors.specs[name].dtype)
         if len(wrong[0]):
             return self._describe(name, got, expected, wrong, attempt)

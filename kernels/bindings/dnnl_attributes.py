@@ -1,18 +1,20 @@
 """Translate a problem's attributes into oneDNN's, and say which arguments they add to an execution."""
 
-from ctypes import c_int32
+from ctypes import c_int64
 
 from ...errors import Unsupported
 from ..attributes import Attributed
 from ..dtypes import is_integer
-from ..quantisation import Quantity
+from ..postops import Binary, Depthwise, Eltwise, FusedConv, PostOp, Prelu, Sum, operand
+from ..quantisation import Quantity, is_common
 from ..tensors import Tensor
 from ..workspace import Tensors
-from .dnnl import ARGUMENTS, Handle, call
+from .dnnl import ARGUMENTS, Handle, call, invoke
 from .dnnl_memory import descriptor, host_scalar, memory
 
 QUANTITY_FLAGS = {"scales": 4096, "zero_points": 8192}
 FUSED_CONVOLUTION = 16384
+POST_OP_BASE = 32768  # times one more than the post-op's place in oneDNN's chain
 QUANTISED_ARGUMENTS = {
     "src": ARGUMENTS["src"],
     "src1": ARGUMENTS["src_1"],
@@ -31,6 +33,7 @@ class Attributes:
         self.arguments: dict[int, Handle | str] = {}
         self.for_packing: Handle | None = None  # what the reorder that packs weights must know, as in an RNN
         self._tensors = tensors
+        self._chain = Handle("post_ops", "post_ops_create")
 
     def set(self, what: str, *values: object) -> None:
         """Call `dnnl_primitive_attr_set_WHAT`."""
@@ -44,14 +47,56 @@ class Attributes:
         for kind, quantities in (("scales", problem.scales), ("zero_points", problem.zero_points)):
             for quantity in quantities:
                 self._quantise(kind, quantity, problem.mask(quantity.arg, quantity.policy))
-        if problem.output_scale:
+        scale = problem.output_scale
+        if scale and output_scale_on:
             number = QUANTISED_ARGUMENTS[output_scale_on]
-            self.set("scales_mask", number, problem.mask("dst", problem.output_scale.policy))
+            self.set("scales_mask", number, problem.mask("dst", scale.policy))
             self.arguments[QUANTITY_FLAGS["scales"] | number] = self._flat("output_scales")
-        chain = Handle("post_ops", "post_ops_create")
-        for op in problem.post_ops:
-            call("post_ops_append_sum", chain, op.scale, c_int32(op.zero_point), op.dtype or "undef")
-        self.set("post_ops", chain)
+        elif scale and is_common(scale.policy):  # it comes after the bias, just as a first post-op does
+            self._append("eltwise", "eltwise_linear", scale.value, 0.0)
+        elif scale:
+            self._append_binary("mul", "output_scales")
+        for index, op in enumerate(problem.post_ops):
+            self._append_post_op(op, index, problem.operand_mask(op))
+        self.set("post_ops", self._chain)
+
+    def _append(self, kind: str, *values: object, **arguments: Handle | str) -> None:
+        call(f"post_ops_append_{kind}", self._chain, *values)
+        place = POST_OP_BASE * invoke("post_ops_len", self._chain)
+        self.arguments |= {place | ARGUMENTS[name]: value for name, value in arguments.items()}
+
+    def _append_binary(self, algorithm: str, name: str) -> None:
+        self._append("binary", f"binary_{algorithm}", descriptor(self._tensors.specs[name]), src_1=name)
+
+    def _append_post_op(self, op: PostOp, index: int, mask: int) -> None:
+        tensors, name = self._tensors, operand(index)
+        match op:
+            case Sum():
+                self._append("sum", op.scale, op.zero_point, op.dtype or "undef")
+            case Eltwise():
+                self._append("eltwise", f"eltwise_{op.algorithm}", op.alpha, op.beta)
+                if op.scale != 1:
+                    self._append("eltwise", "eltwise_linear", op.scale, 0.0)
+            case Binary(algorithm="select"):
+                condition = operand(index, "condition")
+                described = (descriptor(tensors.specs[part]) for part in (name, condition))
+                self._append("binary_v2", "binary_select", *described, src_1=name, src_2=condition)
+            case Binary():
+                self._append_binary(op.algorithm, name)
+            case Prelu() | Depthwise("prelu"):
+                tensors.choose(name, "axb")  # oneDNN takes no descriptor for these, and assumes this layout
+                self._append("prelu", mask, weights=memory(descriptor(tensors.specs[name]), tensors[name]))
+            case Depthwise():
+                self._append_binary("mul", name)
+                self._append_binary("add", operand(index, "shift"))
+            case FusedConv(is_square=True):
+                bias = tensors.specs["dw_bia"].dtype if "dw_bia" in tensors else "undef"
+                sizes = (c_int64(pair[0]) for pair in (op.kernel, op.stride, op.padding))
+                self._append("dw", tensors.specs["dw_wei"].dtype, bias, op.dtype, *sizes)
+                self.arguments[FUSED_CONVOLUTION | ARGUMENTS["weights"]] = "dw_wei"
+                self.arguments[FUSED_CONVOLUTION | ARGUMENTS["bias"]] = "dw_bia"
+            case _:
+                raise Unsupported(f"oneDNN has no post-op {op}")
 
     def _steer(self, problem: Attributed) -> None:
         """Only what is asked for is set, since early versions lack some of these functions."""

@@ -1,15 +1,28 @@
 """What a driver's `torch.py` is written with: PyTorch tensors over the case's own memory."""
 
 from collections.abc import Callable
+from math import isclose
 from typing import Any
 
 import numpy as np
 import torch
 
 from ...errors import Unsupported
+from ..attributes import Attributed
+from ..postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
 from ..workspace import Tensors
 
 TorchTensor = Any  # PyTorch is optional, so its types are not checked
+Step = Callable[[TorchTensor], object]  # changes a result in place
+
+# Each takes two tensors and `out=`.
+BINARY = {
+    **{
+        name: getattr(torch, name)
+        for name in ("add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge")
+    },
+    **{"max": torch.maximum, "min": torch.minimum},
+}
 
 
 def view(tensors: Tensors, name: str, open_tag: str = "abx") -> TorchTensor:
@@ -36,3 +49,85 @@ def bind(tensors: Tensors, kernel: str, compute: Callable[[], object]) -> Callab
         compute()
 
     return run
+
+
+def eltwise(algorithm: str, a: float, b: float) -> Callable[[TorchTensor, TorchTensor], object]:
+    """The one operator that computes an eltwise function, as a function of its input and its output."""
+    aten, name = torch.ops.aten, algorithm.removesuffix("_dst").removesuffix("_v2")
+    if name in ("tanh", "exp", "log", "sqrt", "square", "abs", "round", "logistic"):
+        operator = torch.sigmoid if name == "logistic" else getattr(torch, name)
+        return lambda x, out: operator(x, out=out)
+    usual_hard_gate = isclose(a, 1 / 6, rel_tol=2**-24) and b == 0.5
+    # Whether PyTorch has the function with these parameters, the operator, and its further arguments.
+    candidates: dict[str, tuple[bool, Any, dict[str, object]]] = {
+        "relu": (True, aten.leaky_relu.out, {"negative_slope": a}) if a else (True, torch.clamp, {"min": 0}),
+        "elu": (True, aten.elu.out, {"alpha": a}),
+        "clip": (True, torch.clamp, {"min": a, "max": b}),
+        "linear": (b == 0, torch.mul, {"other": a}) if a != 1 else (True, torch.add, {"other": b}),
+        "pow": (a == 1, torch.pow, {"exponent": b}),
+        "soft_relu": (True, aten.softplus.out, {"beta": a}),
+        "swish": (a == 1, aten.silu.out, {}),
+        "mish": (True, aten.mish.out, {}),
+        "gelu_erf": (True, aten.gelu.out, {}),
+        "gelu_tanh": (True, aten.gelu.out, {"approximate": "tanh"}),
+        "hardsigmoid": (usual_hard_gate, aten.hardsigmoid.out, {}),
+        "hardswish": (usual_hard_gate, aten.hardswish.out, {}),
+    }
+    exists, operator, keywords = candidates[name]
+    if not exists:
+        raise Unsupported(f"PyTorch has no {algorithm} with these parameters")
+    return lambda x, out: operator(x, **keywords, out=out)
+
+
+def _steps(op: PostOp, index: int, tensors: Tensors) -> list[Step]:
+    other = view(tensors, operand(index))
+    match op:
+        case Sum(zero_point=0, dtype=""):
+            old = view(tensors, "dst")
+            return [lambda v: v.add_(old, alpha=op.scale)]
+        case Eltwise(algorithm="linear"):
+            return [lambda v: v.mul_(op.alpha).add_(op.beta), *_scaling(op)]
+        case Eltwise():
+            function = eltwise(op.algorithm, op.alpha, op.beta)
+            return [lambda v: function(v, v), *_scaling(op)]
+        case Binary(algorithm="select"):
+            condition = view(tensors, operand(index, "condition"))
+            return [lambda v: torch.where(condition != 0, v, other.float(), out=v)]
+        case Binary():
+            operator = BINARY[op.algorithm]
+            return [lambda v: operator(v, other, out=v)]
+        case Prelu() | Depthwise("prelu"):
+            return [lambda v: torch.where(v > 0, v, v * other, out=v)]
+        case Depthwise():
+            shift = view(tensors, operand(index, "shift"))
+            return [lambda v: torch.addcmul(shift, v, other, out=v)]
+    raise Unsupported(f"PyTorch has no operator for the post-op {op}")
+
+
+def _scaling(op: Eltwise) -> list[Step]:
+    return [] if op.scale == 1 else [lambda v: v.mul_(op.scale)]
+
+
+def bind_with_post_ops(
+    problem: Attributed, tensors: Tensors, kernel: str, compute: Callable[[TorchTensor], TorchTensor]
+) -> Callable[[], object]:
+    """As `bind`, for the result that goes to `dst`, with an operator for each post-op, as a model has.
+
+    `compute(out)` returns the result. It writes to `out` if its operator can; else the copy is timed too.
+    """
+    if problem.scales or problem.zero_points or problem.output_scale or problem.rounding != "nearest":
+        raise Unsupported("PyTorch's plain operators do not quantise")
+    steps = [step for index, op in enumerate(problem.post_ops) for step in _steps(op, index, tensors)]
+    dst = view(tensors, "dst")
+    if steps and any(tensors.specs[name].dtype != "f32" for name in ("src", "dst")):
+        raise Unsupported("PyTorch would round between the post-ops, except in f32")
+    out = torch.empty_like(dst) if problem.post_ops.sums else dst
+
+    def run() -> None:
+        result = compute(out)
+        for step in steps:
+            step(result)
+        if result is not dst:
+            dst.copy_(result)
+
+    return bind(tensors, kernel, run)

@@ -29,6 +29,6 @@ def prepare(problem: Reorder, tensors: Tensors) -> Callable[[], object]:
     if problem.post_ops:
         if problem.ddt != "f32":
             raise Unsupported("PyTorch would round the terms of the sum to the type of dst")
-        beta = problem.post_ops[0].scale
+        beta = problem.post_ops.sums[0].scale
         return bind(tensors, "add", lambda: torch.add(src, dst, alpha=beta, out=dst))
     return bind(tensors, "copy_", lambda: dst.copy_(src))
