@@ -43,6 +43,7 @@ def wrong_elements(got: Array, expected: Expected, dtype: str) -> tuple[Array, .
         low = np.minimum(low, F32_BELOW_S32_MAX)
     passes = (low <= found) & (found <= high)
     passes |= np.isnan(wide) & (is_integer(dtype) | np.isnan(found))  # NaN has no integer
+    passes |= np.isinf(np.broadcast_to(expected.absolute, got.shape)[differs])  # nothing can be said here
     if expected.norm and not passes.all():
         passes |= _norm_error(got, convert(values, dtype, expected.rounding)) <= expected.norm
     differs[differs] = ~passes

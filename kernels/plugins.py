@@ -8,8 +8,9 @@ from importlib import metadata, util
 from pathlib import Path
 
 from ..errors import InputError
+from ..records import BUILT_IN_IMPLEMENTATIONS
 from .problem import DECLARED_DRIVERS, Problem
-from .registry import BUILT_IN_DRIVERS, BUILT_IN_MODULES, DECLARED_IMPLEMENTATIONS, Implementation, Registry
+from .registry import BUILT_IN_DRIVERS, DECLARED_IMPLEMENTATIONS, Implementation, Registry
 
 ENTRY_POINT_GROUP = "opsweep.plugins"
 
@@ -28,7 +29,7 @@ def load_registry(files: Sequence[Path] = ()) -> Registry:
     names = [*BUILT_IN_DRIVERS, *(cls.driver for cls in drivers)]
     if twice := {name for name in names if names.count(name) > 1}:
         raise InputError(f"a plugin declares the driver '{min(twice)}', which exists already")
-    taken = {(driver, name) for driver in BUILT_IN_DRIVERS for name in BUILT_IN_MODULES}
+    taken = {(driver, name) for driver in BUILT_IN_DRIVERS for name in BUILT_IN_IMPLEMENTATIONS}
     for one in implementations:
         registry.driver(one.driver)
         if (one.driver, one.name) in taken:

@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import InputError, Unsupported, quoted, unknown
-from ..records import Launch
+from ..records import BUILT_IN_IMPLEMENTATIONS, Launch
 from .problem import DECLARED_DRIVERS, Problem, parse_descriptor, parse_setting
 from .trial import Prepare
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Each built-in implementation is a module of this name in a driver's folder, with a `prepare`.
-BUILT_IN_MODULES = {"numba": "kernel", "onednn": "onednn", "torch": "torch"}
 BUILT_IN_DRIVERS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/problem.py"))
 
 
@@ -70,7 +68,7 @@ class Registry:
     @property
     def launches(self) -> dict[str, Launch]:
         """How to start each implementation, by name."""
-        built_in = {name: Launch(name, name) for name in BUILT_IN_MODULES}
+        built_in = {name: Launch(name, name) for name in BUILT_IN_IMPLEMENTATIONS}
         return built_in | {found.name: found.launch for found in self.implementations}
 
     def driver(self, name: str) -> type[Problem]:
@@ -84,7 +82,7 @@ class Registry:
         for found in self.implementations:
             if (found.driver, found.name) == (driver, name):
                 return found
-        module = BUILT_IN_MODULES.get(name)
+        module = BUILT_IN_IMPLEMENTATIONS.get(name)
         if module and (Path(__file__).parent / driver / f"{module}.py").exists():
             prepare = import_module(f".{driver}.{module}", __package__).prepare
             return Implementation(driver, name, prepare, Launch(name, name), "")

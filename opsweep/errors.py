@@ -1,6 +1,7 @@
 """The ways in which a request is turned down, and how to word them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -45,3 +46,9 @@ def at(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{place}: {error}") from None
+
+
+def without_passwords(text: str) -> str:
+    """Hide the password of any URL or connection string in `text`."""
+    text = re.sub(r"(://[^/:@\s]*):\S*@", r"\1:***@", text)
+    return re.sub(r"(?i)(password=)[^\s&]+", r"\1***", text)

@@ -1,0 +1,54 @@
+"""Numbers as people read and write them."""
+
+import re
+from collections.abc import Sequence
+
+from .errors import InputError, quoted
+
+SPARKS = "▁▂▃▄▅▆▇█"
+SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
+MIN_SPARK_RANGE = 0.1  # of the largest value, so that noise does not fill the height
+
+
+def time_unit(ms: float) -> tuple[str, float]:
+    """The unit that suits a time, and how many of it make a millisecond."""
+    return next(
+        ((unit, per_ms) for unit, per_ms in (("s", 1e-3), ("ms", 1), ("µs", 1e3)) if ms * per_ms >= 0.9995),
+        ("ns", 1e6),
+    )
+
+
+def duration(ms: float | None) -> str:
+    if ms is None or ms != ms:
+        return ""
+    unit, per_ms = time_unit(ms)
+    value = ms * per_ms
+    return f"{value:.0f} {unit}" if value >= 99.95 else f"{value:#.3g} {unit}"
+
+
+def percent(change: float | None) -> str:
+    return "" if change is None or change != change else f"{change:+.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('s') else 's'}"
+
+
+def short_revision(name: str | None) -> str:
+    return name[:10] if name and len(name) in (40, 64) else name or ""
+
+
+def sparkline(values: Sequence[float | None]) -> str:
+    """One character for each value, and a cross where there is none."""
+    present = [value for value in values if value is not None] or [1.0]
+    low = min(present)
+    span = max(max(present) - low, MIN_SPARK_RANGE * max(present)) or 1
+    return "".join("x" if value is None else SPARKS[round((value - low) / span * 7)] for value in values)
+
+
+def parse_seconds(text: str) -> float:
+    """A span such as `90`, `10m`, `6h` or `30d`."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?(?:e[-+]?[0-9])?) ?([a-z]*)", text.strip().lower())
+    if not match or match[2] not in SECONDS:
+        raise InputError(f"{quoted(text)} is not a span of time such as 90s, 10m, 6h or 30d")
+    return float(match[1]) * SECONDS[match[2]]

@@ -1,0 +1,171 @@
+"""Batch files, with their includes, merged into one batch."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ... import configs
+from ...errors import InputError, at, unknown
+from ...kernels.registry import Registry
+from .benchdnn_file import MAX_DEPTH, Reader
+from .entry import Entry, entries_of, read_entry
+from .settings import CaseSettings, Settings, validate
+from .yaml_tree import Node, as_list, as_table, place_of, read_yaml
+
+YAML_SUFFIXES = (".yaml", ".yml", ".json")
+READY_BATCHES = Path(configs.__file__).parent
+ADDED_UP = ("plugins", "files", "implementations")  # an including file adds to these, and replaces the rest
+
+
+@dataclass(frozen=True)
+class Part:
+    """The cases of one file, not yet read: that takes the plugins, which takes the settings."""
+
+    path: Path
+    nodes: Sequence[Node] | None  # None for a benchdnn file
+    settings: Mapping[str, Any]  # of `CaseSettings`: its own, unless a file that includes it says otherwise
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str = ""
+    given: Mapping[str, Any] = field(default_factory=dict)  # the fields of `Settings` that its files set
+    parts: tuple[Part, ...] = ()
+    plugins: tuple[tuple[Path, str], ...] = ()  # as written, each with the folder of the file that names it
+    places: Mapping[str, str] = field(default_factory=dict)  # where each setting was made
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_construct(**self.given)
+
+    def entries(self, registry: Registry, driver: str | None) -> Iterator[Entry]:
+        for part in self.parts:
+            if part.nodes is None:
+                lines = list(Reader(registry, registry.driver(driver or "")).read_file(part.path))
+                entries = entries_of(lines)
+            else:
+                entries = (one for node in part.nodes for one in read_entry(node, part.path.parent, registry))
+            for entry in entries:
+                place = entry.impl_place or self.places.get("impl", "")
+                yield Entry(entry.grids, {**part.settings, **entry.settings}, place)
+
+
+def read_batches(names: Sequence[str | Path], driver: str | None = None) -> Batch:
+    """Several batches make one run. Each keeps its own cases' settings; they must agree on the rest."""
+    batches = [_read_named(Path(name), driver) for name in dict.fromkeys(names)]
+    merged = Batch()
+    for batch in batches:
+        for key in merged.given.keys() & batch.given.keys() - {*ADDED_UP, *CaseSettings.model_fields, "name"}:
+            if merged.given[key] != batch.given[key]:
+                raise InputError(
+                    f"{batch.places[key]}: `{key}` differs from {merged.places[key]}; sweep them apart"
+                )
+        merged = _merge(merged, batch)
+    return replace(merged, name="+".join(sorted({batch.name for batch in batches})))
+
+
+def find_batch(path: Path) -> Path:
+    """A bare name that is no file is one of the batches that come with opsweep."""
+    ready = {file.stem: file for file in sorted(READY_BATCHES.rglob("*.yaml"))}
+    if os.path.exists(path):  # noqa: PTH110 - `Path.exists` raises for a name that is too long
+        return path
+    if str(path) in ready:
+        return ready[str(path)]
+    nearby = [str(file) for suffix in YAML_SUFFIXES[:2] for file in path.parent.glob(f"*{suffix}")]
+    raise InputError(unknown("batch", str(path), [*nearby, *ready]))
+
+
+def _read_named(name: Path, driver: str | None) -> Batch:
+    path = find_batch(name)
+    if path.suffix.lower() in YAML_SUFFIXES:
+        batch = _read_yaml(path, (), {})
+        shared = _case_settings(batch.given)
+        parts = tuple(replace(part, settings={**shared, **part.settings}) for part in batch.parts)
+        return replace(batch, parts=parts)
+    if not driver:
+        raise InputError(
+            f"{path}: a benchdnn file needs --driver NAME, and a YAML batch a name ending in .yaml"
+        )
+    return Batch(path.stem, parts=(Part(path, None, {}),))
+
+
+def _case_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in given.items() if key in CaseSettings.model_fields}
+
+
+def _merge(first: Batch, second: Batch) -> Batch:
+    given = {**first.given, **second.given}
+    given["files"] = tuple(dict.fromkeys((*first.given.get("files", ()), *second.given.get("files", ()))))
+    given["implementations"] = first.given.get("implementations", {}) | second.given.get(
+        "implementations", {}
+    )
+    parts = {(part.path.resolve(), repr(part.settings)): part for part in (*first.parts, *second.parts)}
+    plugins = tuple(dict.fromkeys(first.plugins + second.plugins))
+    return Batch(second.name, given, tuple(parts.values()), plugins, {**first.places, **second.places})
+
+
+def _read_yaml(path: Path, including: tuple[Path, ...], seen: dict[Path, Batch]) -> Batch:
+    if path.resolve() in seen:
+        return seen[path.resolve()]
+    table = as_table(read_yaml(path), "a batch")
+    nodes = as_list(table.pop("cases")) if table.get("cases") else []
+    table.pop("cases", None)
+    settings = validate(Settings, table)
+    merged, chain = Batch(), (*including, path)
+    for name in settings.include:
+        included = _beside(path.parent, name)
+        with at(table["include"].place):
+            if included.resolve() in [file.resolve() for file in chain]:
+                raise InputError(f"include cycle: {' > '.join(file.name for file in (*chain, included))}")
+            if len(chain) >= MAX_DEPTH:
+                raise InputError(f"includes are nested more than {MAX_DEPTH} deep")
+            if not os.path.exists(included):  # noqa: PTH110
+                included = find_batch(included if Path(name).suffix else Path(name))
+        merged = _merge(merged, _read_yaml(included, chain, seen))
+
+    given = _anchored(settings, path.parent.absolute())
+    own = _case_settings(given)
+    merged = replace(
+        merged, parts=tuple(replace(part, settings={**part.settings, **own}) for part in merged.parts)
+    )
+    places = {key.replace("-", "_"): place_of(key) for key in table}
+    plugins = tuple((path.parent.absolute(), plugin) for plugin in settings.plugins)
+    batch = Batch(settings.name or path.stem, given, (Part(path, nodes, own),), plugins, places)
+    seen[path.resolve()] = _merge(merged, batch)
+    return seen[path.resolve()]
+
+
+def _beside(folder: Path, name: str) -> Path:
+    if "\0" in name:
+        raise InputError(f"{name!r} is not a file name")
+    return Path(os.path.normpath(folder / os.path.expanduser(name)))  # noqa: PTH111 - never raises
+
+
+def _anchored(settings: Settings, folder: Path) -> dict[str, Any]:
+    """The settings of one file, with its relative paths made absolute."""
+    given = settings.given()
+    given.pop("include", None)
+    given["files"] = tuple(str(_beside(folder, pattern)) for pattern in settings.files)
+    if settings.source and ":" not in settings.source.repo:
+        given["source"] = settings.source.model_copy(
+            update={"repo": str(_beside(folder, settings.source.repo))}
+        )
+
+    def local(value: str) -> str:
+        return str(_beside(folder, value)) if value.startswith(("./", "../", "~/")) else value
+
+    given["implementations"] = {
+        name: variant.model_copy(
+            update={
+                "python": str(_beside(folder, variant.python))
+                if os.sep in variant.python
+                else variant.python,
+                "library_path": local(variant.library_path),
+                "env": {key: local(value) for key, value in variant.env.items()},
+            }
+        )
+        for name, variant in settings.implementations.items()
+    }
+    return given

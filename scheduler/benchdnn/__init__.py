@@ -1,0 +1,1 @@
+"""benchdnn's own command line and output, without a cluster or a database."""

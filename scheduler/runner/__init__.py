@@ -1,0 +1,1 @@
+"""The child process in which kernels run, and the handle that its parent holds."""

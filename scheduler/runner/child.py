@@ -1,0 +1,90 @@
+"""The runner process. It needs only NumPy, ml_dtypes and what its implementation imports."""
+
+import faulthandler
+import os
+import platform
+import resource
+import signal
+import sys
+import time
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from ... import __version__
+from ...errors import InputError
+from ...kernels.bindings import require
+from ...records import BUILT_IN_IMPLEMENTATIONS
+from .messages import Setup, Signal
+
+
+def serve(descriptor: int) -> None:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # the parent asks where a hung case stands
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.set_inheritable(descriptor, False)
+    parent: Connection[Any, Any] = Connection(descriptor)
+    setup: Setup = parent.recv()
+    name = setup.implementation
+    try:
+        # Before NumPy, which would load a C++ library too old for some builds of oneDNN.
+        library = {name: require(name)} if name in BUILT_IN_IMPLEMENTATIONS else {}
+        from ...kernels.plugins import load_registry
+        from .visit import visit
+
+        registry = load_registry([Path(plugin) for plugin in setup.plugins])
+    except InputError as error:
+        parent.send(error)
+        return
+    if "numba" in sys.modules:
+        _report_compiling(parent)
+    declared = {
+        one.name: str(one.version) for one in registry.implementations if one.name == name and one.version
+    }
+    parent.send(_versions() | declared | library)
+    while True:
+        request = parent.recv()
+        if request is Signal.PROBE:
+            from ...kernels.peaks import measure_peaks
+
+            parent.send({threads: measure_peaks(threads) for threads in {1, setup.threads}})
+            continue
+        start = time.perf_counter()
+        outcome = visit(request, registry, name, setup.threads)
+        parent.send(replace(outcome, cost_ms=(time.perf_counter() - start) * 1e3))
+
+
+def _versions() -> dict[str, str]:
+    libraries = {
+        name: sys.modules[name].__version__
+        for name in ("numpy", "numba", "llvmlite", "torch")
+        if name in sys.modules
+    }
+    steering = {
+        name: os.environ[name]
+        for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
+        if name in os.environ
+    }
+    system = {"opsweep": __version__, "python": platform.python_version(), "linux": platform.release()}
+    return system | {name: str(version) for name, version in (libraries | steering).items()}
+
+
+def _report_compiling(parent: "Connection[Any, Any]") -> None:
+    """Tell the parent when numba compiles, so that a cold cache does not pass for a hang."""
+    from numba.core import event
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        depth = 0
+
+        def on_start(self, _: object) -> None:
+            self.depth += 1
+            if self.depth == 1:
+                parent.send(Signal.COMPILING)
+
+        def on_end(self, _: object) -> None:
+            self.depth -= 1
+            if self.depth == 0:
+                parent.send(Signal.COMPILED)
+
+    event.register("numba:compiler_lock", Listener())
