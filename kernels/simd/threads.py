@@ -1,0 +1,195 @@
+"""Run a kernel on a team of threads.
+
+Workers are Python threads that never leave machine code. Each watches a mailbox: it spins for a moment
+after a job, since timed calls come back to back, and then sleeps on a pipe.
+"""
+
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from .cache import address_of
+from .functions import Compiled, compiled, inline
+from .memory import Ptr, stack
+from .plans import Routine, RoutineKind, buffer, call, length, pointer, word
+from .target import X86
+from .values import I32, I64, INDEX, Vec, builder, call_named, index
+
+IDLE, BUSY, ASLEEP = range(3)
+STATE, KERNEL, PLAN, TEAM = range(4)  # the words of a mailbox
+LINE_PAIR = 16  # words; processors fetch cache lines in pairs
+SPINS_PER_YIELD = 2048  # some 40 microseconds, after which the thread awaited may well need this core
+AWAKE_NANOSECONDS = 500_000
+
+
+class Team(NamedTuple):
+    """A kernel's second argument."""
+
+    thread: int  # from 0
+    threads: int
+    arrivals: Ptr
+
+
+class _Worker(NamedTuple):
+    mailbox: Ptr
+    pipe_out: int
+    pipe_in: int
+
+
+class _Job(NamedTuple):
+    kernel: int
+    plan: int
+    teams: list[int]
+    workers: list[_Worker]
+    lock: Ptr
+
+
+@inline
+def atomic_add(counter: Ptr, amount: int) -> Any:
+    """Add to an s64 that threads share, and give what it was."""
+    return Vec(INDEX, builder().atomic_rmw("add", counter.to(I64), index(amount), "acq_rel"))
+
+
+@inline
+def _read(shared: Ptr) -> Any:
+    return Vec(INDEX, builder().load_atomic(shared.to(I64), "acquire", 8))
+
+
+@inline
+def _write(shared: Ptr, value: int) -> None:
+    builder().store_atomic(index(value), shared.to(I64), "release", 8)
+
+
+@inline
+def _exchange(shared: Ptr, value: int) -> Any:
+    return Vec(INDEX, builder().atomic_rmw("xchg", shared.to(I64), index(value), "acq_rel"))
+
+
+@inline
+def _replace(shared: Ptr, old: int, new: int) -> Any:
+    outcome = builder().cmpxchg(shared.to(I64), index(old), index(new), "acq_rel", "acquire")
+    return Vec(INDEX, builder().extract_value(outcome, 0)) == old
+
+
+@inline
+def _spin(spins: Any) -> Any:
+    """Wait a moment. Gives the new count of spins."""
+    if X86:
+        call_named("llvm.x86.sse2.pause", ir.VoidType())
+    else:
+        call_named("llvm.aarch64.isb", ir.VoidType(), I32(15))
+    spins = Vec(INDEX, index(spins)) + 1
+    with builder().if_then((spins % SPINS_PER_YIELD == 0).llvm, likely=False):
+        call_named("sched_yield", I32)
+    return spins
+
+
+@inline
+def _nanoseconds() -> Any:
+    now = stack(2, "s64")
+    call_named("clock_gettime", I32, I32(time.CLOCK_MONOTONIC), now.llvm)
+    return now[0] * 10**9 + now[1]
+
+
+@inline
+def _pass_byte(verb: str, pipe: int) -> Any:
+    """False if a signal got in the way."""
+    moved = call_named(verb, I64, builder().trunc(index(pipe), I32), stack(1, "u8").llvm, I64(1))
+    return Vec(INDEX, moved) == 1
+
+
+@inline
+def _start(kernel: int, plan: int, team: int) -> None:
+    call(Routine(RoutineKind((INDEX, INDEX), ()), index(kernel)), plan, team)
+
+
+@inline
+def share(team: Team, total: int) -> tuple[int, int]:
+    """This thread's even part of `range(total)`, as its start and stop."""
+    return team.thread * total // team.threads, (team.thread + 1) * total // team.threads
+
+
+@compiled
+def barrier(team: Team) -> None:
+    """Wait for the whole team. What any thread wrote before it, all can read after it."""
+    if team.threads > 1:
+        everyone, spins = (atomic_add(team.arrivals, 1) // team.threads + 1) * team.threads, 0
+        while _read(team.arrivals) < everyone:
+            spins = _spin(spins)
+
+
+@compiled
+def _serve(worker: _Worker) -> None:
+    mailbox = worker.mailbox
+    while worker.pipe_out >= 0:  # for ever, but numba wants a way out
+        spins, bedtime = 0, _nanoseconds() + AWAKE_NANOSECONDS
+        while _read(mailbox) != BUSY:
+            spins = _spin(spins)
+            if spins % SPINS_PER_YIELD == 0 and _nanoseconds() > bedtime and _replace(mailbox, IDLE, ASLEEP):
+                while not _pass_byte("read", worker.pipe_out):
+                    pass
+        _start(mailbox[KERNEL], mailbox[PLAN], mailbox[TEAM])
+        _write(mailbox, IDLE)
+
+
+@compiled
+def _lead(job: _Job) -> None:
+    spins = 0
+    while _exchange(job.lock, 1):  # Python threads take turns with the workers
+        spins = _spin(spins)
+    for i in range(length(job.workers)):
+        mailbox = job.workers[i].mailbox
+        mailbox[KERNEL], mailbox[PLAN], mailbox[TEAM] = job.kernel, job.plan, job.teams[i + 1]
+        if _exchange(mailbox, BUSY) == ASLEEP:
+            while not _pass_byte("write", job.workers[i].pipe_in):
+                pass
+    _start(job.kernel, job.plan, job.teams[0])
+    for i in range(length(job.workers)):
+        while _read(job.workers[i].mailbox) == BUSY:
+            spins = _spin(spins)
+    _write(job.lock, 0)
+
+
+def _bound(function: Callable[..., None], /, *args: Any, **constants: Any) -> Callable[[], None]:
+    """A call with its arguments laid out beforehand. It lets go of the GIL."""
+    words = [word(arg) for arg in args]
+    entry = ctypes.CFUNCTYPE(None)(_entry(function, words, constants))
+    run = partial(entry, *(ctypes.c_void_p.from_param(arg.bits) for arg in words))
+    vars(entry)["keeps_alive"] = words
+    return run
+
+
+def _entry(function: Callable[..., None], words: list[Any], constants: dict[str, Any]) -> int:
+    assert isinstance(function, Compiled)
+    return address_of(function, tuple(arg.kind for arg in words), (), function.constants(constants))
+
+
+_LOCK = buffer(LINE_PAIR, "s64")
+
+
+@cache
+def _worker(number: int) -> _Worker:
+    worker = _Worker(pointer(buffer(LINE_PAIR, "s64")), *os.pipe())
+    threading.Thread(target=_bound(_serve, worker), name=f"kernel worker {number}", daemon=True).start()
+    return worker
+
+
+def launch(
+    kernel: Callable[..., None], plan: Any, threads: int = 1, /, **constants: Any
+) -> Callable[[], None]:
+    """The function to time: it runs `kernel(plan, team, **constants)` on each of `threads` threads."""
+    arrivals = pointer(buffer(LINE_PAIR, "s64"))
+    laid_out, teams = word(plan), [word(Team(thread, threads, arrivals)) for thread in range(threads)]
+    if threads == 1:
+        return _bound(kernel, laid_out, teams[0], **constants)
+    entry = _entry(kernel, [laid_out, teams[0]], constants)
+    workers = [_worker(number) for number in range(1, threads)]
+    run = _bound(_lead, _Job(entry, laid_out.bits, [team.bits for team in teams], workers, pointer(_LOCK)))
+    vars(run)["keeps_alive"] = laid_out, teams
+    return run
