@@ -1,0 +1,1 @@
+"""Convolution in 1D to 3D, forward and backward."""
