@@ -1,0 +1,107 @@
+"""Transcendental functions of f32 vectors, good to a few steps of f32. NaN gives NaN.
+
+The coefficients are minimax fits of the relative error, lowest power first.
+"""
+
+import math
+from collections.abc import Sequence
+
+from .arithmetic import bitcast, convert, copysign, fma, ldexp, maximum, minimum, rint, select, splat
+from .functions import inline
+from .values import Number, Vec
+
+LN2 = math.log(2)
+_LN2_HIGH = 355 / 512  # so few bits that its product with any exponent is exact
+_EXP_LOWEST, _EXP_HIGHEST = -104.0, 89.0  # where exp has become 0, and infinite
+
+# exp(r), for |r| <= ln(2) / 2
+_EXP = (1.0, 0.999999707, 0.499991483, 0.166676375, 0.0418981021, 0.00829029768)
+# log((1 + s) / (1 - s)) / s in powers of s^2, for |s| <= 1/3
+_LOG = (2.0, 0.666664163, 0.400215279, 0.280017929, 0.280120541)
+# f(x) / x as a ratio of two polynomials in x^2, and an x at which x times that ratio has safely passed 1
+_TANH = (
+    (1.0, 0.133839782, 0.00349899357, 2.0661221e-05, 1.34197635e-08),
+    (1.0, 0.467172996, 0.0258901969, 0.000329103426, 7.80470564e-07),
+    10.0,
+)
+_ERF = (
+    (1.12837917, 0.189160775, 0.0526018513, 0.00371658996, 0.000284564035, 2.07040089e-06),
+    (1.0, 0.500972342, 0.113610257, 0.0148710764, 0.00115206281, 3.82843148e-05),
+    4.2,
+)
+
+
+@inline
+def clamp(x: Vec, low: Number, high: Number) -> Vec:
+    """Keeps NaN."""
+    return minimum(high, maximum(low, x))
+
+
+def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+@inline
+def exp(x: Vec) -> Vec:
+    """Also takes an f64 vector, whose extra digits matter when it is large. The result is f32."""
+    x = clamp(x, _EXP_LOWEST, _EXP_HIGHEST)
+    twos = rint(x * (1 / LN2))
+    rest = fma(twos, _LN2_HIGH - LN2, fma(twos, -_LN2_HIGH, x))
+    return ldexp(_polynomial(convert(rest, "f32"), _EXP), convert(twos, "f32"))
+
+
+def _log_of_ratio(s: Vec) -> Vec:
+    return s * _polynomial(s * s, _LOG)
+
+
+@inline
+def log(x: Vec, dtype: str = "f32") -> Vec:
+    """As f64, the result is good to 5e-9 of itself."""
+    subnormal = x < 2.0**-126
+    bits = bitcast(select(subnormal, x * 2.0**24, x), "s32")
+    twos = (bits - 0x3F3504F3) >> 23  # the bits of sqrt(1/2), so that the mantissa straddles 1
+    mantissa = convert(bitcast(bits - (twos << 23), "f32"), dtype)
+    twos = convert(select(subnormal, twos - 24, twos), dtype)
+    ordinary = fma(twos, LN2, _log_of_ratio((mantissa - 1) / (mantissa + 1)))
+    special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), ordinary, convert(special, dtype))
+
+
+@inline
+def log1p(x: Vec) -> Vec:
+    """Only for x from 0 to 1."""
+    return _log_of_ratio(x / (x + 2))
+
+
+@inline
+def power(x: Vec, exponent: Number) -> Vec:
+    """With C's special cases: anything to the 0 is 1, and a negative base needs a whole exponent."""
+    y = splat(exponent, "f32", x.lanes)
+    magnitude = exp(log(abs(x), "f64") * convert(y, "f64"))
+    fraction, odd = rint(y) != y, rint(y * 0.5) * 2 != y
+    unsigned = select((x < 0) & (x > -math.inf), math.nan, magnitude)
+    return select(y == 0, 1.0, select(fraction, unsigned, select(odd, copysign(magnitude, x), magnitude)))
+
+
+def _s_curve(x: Vec, top: Sequence[float], bottom: Sequence[float], limit: float) -> Vec:
+    x = clamp(x, -limit, limit)
+    return clamp(x * _polynomial(x * x, top) / _polynomial(x * x, bottom), -1.0, 1.0)
+
+
+@inline
+def tanh(x: Vec) -> Vec:
+    return _s_curve(x, *_TANH)
+
+
+@inline
+def erf(x: Vec) -> Vec:
+    return _s_curve(x, *_ERF)
+
+
+@inline
+def logistic(x: Vec, times: Number = 1.0) -> Vec:
+    """times / (1 + exp(-x)). Where exp is infinite the quotient is 0, as it should be."""
+    return times / (exp(-x) + 1)
