@@ -54,22 +54,67 @@ def sum_error(terms: int, left: Array, right: Array) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Weighted(Minibatched, Attributed):
-    """A layer with weights, in any direction. Its driver defines `argument_dims` and `terms`."""
+class Multiplied(Attributed):
+    """Sums of products of a source and weights. The driver defines `argument_dims` and `terms`."""
 
     older: ClassVar[Mapping[str, Respelling]] = {**Attributed.older, "cfg": respell_cfg}
 
-    dir: str = option(direction, "FWD_B")
     dt: Types = option(types, "f32")
-    bia_dt: str = option(dtype_or_undef, "undef")
-    stag: str = option(tag, "any")
-    wtag: str = option(tag, "any")
-    dtag: str = option(tag, "any")
 
     @property
     def terms(self) -> int:
         """The products in one element of this direction's result, at most."""
         raise NotImplementedError
+
+    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+        if name in ("src", "wei", "diff_dst"):
+            return draw(rng, tensor, self._factors(name == "wei", tensor.dtype))
+        if name in ("bia", "dst"):
+            return draw(rng, tensor, BIASES)
+        return super().fill(name, tensor, rng)
+
+    def _factors(self, weights: bool, element: str) -> Array:
+        """Whole numbers, none 0, and so small that their sums are exact in any order."""
+        values = np.arange(1, np.clip(math.isqrt(EXACT_IN_F32 // self.terms), 1, 4) + 1)
+        if weights and self.dt.src == "s8":  # without VNNI, oneDNN halves these weights
+            values = 2 * values[:2]
+        values = np.concatenate([values, values + len(values) if element == "u8" else -values])
+        roomy = self.dt.dst in ("f32", "s32") and self.terms * 255 * 8 <= EXACT_IN_F32
+        if element in ("u8", "s8") and roomy and not weights:  # the ends of the range show a wrong sign
+            return np.concatenate([values, values, (128, 255) if element == "u8" else (-128, 127)])
+        return values
+
+    def _density(self) -> float:
+        """The share of src that leaves an 8-bit dst mostly unsaturated."""
+        if self.dt.dst not in ("u8", "s8"):
+            return 1.0
+        spread = self.terms * math.prod(
+            float(np.mean(self._factors(weights, element) ** 2))
+            for weights, element in ((False, self.dt.src), (True, self.dt.wei))
+        )
+        for scale in self.scales:
+            if scale.arg in Types._fields and scale.value:
+                spread *= scale.value ** (-2 if scale.arg == "dst" else 2)
+        if self.output_scale:
+            spread *= self.output_scale.value**2
+        return SPREAD_OF_BYTES**2 / max(spread, SPREAD_OF_BYTES**2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Directed(Minibatched):
+    """Apart, so that `dir` is printed before `dt`."""
+
+    dir: str = option(direction, "FWD_B")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighted(Multiplied, _Directed):
+    """A layer with weights, in any direction."""
+
+    bia_dt: str = option(dtype_or_undef, "undef")
+    stag: str = option(tag, "any")
+    wtag: str = option(tag, "any")
+    dtag: str = option(tag, "any")
 
     @property
     def is_forward(self) -> bool:
@@ -120,39 +165,6 @@ class Weighted(Minibatched, Attributed):
             return {"diff_src": src, "wei": wei, "diff_dst": dst}
         gradients = zip(("diff_wei", "diff_bia"), (wei, *biases), strict=False)
         return {"src": src, **{name: replace(t, role=Role.OUTPUT) for name, t in gradients}, "diff_dst": dst}
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name in ("src", "wei", "diff_dst"):
-            return draw(rng, tensor, self._factors(name == "wei", tensor.dtype))
-        if name in ("bia", "dst"):
-            return draw(rng, tensor, BIASES)
-        return super().fill(name, tensor, rng)
-
-    def _factors(self, weights: bool, element: str) -> Array:
-        """Whole numbers, none 0, and so small that their sums are exact in any order."""
-        values = np.arange(1, np.clip(math.isqrt(EXACT_IN_F32 // self.terms), 1, 4) + 1)
-        if weights and self.dt.src == "s8":  # without VNNI, oneDNN halves these weights
-            values = 2 * values[:2]
-        values = np.concatenate([values, values + len(values) if element == "u8" else -values])
-        roomy = self.dt.dst in ("f32", "s32") and self.terms * 255 * 8 <= EXACT_IN_F32
-        if element in ("u8", "s8") and roomy and not weights:  # the ends of the range show a wrong sign
-            return np.concatenate([values, values, (128, 255) if element == "u8" else (-128, 127)])
-        return values
-
-    def _density(self) -> float:
-        """The share of src that leaves an 8-bit dst mostly unsaturated."""
-        if self.dt.dst not in ("u8", "s8"):
-            return 1.0
-        spread = self.terms * math.prod(
-            float(np.mean(self._factors(weights, element) ** 2))
-            for weights, element in ((False, self.dt.src), (True, self.dt.wei))
-        )
-        for scale in self.scales:
-            if scale.arg in Types._fields and scale.value:
-                spread *= scale.value ** (-2 if scale.arg == "dst" else 2)
-        if self.output_scale:
-            spread *= self.output_scale.value**2
-        return SPREAD_OF_BYTES**2 / max(spread, SPREAD_OF_BYTES**2)
 
     def report_fields(self) -> dict[str, str]:
         return super().report_fields() | {"sdt": str(self.dt), "DESC": self.shape.csv()}

@@ -25,6 +25,7 @@ from ..simd import (
     prefetch,
     repeat,
     routine,
+    select,
     splat,
     store,
     switch,
@@ -43,6 +44,8 @@ Left = tuple[Ptr, Ptr, int]  # A, the offset of each row, and the distance betwe
 Right = tuple[Ptr, int, int]  # B, the distance between steps, and the distance to the next B or else 0
 Depth = tuple[Ptr, int, int]  # each tap's offsets into A and B, the number of taps, and the steps in each
 Rows = tuple[Ptr, int]  # the first row of sums, and the distance between rows
+Scattered = tuple[Ptr, Ptr, int]  # as `Rows`, with a table between them that says which row each one goes to
+Target = tuple[Ptr, Ptr, int, bool]  # as `Scattered`, and whether to heed the table
 Sums = tuple[tuple[Vec, ...], ...]
 
 
@@ -70,15 +73,16 @@ def tiles(arithmetic: Arithmetic, columns: int, width: int = 0) -> Tiles:
 
 @inline
 def multiply(
-    tiles: Tiles, rows: int, columns: int, a: Left, b: Right, depth: Depth, c: Rows, start: Rows
+    tiles: Tiles, rows: int, columns: int, a: Left, b: Right, depth: Depth, c: Rows | Scattered, start: Rows
 ) -> None:
     """C[i, :columns] = start[i, :columns] + the sum over taps and steps of A[i] times B, for i < rows.
 
     `columns` is the panels' width, or the last one's. Whole words of A and whole vectors of B are read.
     """
-    a, b, c, start = ((view(part[0], "u8"), *part[1:]) for part in (a, b, c, start))  # type: ignore[assignment]
+    target = (*c, True) if len(c) == 3 else (c[0], a[1], c[1], False)
+    a_bytes, b_bytes, *sums = ((view(part[0], "u8"), *part[1:]) for part in (a, b, target, start))
     chosen = switch(columns > tiles.width - LANES, [lambda: tiles.narrow, lambda: tiles.full])
-    call(chosen, rows, columns, a, b, depth, c, start)
+    call(chosen, rows, columns, a_bytes, b_bytes, depth, *sums)
 
 
 def _height(arithmetic: Arithmetic, vectors: int) -> int:
@@ -91,7 +95,7 @@ def _height(arithmetic: Arithmetic, vectors: int) -> int:
 @cache
 def _routine(arithmetic: Arithmetic, vectors: int) -> Routine:
     data, table = pointer(np.empty(0, np.uint8)), pointer(np.empty(0, np.int64))
-    samples = 0, 0, (data, table, 0), (data, 0, 0), (table, 0, 0), (data, 0), (data, 0)
+    samples = 0, 0, (data, table, 0), (data, 0, 0), (table, 0, 0), (data, table, 0, False), (data, 0)
     height = _height(arithmetic, vectors)
     return routine(_strip, *samples, arithmetic=arithmetic, vectors=vectors, height=height)
 
@@ -103,7 +107,7 @@ def _strip(
     a: Left,
     b: Right,
     depth: Depth,
-    c: Rows,
+    c: Target,
     start: Rows,
     *,
     arithmetic: Arithmetic,
@@ -135,7 +139,7 @@ def _tile(
     a: Left,
     b: Right,
     depth: Depth,
-    c: Rows,
+    c: Target,
     start: Rows,
 ) -> None:
     (a_start, row_offsets, a_step), (b_start, b_step, ahead), (taps, tap_count, steps) = a, b, depth
@@ -153,9 +157,9 @@ def _tile(
     sums: Sums = repeat(tap_count, ((zeros(arithmetic.total),) * vectors,) * rows, add_tap)
     counts = [None] * (vectors - 1) + [columns - (vectors - 1) * LANES]
     for row, totals in enumerate(sums):
-        source, target = (
-            view(base + (first_row + row) * pitch, arithmetic.total) for base, pitch in (start, c)
-        )
+        number = first_row + row
+        source = view(start[0] + number * start[1], arithmetic.total)
+        target = view(c[0] + select(c[3], c[1][number], number) * c[2], arithmetic.total)
         for place, total, count in zip(range(0, vectors * LANES, LANES), totals, counts, strict=True):
             store(target + place, total + load_raw(source + place, count), count)
 

@@ -24,6 +24,7 @@ class Strip(NamedTuple):
     tap_count: int
     steps: int
     c: Ptr
+    c_rows: Ptr
     pitch: int
     start: Ptr
 
@@ -31,8 +32,8 @@ class Strip(NamedTuple):
 @compiled
 def run_strip(plan, team):
     a, b = (plan.a, plan.row_offsets, 4), (plan.b, 4 * plan.tiles.width, 4096)
-    depth = plan.taps, plan.tap_count, plan.steps
-    gemm.multiply(plan.tiles, plan.rows, plan.columns, a, b, depth, (plan.c, plan.pitch), (plan.start, 0))
+    depth, c = (plan.taps, plan.tap_count, plan.steps), (plan.c, plan.c_rows, plan.pitch)
+    gemm.multiply(plan.tiles, plan.rows, plan.columns, a, b, depth, c, (plan.start, 0))
 
 
 class Packing(NamedTuple):
@@ -65,16 +66,16 @@ def test_tiles_sum_over_taps_of_scattered_rows(types):
         a = whole_numbers(rng, (30, 3, depth), arithmetic.a)
         b = whole_numbers(rng, (3, depth, columns), arithmetic.b)
         packed, start = gemm.pack(arithmetic, tiles.width, b), whole_numbers(rng, columns, arithmetic.total)
-        picked = rng.integers(len(a), size=rows)
+        picked, placed = rng.integers(len(a), size=rows), rng.permutation(rows)
         taps = np.outer(range(3), [a.strides[1], packed.strides[1]])
         c = np.full((rows + 1, columns + 1), UNTOUCHED, start.dtype)
         operands = pointer(a, "u8"), pointer(picked * a.strides[0]), pointer(packed), pointer(taps)
-        sums = pointer(c, "u8"), c.strides[0], pointer(start, "u8")
+        sums = pointer(c, "u8"), pointer(placed), c.strides[0], pointer(start, "u8")
         launch(run_strip, Strip(tiles, rows, columns, *operands, tap_count, steps, *sums))()
 
         expected = np.full(c.shape, UNTOUCHED, np.float64)
         shifted = a[picked, :tap_count].astype(np.float64) + arithmetic.shift
-        expected[:-1, :-1] = start + np.tensordot(shifted, b[:tap_count].astype(np.float64))
+        expected[placed, :-1] = start + np.tensordot(shifted, b[:tap_count].astype(np.float64))
         np.testing.assert_array_equal(c, expected)
 
 

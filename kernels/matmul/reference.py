@@ -1,0 +1,46 @@
+"""matmul in NumPy, on BLAS."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..attributes import spread
+from ..compare import Expected
+from ..dtypes import F32_EPS, Array
+from ..finish import finish
+from ..weighted import sum_error
+
+if TYPE_CHECKING:
+    from .problem import Matmul
+
+FINEST_EXACT_SCALE = 0.25  # the generated scales are multiples of this
+
+
+def product(left: Array, right: Array, unit: float = 1.0) -> tuple[Array, float]:
+    """A product whose terms are whole multiples of `unit`, and what f32 may lose in it.
+
+    Where f32 loses nothing, it serves the reference too, at twice the speed.
+    """
+    left, right = (side if side.itemsize >= 4 else side.astype(np.float32) for side in (left, right))
+    error = unit * sum_error(round(left.shape[-1] / unit), left, right)
+    wide = np.float64 if error else np.float32
+    return left.astype(wide, copy=False) @ right.astype(wide, copy=False), error
+
+
+def matmul(problem: "Matmul", inputs: Mapping[str, Array]) -> Expected:
+    operands, factors, unit = [], [], 1.0
+    for arg in ("src", "wei"):
+        values, points, scales = inputs[arg], f"{arg}_zero_points", f"{arg}_scales"
+        if points in inputs:
+            values = np.subtract(values, spread(inputs, points, values.shape, 0), dtype=np.float32)
+        if problem.varies_in_sum(scales):
+            values = np.multiply(values, spread(inputs, scales, values.shape, 1), dtype=np.float32)
+            # A common scale may be any number, and then no sum is exact.
+            unit *= F32_EPS if (inputs[scales] % FINEST_EXACT_SCALE).any() else FINEST_EXACT_SCALE
+        elif scales in inputs:
+            factors.append(inputs[scales])
+        operands.append(values)
+    sums, error = product(operands[0], operands[1], unit)
+    zeros = Expected.max_zeros if operands[0].size else 1
+    return finish(problem, inputs, sums, error, factors=factors, bias=inputs.get("bia"), max_zeros=zeros)
