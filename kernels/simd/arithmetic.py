@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from llvmlite import ir
+
 from .functions import inline
 from .target import AVX512, LANES
 from .values import (
@@ -17,6 +19,7 @@ from .values import (
     coerced,
     constant,
     dtype_of,
+    index,
     is_float,
     lanewise,
     retyped,
@@ -136,3 +139,10 @@ def ldexp(value: Vec, exponent: Vec) -> Vec:
 def any_lane(mask: Vec) -> Any:
     result = VecKind("bool")
     return Vec(result, call_named(f"llvm.vector.reduce.or.{mask.of.suffix}", result.llvm, mask.llvm))
+
+
+@inline
+def mask_of(bits: Number, lanes: int = LANES) -> Vec:
+    """The mask whose lane i is bit i of a scalar."""
+    kind = VecKind("bool", lanes)
+    return Vec(kind, builder().bitcast(builder().trunc(index(bits), ir.IntType(lanes)), kind.llvm))

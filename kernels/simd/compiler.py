@@ -269,6 +269,18 @@ def _new_library(name: str) -> _Library:
     return _Library(cpu_target.target_context.codegen(), name)
 
 
+def _skip_modules(body: Any) -> None:
+    """Read `simd.view` as a plain `view`, since numba takes any attribute of that name for NumPy's."""
+    for block in body.blocks.values():
+        for assignment in block.find_insts(numba_ir.Assign):
+            if isinstance(expression := assignment.value, numba_ir.Expr) and expression.op == "getattr":
+                owner = ir_utils.guard(ir_utils.get_definition, body, expression.value)
+                member = isinstance(owner, numba_ir.Global) and getattr(owner.value, expression.attr, None)
+                if isinstance(member, Function):
+                    assignment.value = numba_ir.Global(f"member {expression.attr}", member, expression.loc)
+    body._definitions = ir_utils.build_definitions(body.blocks)
+
+
 @cache
 def _compile(function: Compiled, args: tuple[Any, ...], constants: tuple[tuple[str, Any], ...]) -> Any:
     known = dict(constants)
@@ -283,6 +295,7 @@ def _compile(function: Compiled, args: tuple[Any, ...], constants: tuple[tuple[s
             carried = value if value is None or type(value) in (bool, int, float, str) else _Constant(value)
             assignment.value = numba_ir.Global(f"constant {arg.name}", carried, arg.loc)
     body._definitions = ir_utils.build_definitions(body.blocks)
+    _skip_modules(body)
 
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True

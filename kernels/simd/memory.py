@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from llvmlite import ir
 
 from ..dtypes import NUMPY
-from .arithmetic import first, splat, zeros
+from .arithmetic import any_lane, first, splat, zeros
 from .control import switch
 from .conversions import narrow, widen
 from .functions import inline
@@ -106,12 +106,11 @@ def stack(count: int, dtype: str = "f32") -> Ptr:
 def _masked(count: Number | None, lanes: int, whole: Callable[[], T], part: Callable[[Vec], T]) -> T:
     if count is None or (isinstance(count, int) and count >= lanes):
         return whole()
-    if isinstance(count, Vec) and count.lanes:
-        return part(count)
+    mask = count if isinstance(count, Vec) and count.lanes else first(count, lanes)
     if AVX512 or isinstance(count, int):
-        return part(first(count, lanes))
+        return part(mask)
     # Elsewhere a mask is slow, or done lane by lane.
-    return switch(count >= lanes, [lambda: part(first(count, lanes)), whole])
+    return switch(any_lane(~mask) if mask is count else count < lanes, [whole, lambda: part(mask)])
 
 
 @inline
