@@ -57,6 +57,13 @@ def atomic_add(counter: Ptr, amount: int) -> Any:
 
 
 @inline
+def atomic_merge(byte: Ptr, mask: int, bits: int) -> None:
+    """Replace some bits of a byte whose other bits belong to other threads."""
+    for operation, value in (("and", ~mask), ("or", bits)):
+        builder().atomic_rmw(operation, byte.llvm, builder().trunc(index(value), ir.IntType(8)), "monotonic")
+
+
+@inline
 def _read(shared: Ptr) -> Any:
     return Vec(INDEX, builder().load_atomic(shared.to(I64), "acquire", 8))
 

@@ -1,0 +1,6 @@
+"""All that follows a kernel's own maths: scales, bias, post-ops, conversion, store. See docs/epilogue.md."""
+
+from .grid import Grid, Operand
+from .program import Epilogue, destination, epilogue, write
+
+__all__ = ["Epilogue", "Grid", "Operand", "destination", "epilogue", "write"]

@@ -1,0 +1,97 @@
+"""What a problem's attributes ask of the epilogue, as a list of operations. No layout matters here yet."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from ..attributes import Attributed, spread
+from ..dtypes import Array
+from ..postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
+from ..simd.activations import shortcuts
+from ..tags import LETTERS
+from ..workspace import Tensors
+from .grid import Operand
+from .steps import Action
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Its operand is a tensor that is read in every call, or constants, or else what the last one kept."""
+
+    action: Action
+    tensor: Operand | None = None
+    constants: tuple[Array, ...] = ()
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+def eltwise(algorithm: str, alpha: float, beta: float, *, derivative: bool = False) -> Operation:
+    name, formula = ("slope", algorithm) if derivative else ("activation", algorithm.removesuffix("_dst"))
+    return Operation(Action(name, formula, *shortcuts(algorithm, alpha, beta)), alpha=alpha, beta=beta)
+
+
+def binary(algorithm: str, other: Operand, condition: Operand | None, scale: float = 1.0) -> list[Operation]:
+    """Combine the values with `scale * other`. Only `select` has a condition."""
+    if condition is None and scale == 1:
+        return [Operation(Action(algorithm), other)]
+    return [Operation(Action("keep"), other, alpha=scale), Operation(Action(algorithm), condition)]
+
+
+def affine(factors: Sequence[Array | None], shift: Array | None = None) -> list[Operation]:
+    """Multiply by all the factors, and add the shift."""
+    factor = reduce(np.multiply, (f.astype(np.float64) for f in factors if f is not None), np.ones(()))
+    scales = bool(np.any(factor != 1))
+    if shift is None:
+        return [Operation(Action("mul"), constants=(factor,))] if scales else []
+    return [Operation(Action("affine" if scales else "add"), constants=(factor, shift)[not scales :])]
+
+
+def like_output(tensors: Tensors, name: str, output: Operand) -> Operand:
+    """A tensor; in the output's layout if that is ours to choose, but without blocks where it broadcasts."""
+    dims, layout = tensors.specs[name].dims, output.layout
+    if all(dims[axis.dim] == layout.dims[axis.dim] for axis in layout.axes if axis.step > 1):
+        tensors.choose(name, layout.tag)
+    else:
+        tensors.choose(name, "".join(LETTERS[axis.dim] for axis in layout.axes if axis.step == 1))
+    return Operand.of(tensors, name)
+
+
+def _post_op(op: PostOp, index: int, tensors: Tensors, output: Operand) -> list[Operation]:
+    def constant(part: str = "") -> Array:
+        return tensors.logical(operand(index, part))
+
+    match op:
+        case Sum():
+            old = Operand(output.array, output.layout, op.dtype or output.dtype)
+            return [Operation(Action("sum"), old, alpha=op.scale, beta=float(op.zero_point))]
+        case Eltwise():
+            return [eltwise(op.algorithm, op.alpha, op.beta), *affine([np.array(op.scale)])]
+        case Binary():
+            name = operand(index, "condition")
+            condition = like_output(tensors, name, output) if name in tensors else None
+            return binary(op.algorithm, like_output(tensors, operand(index), output), condition)
+        case Prelu() | Depthwise("prelu"):
+            return [Operation(Action("prelu"), constants=(constant(),))]
+        case Depthwise():
+            return affine([constant()], constant("shift"))
+    # Binarization: a mask of 0 inverts the bit.
+    return [
+        Operation(Action("gt"), constants=(constant(),)),
+        Operation(Action("eq"), constants=(constant("mask") != 0,)),
+    ]
+
+
+def attributes(problem: Attributed, tensors: Tensors, output: Operand, stage: int = 0) -> Iterator[Operation]:
+    """The output scale, the post-ops, and the scale and zero point of dst."""
+    if "output_scales" in tensors and not stage:
+        yield from affine([tensors.logical("output_scales")])
+    for index, op in problem.post_ops.stage(stage):
+        yield from _post_op(op, index, tensors, output)
+    dst = "attr_post_op_dw_dst" if stage else "dst"
+    scale, zero_point = (
+        spread({name: tensors.logical(name)}, name, output.layout.dims, 0) if name in tensors else None
+        for name in (f"{dst}_scales", f"{dst}_zero_points")
+    )
+    yield from affine([None if scale is None else 1 / scale], zero_point)

@@ -1,0 +1,101 @@
+"""How a kernel's view of its output, as a stack of matrices, maps onto the memory of any tensor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..dtypes import Array
+from ..layouts import Axis, Layout
+from ..simd import LANES, buffer
+from ..workspace import Tensors
+
+Level = tuple[int, ...]  # logical dims, flattened into one index, outermost first
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Each dim of the output is in one of the three levels. Vectors run along the columns."""
+
+    outer: Level
+    rows: Level
+    columns: Level
+    aligned: bool = False  # every tile starts at a column that is a multiple of LANES
+    row_step: int = 1  # from one row of a tile to its next
+
+    @property
+    def levels(self) -> tuple[Level, Level, Level]:
+        return self.outer, self.rows, self.columns
+
+    def extents(self, dims: Sequence[int]) -> tuple[int, ...]:
+        return tuple(math.prod(dims[dim] for dim in level) for level in self.levels)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor of the output's rank, which broadcasts along its dims of 1."""
+
+    array: Array
+    layout: Layout
+    dtype: str
+
+    @classmethod
+    def of(cls, tensors: Tensors, name: str) -> Self:
+        return cls(tensors[name], tensors.layout(name), tensors.specs[name].dtype)
+
+    def axes(self, dim: int) -> list[Axis]:
+        """Those of a dim along which there is more than one element, outermost first."""
+        size = self.layout.dims[dim]
+        return [axis for axis in self.layout.axes if axis.dim == dim and axis.size > 1 and axis.step < size]
+
+    def offsets(self, level: Level, dims: Sequence[int]) -> Array:
+        """The elements from the tensor's start to each index of a level."""
+        table = np.zeros(1, np.int64)
+        for dim in level:
+            indices = np.arange(dims[dim])
+            along = sum((indices // a.step % a.size * a.stride for a in self.axes(dim)), 0 * indices)
+            table = np.add.outer(table, along).ravel()
+        return table
+
+    def stride(self, level: Level, dims: Sequence[int]) -> int | None:
+        """The elements from each index of a level to the next; None if that varies."""
+        stride, inner = None, 1
+        for dim in (dim for dim in reversed(level) if dims[dim] > 1):
+            for axis in reversed(self.axes(dim) or [Axis(dim, dims[dim], 1, 0)]):
+                stride = axis.stride if stride is None else stride
+                if axis.stride != stride * inner * axis.step:
+                    return None
+            inner *= dims[dim]
+        return stride or 0
+
+    def column_stride(self, grid: Grid, dims: Sequence[int]) -> int | None:
+        """What a vector's first column counts for, if its lanes are all adjacent or all the same (0)."""
+        if (stride := self.stride(grid.columns, dims)) is not None:
+            return stride if stride <= 1 else None
+        match [self.axes(dim) for dim in grid.columns if dims[dim] > 1]:
+            case [[blocks, block]] if grid.aligned and (block.size, block.stride) == (LANES, 1):
+                return blocks.stride // LANES
+        return None
+
+
+def runs(offsets: Array) -> Array:
+    """For each index, how many from there on are adjacent in memory, up to a vector's worth."""
+    indices = np.arange(len(offsets))
+    ends = np.append(np.flatnonzero(np.diff(offsets) != 1) + 1, len(offsets))
+    return np.asarray(np.minimum(ends[np.searchsorted(ends, indices, "right")] - indices, LANES), np.int8)
+
+
+def packed(arrays: Sequence[Array], grid: Grid, dims: tuple[int, ...]) -> Operand:
+    """Constants that broadcast to `dims`, as f32, one after the other, each laid out to suit the grid."""
+    shape = np.broadcast_shapes((1,) * len(dims), *(array.shape for array in arrays))
+    varying = {dim for level in grid.levels if any(shape[dim] != 1 for dim in level) for dim in level}
+    kept = tuple(size if dim in varying else 1 for dim, size in enumerate(dims))
+    order = [*grid.outer, *grid.rows, *grid.columns]
+    stack = buffer((len(arrays), *(kept[dim] for dim in order)))
+    for number, array in enumerate(arrays):
+        stack[number] = np.broadcast_to(array, kept).transpose(order)
+    strides = zip(order, stack.strides[1:], strict=True)
+    axes = tuple(Axis(dim, kept[dim], 1, stride // stack.itemsize) for dim, stride in strides)
+    return Operand(stack, Layout(kept, kept, axes, ""), "f32")
