@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import InputError, Invalid, Unsupported, quoted
 from . import postops, quantisation
+from .dropout import Dropout, dropout
 from .dtypes import NUMPY, Array
 from .elementwise import function_of
 from .operands import operand_tensors, operand_values, validate_chain
@@ -62,15 +63,16 @@ class Attributed(Problem):
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
     takes_post_ops: ClassVar[tuple[type, ...]] = ()
     takes_output_scale: ClassVar[bool] = False  # and `attr-round`, which is as old
+    takes_dropout: ClassVar[bool] = False
 
     scales: Quantities = option(quantisation.scales, "", name="attr-scales")
     zero_points: Quantities = option(quantisation.zero_points, "", name="attr-zero-points")
     output_scale: OutputScale | None = option(quantisation.output_scale, "", name="attr-oscale")
     rounding: str = option(Choice("rounding mode", "nearest", "down"), "nearest", name="attr-round")
     post_ops: PostOps = option(postops.post_ops, "", name="attr-post-ops")
+    dropout: Dropout | None = option(dropout, "", name="attr-dropout")
     # Features that we lack.
     rounding_mode: str = option(word, "", name="attr-rounding-mode")
-    dropout: str = option(word, "", name="attr-dropout")
     precomputed_reductions: str = option(word, "", name="attr-precomputed-reductions")
     # These steer oneDNN or allow it less precision, and other implementations may pass over them.
     scratchpad: str = option(Choice("scratchpad mode", "library", "user"), "library", name="attr-scratchpad")
@@ -176,7 +178,7 @@ class Attributed(Problem):
         self._validate_post_ops()
         if re.sub(r"\w+:environment\+?", "", self.rounding_mode):
             raise Unsupported(f"rounding mode {self.rounding_mode}")
-        if self.dropout:
+        if self.dropout and not self.takes_dropout:
             raise Unsupported("dropout")
         if self.precomputed_reductions:
             raise Unsupported("precomputed reductions")

@@ -43,6 +43,10 @@ class Problem:
         """What this setting stands for, once overrides such as `mb` have been applied and reset."""
         yield self
 
+    def idle_fields(self) -> tuple[str, ...]:
+        """Options that the others leave without effect. A list of values for one makes no more problems."""
+        return ()
+
     def canonical(self) -> Self:
         """The same work in the one spelling that series keys use. It never raises."""
         return replace(self, **{field: self._canonical_tags(field) for field in _tag_fields(type(self))})

@@ -29,6 +29,7 @@ DATA_TYPES = _numbered(0, "undef f16 bf16 f32 s32 s8 u8")
 # The values of enums, by their C names without `dnnl_`.
 CONSTANTS = {
     **DATA_TYPES,
+    "s64": 16,
     **{"forward_training": 64, "forward_inference": 96, "backward": 128, "backward_data": 160},
     **_numbered(1, "direct winograd auto", "convolution_"),
     **_numbered(

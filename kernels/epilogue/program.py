@@ -89,14 +89,15 @@ def epilogue(
     output: str = "dst",
     stage: int = 0,
     into: Operand | None = None,
+    then: Sequence[Operation] = (),
 ) -> Epilogue:
-    """output = attributes((accumulators + compensation) * factors + bias)
+    """output = attributes(then((accumulators + compensation) * factors + bias))
 
     The arrays are constants that broadcast to the output. Only `dst` takes the problem's attributes. With
     a `dw` post-op, stage 0 goes `into` the kernel's own memory, and stage 1 is what follows it.
     """
     target = into or output_of(problem, tensors, output)
-    operations = chain.affine(factors, bias)
+    operations = [*chain.affine(factors, bias), *then]
     if compensation is not None:
         assert accumulator == "s32"
         # Both pass through the registers as the bits of an f32.

@@ -13,6 +13,7 @@ from ..simd import (
 )
 
 WORD = 4  # bytes of A and of each column of B that one step of a tile takes
+SIGN_BITS = -0x7F7F7F80  # of the four bytes in a word
 GROUPS = {"f32": 1, "bf16": 2, "s8": 4, "u8": 4}
 
 
@@ -41,6 +42,10 @@ class Arithmetic:
 
     def steps(self, depth: int) -> int:
         return -(-depth // self.group)
+
+    def shifted(self, a: Vec) -> Vec:
+        """A vector of A's words, with the shift added to each element."""
+        return a ^ SIGN_BITS if self.shift else a
 
     def accumulate(self, total: Vec, a: Vec, b: Vec) -> Vec:
         """One step, in an inline function. The operands are vectors of words, and A has had its shift."""

@@ -4,6 +4,7 @@ Kernels call the tiles by address, with untyped pointers and with strides in byt
 for each type.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -38,7 +39,6 @@ MAX_VECTORS = REGISTERS // 8  # across a tile; six rows of them then fill three 
 MAX_WIDTH = MAX_VECTORS * LANES
 MAX_HEIGHT = 8  # each row's address takes a general register
 VECTOR = LANES * WORD
-SIGN_BITS = -0x7F7F7F80  # of the four bytes in a word
 
 Left = tuple[Ptr, Ptr, int]  # A, the offset of each row, and the distance between steps
 Right = tuple[Ptr, int, int]  # B, the distance between steps, and the distance to the next B or else 0
@@ -92,12 +92,16 @@ def _height(arithmetic: Arithmetic, vectors: int) -> int:
     return min((REGISTERS - taken) // vectors, MAX_HEIGHT)
 
 
-@cache
 def _routine(arithmetic: Arithmetic, vectors: int) -> Routine:
+    return tile_routine(_strip, arithmetic=arithmetic, vectors=vectors, height=_height(arithmetic, vectors))
+
+
+@cache
+def tile_routine(function: Callable[..., None], **constants: Any) -> Routine:
+    """A function with the parameters of `_strip`, as `Tiles` holds it."""
     data, table = pointer(np.empty(0, np.uint8)), pointer(np.empty(0, np.int64))
     samples = 0, 0, (data, table, 0), (data, 0, 0), (table, 0, 0), (data, table, 0, False), (data, 0)
-    height = _height(arithmetic, vectors)
-    return routine(_strip, *samples, arithmetic=arithmetic, vectors=vectors, height=height)
+    return routine(function, *samples, **constants)
 
 
 @compiled
@@ -168,8 +172,7 @@ def _step(arithmetic: Arithmetic, sums: Sums, a_words: list[Ptr], b_words: Ptr) 
     weights = [load_raw(view(b_words, "s32") + vector * LANES) for vector in range(len(sums[0]))]
     updated = []
     for totals, word in zip(sums, a_words, strict=True):
-        value = splat(view(word, "s32")[0])
-        value = value ^ SIGN_BITS if arithmetic.shift else value
+        value = arithmetic.shifted(splat(view(word, "s32")[0]))
         updated.append(
             tuple(arithmetic.accumulate(t, value, w) for t, w in zip(totals, weights, strict=True))
         )

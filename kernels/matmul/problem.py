@@ -1,7 +1,7 @@
 """matmul: its options, tensors and test data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -16,7 +16,7 @@ from ..options import natural, option, word
 from ..postops import POINTWISE, Binarization, Sum
 from ..problem import driver
 from ..quantisation import masked_dims, policy_mask
-from ..tags import OPEN, tag
+from ..tags import OPEN, canonical_tag, tag
 from ..tensors import Role, Tensor
 from ..weighted import Multiplied, Types
 from .reference import matmul
@@ -43,7 +43,7 @@ class Matmul(Multiplied):
     csv_fields = ("sdt", "stag", "wtag", "dtag")
     takes_scales = takes_zero_points = Types._fields
     takes_post_ops = (Sum, *POINTWISE, Binarization)
-    takes_output_scale = True
+    takes_output_scale = takes_dropout = True
 
     shape: DimsList
     stag: str = option(tag, "any")
@@ -90,12 +90,18 @@ class Matmul(Multiplied):
         """As in benchdnn, `per_oc` is dim 1 here at any rank, unlike for scales."""
         return self.mask("dst", policy) if policy == "per_ocic" else super().post_op_mask(policy)
 
+    def idle_fields(self) -> tuple[str, ...]:
+        return ("bia_mask",) if self.bia_dt == "undef" else ()
+
+    def expanded(self) -> Iterator[Self]:
+        yield replace(self, bia_mask=Matmul.bia_mask) if self.idle_fields() else self
+
     def canonical(self) -> Self:
         every = 1 << self.rank
         return replace(
             super().canonical(),
             runtime_dims_masks=RuntimeMasks(*(mask % every for mask in self.runtime_dims_masks)),
-            bia_mask=self.bia_mask % every if self.bia_dt != "undef" else Matmul.bia_mask,
+            bia_mask=self.bia_mask % every,
         )
 
     def validate(self) -> None:
@@ -116,13 +122,23 @@ class Matmul(Multiplied):
             if point.arg != "dst" and not is_integer(getattr(self.dt, point.arg)):
                 raise Invalid(f"a {point.arg} zero point is for integers")
         super().validate()
+        if self.dropout:  # an element's random number follows from its place in memory
+            layouts = {canonical_tag(layout, self.rank) for layout in (self.dtag, self.dropout.tag)}
+            if (
+                layouts - {"abx", *OPEN}
+                or any(self.strides[2:])
+                or self.post_ops.binarizes
+                or self.output_scale
+            ):
+                raise Unsupported("dropout with attr-oscale, or with a dst or mask that is not plain")
 
     def varies_in_sum(self, name: str) -> bool:
         """Whether the scales or zero points of src or wei are grouped, or differ between terms of a sum."""
         arg, _, kind = name.partition("_")
         quantity = getattr(self, kind).of(arg)
-        depth = self.rank - (1 if arg == "src" else 2)
-        return bool(quantity and (quantity.groups or self.mask(arg, quantity.policy) >> depth & 1))
+        if not quantity or not (mask := self.mask(arg, quantity.policy)):
+            return False
+        return bool(quantity.groups or mask >> self.rank - (1 if arg == "src" else 2) & 1)
 
     def _tensor(self, arg: str) -> Tensor:
         place = Types._fields.index(arg)
@@ -140,6 +156,10 @@ class Matmul(Multiplied):
         }
         if self.bia_dt != "undef":
             tensors["bia"] = Tensor(masked_dims(dst.dims, self.bia_mask), self.bia_dt, role=Role.PARAMETER)
+        if self.dropout:
+            dst = replace(dst, tag="abx")
+        if self.dropout and self.dropout.tag != "undef":
+            tensors["dropout_mask"] = Tensor(dst.dims, "u8", role=Role.OUTPUT)
         return {**tensors, "dst": self.destination(dst), **self.attribute_tensors()}
 
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
@@ -150,7 +170,7 @@ class Matmul(Multiplied):
         return data
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return {"dst": matmul(self, inputs)}
+        return matmul(self, inputs)
 
     def operations(self) -> int:
         return 2 * self.shape[0][-1] * math.prod(self.argument_dims("dst"))

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..attributes import spread
+from ..attributes import GENERATED_SCALES, spread
 from ..compare import Expected
-from ..dtypes import F32_EPS, Array
+from ..dropout import kept
+from ..dtypes import Array
 from ..finish import finish
 from ..weighted import sum_error
 
 if TYPE_CHECKING:
     from .problem import Matmul
-
-FINEST_EXACT_SCALE = 0.25  # the generated scales are multiples of this
 
 
 def product(left: Array, right: Array, unit: float = 1.0) -> tuple[Array, float]:
@@ -28,7 +27,7 @@ def product(left: Array, right: Array, unit: float = 1.0) -> tuple[Array, float]
     return left.astype(wide, copy=False) @ right.astype(wide, copy=False), error
 
 
-def matmul(problem: "Matmul", inputs: Mapping[str, Array]) -> Expected:
+def matmul(problem: "Matmul", inputs: Mapping[str, Array]) -> dict[str, Expected]:
     operands, factors, unit = [], [], 1.0
     for arg in ("src", "wei"):
         values, points, scales = inputs[arg], f"{arg}_zero_points", f"{arg}_scales"
@@ -36,11 +35,17 @@ def matmul(problem: "Matmul", inputs: Mapping[str, Array]) -> Expected:
             values = np.subtract(values, spread(inputs, points, values.shape, 0), dtype=np.float32)
         if problem.varies_in_sum(scales):
             values = np.multiply(values, spread(inputs, scales, values.shape, 1), dtype=np.float32)
-            # A common scale may be any number, and then no sum is exact.
-            unit *= F32_EPS if (inputs[scales] % FINEST_EXACT_SCALE).any() else FINEST_EXACT_SCALE
+            unit *= min(GENERATED_SCALES)
         elif scales in inputs:
             factors.append(inputs[scales])
         operands.append(values)
     sums, error = product(operands[0], operands[1], unit)
     zeros = Expected.max_zeros if operands[0].size else 1
-    return finish(problem, inputs, sums, error, factors=factors, bias=inputs.get("bia"), max_zeros=zeros)
+    expected = {}
+    if dropout := problem.dropout:
+        keeps = kept(dropout, sums.size).reshape(sums.shape)
+        inputs = {**inputs, "output_scales": keeps * dropout.gain}  # it acts in the same place
+        expected["dropout_mask"] = Expected(keeps, max_zeros=1)
+        zeros = 1 - (1 - zeros) * keeps.sum() / max(keeps.size, 1)
+    dst = finish(problem, inputs, sums, error, factors=factors, bias=inputs.get("bia"), max_zeros=zeros)
+    return {"dst": dst, **expected}

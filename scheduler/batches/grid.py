@@ -40,9 +40,12 @@ class Grid:
 
     def settings(self) -> Iterator[Problem]:
         """Each combination as written: overrides such as `mb` are not yet applied."""
+        firsts = {field: value for axis in self.axes if len(axis) > 1 for field, value in axis[0].items()}
         for combination in itertools.product(*self.axes):
             fields = {field: value for setting in combination for field, value in setting.items()}
             written = self.driver(shape=self.shape, **fields)
+            if any(fields[field] != firsts[field] for field in written.idle_fields() if field in firsts):
+                continue
             if not any(_matches(written, exclusion) for exclusion in self.exclusions):
                 yield written
 

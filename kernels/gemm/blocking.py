@@ -1,0 +1,96 @@
+"""How a product is shared among threads, and cut into blocks that stay in the caches."""
+
+import math
+from enum import Enum, auto
+from itertools import pairwise
+from typing import NamedTuple
+
+from .formats import WORD
+from .tile import Tiles
+
+# A tile takes B from the second cache and A from the third at full speed, so only B is held close.
+B_BLOCK_BYTES = 256 << 10
+A_BLOCK_BYTES = 2 << 20
+MAX_STEPS = 1024  # of one panel at a time
+CHUNK_ROWS, DEEP_CHUNK_ROWS = 24, 192  # go through the epilogue together; more where they must share B
+FEW_ROWS = 48  # up to here, reading B takes about as long as multiplying it
+STREAMS = 16  # rows of B that the processor can prefetch side by side
+STREAMED_SUMS_BYTES = 128 << 10
+STEPS_PER_THREAD = 6000  # vector operations that are worth waking another thread for
+# What it costs a thread to fetch its share of an operand, as so many more rows or columns to multiply.
+ROWS_TO_FETCH_B, COLUMNS_TO_FETCH_A = 12, 8
+
+
+class Access(Enum):
+    """How the memory of B wants to be read."""
+
+    PANELS = auto()  # it was packed ahead
+    ROWS = auto()
+    COLUMNS = auto()
+    DOTS = auto()  # by columns, in place and to their ends
+
+
+class Region(NamedTuple):
+    """The part of one result matrix that one task computes."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+
+class Blocks(NamedTuple):
+    """The sizes of the loops, from the outermost in."""
+
+    rows: int  # of A that are packed together
+    columns: int  # of B that are kept packed; whole panels
+    chunk: int  # rows whose sums are open at a time
+    steps: int
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
+def _even(total: int, limit: int, multiple: int) -> int:
+    """The size of the fewest, most even parts that are about `limit` at most."""
+    parts = max(-(-total // max(limit, multiple)), 1)
+    return max(round_up(-(-total // parts), multiple), multiple)
+
+
+def useful_threads(threads: int, vector_steps: int) -> int:
+    return max(min(threads, vector_steps // STEPS_PER_THREAD), 1)
+
+
+def regions(batches: int, rows: int, columns: int, width: int, threads: int) -> list[Region]:
+    """Cut each matrix so that all of them together deal evenly to the threads."""
+    parts, panels = (
+        1 if batches >= 8 * threads else threads // math.gcd(batches, threads),
+        -(-columns // width),
+    )
+
+    def cost(across: int) -> int:
+        tall, wide = -(-rows // (parts // across)), min(-(-panels // across) * width, columns)
+        return (tall + ROWS_TO_FETCH_B) * (wide + COLUMNS_TO_FETCH_A)
+
+    across = min((count for count in range(1, parts + 1) if parts % count == 0), key=cost)
+    tops = [rows * part * across // parts for part in range(parts // across + 1)]
+    lefts = [min(-(-panels * part // across) * width, columns) for part in range(across + 1)]
+    return [Region(*tall, *wide) for tall in pairwise(tops) for wide in pairwise(lefts)]
+
+
+def blocks(tiles: Tiles, rows: int, columns: int, steps: int, access: Access) -> Blocks:
+    """For regions of at most so many rows and columns."""
+    width, steps = tiles.width, max(steps, 1)
+    if access is Access.DOTS:
+        return Blocks(round_up(rows, tiles.height), width, DEEP_CHUNK_ROWS, steps)
+    if access is Access.ROWS and rows <= FEW_ROWS and steps * columns * WORD > B_BLOCK_BYTES:
+        # B is used once, so it is read along its rows, and the sums wait in the cache instead.
+        return Blocks(rows, _even(columns, STREAMED_SUMS_BYTES // (rows * WORD), width), rows, STREAMS)
+    block_rows = _even(rows, max(A_BLOCK_BYTES // (steps * WORD), 2 * DEEP_CHUNK_ROWS), tiles.height)
+    if steps > MAX_STEPS:
+        chunk = _even(block_rows, DEEP_CHUNK_ROWS, tiles.height)
+        return Blocks(block_rows, width, chunk, _even(steps, MAX_STEPS // 2, STREAMS))
+    panels = max(B_BLOCK_BYTES // (steps * width * WORD), 1)
+    chunk = _even(block_rows, CHUNK_ROWS if panels > 2 else 2 * CHUNK_ROWS, tiles.height)
+    return Blocks(block_rows, _even(columns, panels * width, width), chunk, steps)
