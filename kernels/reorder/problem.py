@@ -118,7 +118,9 @@ class Reorder(Attributed):
             raise Invalid("a reorder needs both of its layouts")
         if len(self.strides) > 2:
             raise Invalid("reorder takes strides for src and dst only")
-        if len(self.post_ops) > 1 or any(post_op.zero_point or post_op.dtype for post_op in self.post_ops):
+        if len(self.post_ops) > 1 or any(
+            post_op.zero_point or post_op.dtype for post_op in self.post_ops.sums
+        ):
             raise Invalid("reorder takes one sum, with a scale and nothing else")
         for flag in self.oflag:
             if self.ddt != "s8" or self.post_ops or self.zero_points:

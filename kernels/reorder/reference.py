@@ -47,10 +47,8 @@ def _scaled(problem: "Reorder", inputs: Mapping[str, Array]) -> tuple[Array, Arr
     dims = problem.shape
     src_scale = spread(inputs, "src_scales", dims, 1) * spread(inputs, "output_scales", dims, 1)
     dst_scale = spread(inputs, "dst_scales", dims, 1)
-    beta = np.float32(problem.post_ops[0].scale if problem.post_ops else 0).astype(np.float64)
-    exact_factors = all(
-        np.isin(np.frexp(factor)[0], (0, 0.5, -0.5)).all() for factor in (src_scale, dst_scale, beta)
-    )
+    beta = np.float32(problem.post_ops.sums[0].scale if problem.post_ops else 0).astype(np.float64)
+    exact_factors = all((np.frexp(factor)[0] % 0.5 == 0).all() for factor in (src_scale, dst_scale, beta))
     if not (problem.zero_points or problem.post_ops):
         values = inputs["src"] * (src_scale / dst_scale)
         return values, 0.0 if exact_factors else ROUNDING_ERROR * np.abs(values)
@@ -65,6 +63,7 @@ def _scaled(problem: "Reorder", inputs: Mapping[str, Array]) -> tuple[Array, Arr
     values, magnitude = sum(terms[1:], terms[0]), sum(map(np.abs, terms[1:]), np.abs(terms[0]))
     # If f32 holds the sum of the terms' magnitudes, down to the finest bit of any, then it holds
     # every partial sum. The answer is exact in any order, and a tie must go to the right side.
-    finest = np.exp2(np.frexp(magnitude)[1] - 24)
-    exact = np.logical_and.reduce([term / finest % 1 == 0 for term in terms]) & exact_factors
+    to_finest = 24 - np.frexp(magnitude)[1]
+    in_bits = (np.ldexp(term, to_finest) for term in terms)
+    exact = exact_factors and np.logical_and.reduce([np.rint(bits) == bits for bits in in_bits])
     return values, np.where(exact, 0, ROUNDING_ERROR * magnitude)

@@ -74,6 +74,9 @@ class _Constant:
 
     value: Any
 
+    def __iter__(self) -> Any:
+        yield self  # numba retypes a tuple if all its items are literals, so show it one that is not
+
 
 register_model(_ValueType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.subject.llvm))
 register_model(_ConstantType)(models.OpaqueModel)

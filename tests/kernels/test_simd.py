@@ -139,11 +139,11 @@ def finish(rows, shift, *, how):
 
 
 @compiled
-def take_step(value, step, *, factor):
+def take_step(value, step, *, factors):
     if step.kind == 0:
         value += step.amount
     elif step.wanted:
-        value = factor * step.amount * value
+        value = factors[0] * step.amount * value
     return value
 
 
@@ -151,7 +151,7 @@ def take_step(value, step, *, factor):
 def interpret(plan, team):
     value = load(plan.data)
     for i in range(simd.length(plan.steps)):
-        value = take_step(value, plan.steps[i], factor=2)
+        value = take_step(value, plan.steps[i], factors=(2, 3))
     store(plan.data, simd.call(plan.finish, (value, simd.splat(1.0)), 0.25))
     plan.data[0] = plan.data[1] + 100
 

@@ -1,0 +1,111 @@
+"""Scales and zero points on their way into a tile, and compensation on its way out."""
+
+from typing import Any, NamedTuple
+
+from .. import simd
+from ..simd import LANES, Ptr, Team, compiled, inline, length, load, load_raw, store
+from .tiles import FACTORS, SHIFTS, TILE, TOTALS, WEIGHTS
+
+SRC_SCALE, DST_SCALE, SRC_ZERO_POINT, DST_ZERO_POINT = range(4)  # they apply in this order
+UNIFORM, ADJACENT, SCATTERED = range(3)  # how the values for the lanes of one vector lie
+
+
+class Parameter(NamedTuple):
+    values: Ptr
+    dtype: int
+    size: int
+    role: int
+    column: int
+    along_lanes: int
+    offsets: Ptr  # of each element of a tile
+
+
+class Scaling(NamedTuple):
+    parameters: list[Parameter]
+    beta: float  # the scale of the sum post-op
+    rows_differ: bool
+
+
+class Sums(NamedTuple):
+    """One kind of compensation."""
+
+    result: Ptr
+    partials: Ptr  # a row for each thread
+    size: int
+    pitch: int
+    factor: int
+    column: int
+    offsets: Ptr
+
+
+@inline
+def _fetch(parameter: Parameter, origin: int, at: int) -> Any:
+    """Lanes that have no data may point past the end, and get any value."""
+    start, last = origin + parameter.offsets[at], parameter.size - 1
+
+    def typed(values: Ptr) -> simd.Vec:
+        return simd.switch(
+            parameter.along_lanes,
+            [
+                lambda: simd.splat(values[simd.minimum(start, last)], "f32"),
+                lambda: load(values + start, parameter.size - start),
+                lambda: simd.gather(values, simd.minimum(load_raw(parameter.offsets + at) + origin, last)),
+            ],
+        )
+
+    return simd.by_dtype(parameter.dtype, parameter.values, typed)
+
+
+@compiled
+def load_parameters(scaling: Scaling, origin: Ptr, scratch: Ptr) -> None:
+    """Work out the factors, shifts and weights of the tile at `origin`."""
+    factor = shift = weight = simd.zeros()
+    for at in range(0, TILE, LANES):
+        if at == 0 or scaling.rows_differ:
+            factor, shift, weight = simd.splat(1.0), simd.zeros(), simd.splat(scaling.beta)
+            for i in range(length(scaling.parameters)):
+                parameter = scaling.parameters[i]
+                value = _fetch(parameter, origin[parameter.column], at)
+                if parameter.role == SRC_SCALE:
+                    factor *= value
+                elif parameter.role == DST_SCALE:
+                    factor, weight = factor / value, weight / value
+                elif parameter.role == SRC_ZERO_POINT:
+                    shift -= value * factor
+                else:
+                    shift += value - value * weight
+        store(scratch + FACTORS + at, factor)
+        store(scratch + SHIFTS + at, shift)
+        store(scratch + WEIGHTS + at, weight)
+
+
+@compiled
+def clear_totals(scratch: Ptr) -> None:
+    for at in range(0, TILE, LANES):
+        store(scratch + TOTALS + at, simd.zeros())
+
+
+@compiled
+def bank_totals(sums: list[Sums], thread: int, origin: Ptr, scratch: Ptr) -> None:
+    """Add what the tiles at `origin` have summed to this thread's partial sums."""
+    totals = simd.view(scratch + TOTALS, "s32")
+    for i in range(length(sums)):
+        partials = sums[i].partials + thread * sums[i].pitch + origin[sums[i].column]
+        for at in range(TILE):
+            if totals[at]:  # lanes without data may point past the end
+                partials[sums[i].offsets[at]] += totals[at]
+    clear_totals(scratch)
+
+
+@compiled
+def write_sums(sums: list[Sums], team: Team) -> None:
+    """Leaves the partial sums at zero for the next call."""
+    for i in range(length(sums)):
+        start, stop = simd.share(team, sums[i].size)
+        for at in range(start, stop, LANES):
+            total = simd.zeros("s32")
+            for thread in range(team.threads):
+                partials = sums[i].partials + thread * sums[i].pitch + at
+                total += load_raw(partials, stop - at)
+                store(partials, simd.zeros("s32"), stop - at)
+            store(sums[i].result + at, total * sums[i].factor, stop - at)

@@ -1,0 +1,168 @@
+"""Cut a nest into register tiles, and list them in the order that suits the caches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+import numpy as np
+
+from ..dtypes import Array
+from ..simd import LANES
+from .nest import DST, SRC, Limit, Loop, Nest
+from .tiles import ROWS, Shuffle
+
+MIN_TILES_PER_THREAD = 24  # fewer take less time than handing them over
+TILES_PER_OPERAND_LOAD = 32  # enough to hide the load, and few enough to leave the order of memory alone
+LOOKAHEAD_TILES = 16
+
+
+@dataclass(frozen=True)
+class Tiling:
+    shuffle: Shuffle
+    loaded: Array  # [vector, lane, column]: a tile's elements as they are loaded, from its origin
+    stored: Array  # and as they are stored
+    in_use: Array  # [vector, lane] of `stored`: the loops may not fill a tile
+    # [pattern, vector, lane]: the lanes that take part. They differ where a tile passes the end of a dim.
+    read: Array
+    has_data: Array
+    written: Array
+    step: Array  # from one tile of a run to the next
+    # A run is a row of tiles with one pattern, and with the same scales, zero points and sums.
+    origins: Array  # [run, column]
+    counts: Array
+    patterns: Array
+    lookaheads: Array  # how far on in src the tile to prefetch lies
+    first_runs: Array  # of each thread, and then the number of runs
+
+
+def tiling(nest: Nest, threads: int, cached: bool) -> Tiling:
+    """Uses up the nest. `cached` says whether the tensors are small enough to stay in cache."""
+    shuffle, lanes, across = _take_shuffle(nest)
+    repeats = _take(nest, _by_stride(nest.loops, DST), ROWS // shuffle.ways)
+    order = _order(nest, cached)
+    loaded, stored = _elements(nest, shuffle, repeats, across, lanes)
+
+    data, padding = np.array(nest.limits).T
+    offsets, positions = np.hsplit(nest.points(order, nest.starts), [nest.tensors])
+    inside = (positions < padding).all(1)
+    # All tiles that end short of a limit look alike to it.
+    reach = loaded[..., nest.tensors :].max((0, 1))
+    offsets, edges = offsets[inside], np.maximum(positions[inside], data - 1 - reach)
+    step = np.zeros(nest.tensors, np.int64)
+    step[: DST + 1] = order[-1].strides[: DST + 1] if order else 0
+
+    tiles = len(offsets)
+    threads = max(1, min(threads, tiles // MIN_TILES_PER_THREAD))
+    first_tiles = np.arange(threads + 1) * tiles // threads
+    breaks = np.append(True, (np.diff(offsets, axis=0) != step).any(1) | np.diff(edges, axis=0).any(1))
+    breaks[first_tiles[:-1]] = True
+    firsts = np.flatnonzero(breaks)
+
+    distinct, patterns = np.unique(edges[firsts], axis=0, return_inverse=True)
+    read, has_data, written = (
+        (distinct[:, None, None] + side[..., nest.tensors :] < bound).all(-1)
+        for side, bound in ((loaded, data), (stored, data), (stored, padding))
+    )
+    # Short runs look ahead by whole runs, so that the distance is right for each of their tiles.
+    turns = order[-1].size if order else 1
+    lead = LOOKAHEAD_TILES + (-LOOKAHEAD_TILES % turns if turns <= 2 * LOOKAHEAD_TILES else 0)
+    lookaheads = offsets[np.minimum(firsts + lead, tiles - 1), SRC] - offsets[firsts, SRC]
+    return Tiling(
+        shuffle=shuffle,
+        loaded=loaded,
+        stored=stored,
+        in_use=stored[..., -1] == 0,
+        read=read,
+        has_data=has_data,
+        written=written,
+        step=step,
+        origins=offsets[firsts],
+        counts=np.diff(firsts, append=tiles),
+        patterns=patterns,
+        lookaheads=lookaheads * (not cached),
+        first_runs=np.searchsorted(firsts, first_tiles),
+    )
+
+
+def _by_stride(loops: Sequence[Loop], column: int) -> list[Loop]:
+    return sorted(loops, key=lambda loop: loop.strides[column])
+
+
+def _size(loops: Sequence[Loop]) -> int:
+    return math.prod(loop.size for loop in loops)
+
+
+def _contiguous(loops: Sequence[Loop], columns: list[int], unit: int = 1) -> list[Loop]:
+    """The loops, innermost first, that together walk through adjacent units in each of some tensors."""
+    chain: list[Loop] = []
+    for loop in _by_stride(loops, columns[0]):
+        if (loop.strides[columns] == unit * _size(chain)).all():
+            chain.append(loop)
+    return chain
+
+
+def _until(loops: Sequence[Loop], stops: Sequence[Loop]) -> list[Loop]:
+    return list(takewhile(lambda loop: loop not in stops, loops))
+
+
+def _take(nest: Nest, loops: Sequence[Loop], most: int) -> list[Loop]:
+    """Remove as many turns of some loops, innermost first, as fit in `most`."""
+    taken: list[Loop] = []
+    for loop in loops:
+        if (room := most // _size(taken)) > 1:
+            taken.append(nest.take(loop, room))
+    return taken
+
+
+def _take_shuffle(nest: Nest) -> tuple[Shuffle, list[Loop], list[Loop]]:
+    """The shuffle, the loops along the lanes of its unwoven side, and those across that side's vectors."""
+    shared = _contiguous(nest.loops, [SRC, DST])
+    unit = _size(shared)
+    along_src, along_dst = (_contiguous(nest.loops, [column], unit) for column in (SRC, DST))
+    if LANES % unit or unit == LANES or not (along_src or along_dst):
+        return Shuffle(1), _take(nest, shared, LANES), []
+    side, woven_sides = LANES // unit, []
+    for parts, woven, apart in ((False, along_dst, along_src), (True, along_src, along_dst)):
+        # A few rows, such as three colours, that lie woven together in one tensor and apart in the other.
+        across = _until(woven, apart[:1])
+        pairs = zip(woven[len(across) :], apart, strict=False)
+        lanes = [loop for loop, _ in takewhile(lambda pair: pair[0] is pair[1], pairs)]
+        if 1 < _size(across) <= side // 2 < _size(lanes):
+            woven_sides.append((Shuffle(_size(across), unit, parts), lanes, across))
+    _take(nest, shared, unit)
+    if woven_sides:
+        shuffle, lanes, across = min(woven_sides, key=lambda choice: choice[0].ways)
+        return shuffle, [*shared, *_take(nest, lanes, side)], _take(nest, across, shuffle.ways)
+    across = _take(nest, _until(along_dst, along_src[:1]), side)
+    return Shuffle(side, unit), [*shared, *_take(nest, _contiguous(nest.loops, [SRC], unit), side)], across
+
+
+def _order(nest: Nest, cached: bool) -> list[Loop]:
+    """The loops around the tile, outermost first. Out of cache, what counts is to write dst in order."""
+    loops = _by_stride(nest.loops, DST)
+    if cached and loops:  # long strides crowd into few cache sets, on either side
+        nearest = loops[0], _by_stride(loops, SRC)[0]
+        innermost = min(nearest, key=lambda loop: loop.strides[: DST + 1].max())
+        loops.sort(key=lambda loop: loop is not innermost)
+    same_operands = [loop for loop in loops if not loop.strides[DST + 1 : nest.tensors].any()]
+    if len(same_operands) < len(loops):
+        inner = _take(nest, same_operands, TILES_PER_OPERAND_LOAD)
+        loops = [*inner, *_by_stride(nest.loops, DST)]
+    return loops[::-1]
+
+
+def _elements(
+    nest: Nest, shuffle: Shuffle, repeats: list[Loop], across: list[Loop], lanes: list[Loop]
+) -> tuple[Array, Array]:
+    """A tile as it is loaded, and as it is stored. Unused lanes lie past the limit of a last column."""
+    unused = nest.points([Loop(2, nest.add_limit(Limit(1, 1)))])[1]
+
+    def filled(loops: list[Loop], count: int) -> Array:
+        return np.vstack([nest.points(loops[::-1]), *[unused] * (count - _size(loops))])
+
+    units = filled(lanes, LANES).reshape(-1, shuffle.unit, len(unused))
+    rows = filled(repeats, ROWS // shuffle.ways)[:, None] + filled(across, shuffle.ways)
+    tile = rows[:, :, None, None] + units
+    apart, woven = (side.reshape(-1, LANES, len(unused)) for side in (tile, tile.swapaxes(1, 2)))
+    return (woven, apart) if shuffle.parts else (apart, woven)
