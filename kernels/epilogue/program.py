@@ -86,6 +86,7 @@ def epilogue(
     compensation: Array | None = None,
     factors: Sequence[Array | None] = (),
     bias: Array | None = None,
+    then: Sequence[Operation] = (),
     output: str = "dst",
     stage: int = 0,
     into: Operand | None = None,
