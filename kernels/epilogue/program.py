@@ -90,7 +90,6 @@ def epilogue(
     output: str = "dst",
     stage: int = 0,
     into: Operand | None = None,
-    then: Sequence[Operation] = (),
 ) -> Epilogue:
     """output = attributes(then((accumulators + compensation) * factors + bias))
 
