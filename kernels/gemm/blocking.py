@@ -12,7 +12,10 @@ from .tile import Tiles
 B_BLOCK_BYTES = 256 << 10
 A_BLOCK_BYTES = 2 << 20
 MAX_STEPS = 1024  # of one panel at a time
-CHUNK_ROWS, DEEP_CHUNK_ROWS = 24, 192  # go through the epilogue together; more where they must share B
+# Rows that go across a block of B together. More of them share each part of a deep B, and a shallow product,
+# which does little but write, should write few rows at a time.
+SHALLOW_CHUNK_ROWS, CHUNK_ROWS, DEEP_CHUNK_ROWS = 12, 48, 192
+SHALLOW_STEPS = 8
 FEW_ROWS = 48  # up to here, reading B takes about as long as multiplying it
 STREAMS = 16  # rows of B that the processor can prefetch side by side
 STREAMED_SUMS_BYTES = 128 << 10
@@ -92,5 +95,5 @@ def blocks(tiles: Tiles, rows: int, columns: int, steps: int, access: Access) ->
         chunk = _even(block_rows, DEEP_CHUNK_ROWS, tiles.height)
         return Blocks(block_rows, width, chunk, _even(steps, MAX_STEPS // 2, STREAMS))
     panels = max(B_BLOCK_BYTES // (steps * width * WORD), 1)
-    chunk = _even(block_rows, CHUNK_ROWS if panels > 2 else 2 * CHUNK_ROWS, tiles.height)
+    chunk = _even(block_rows, SHALLOW_CHUNK_ROWS if steps <= SHALLOW_STEPS else CHUNK_ROWS, tiles.height)
     return Blocks(block_rows, _even(columns, panels * width, width), chunk, steps)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from ..epilogue import Epilogue, destination, write
+from ..epilogue import Epilogue, write
 from ..simd import (
+    CACHE_LINE,
     LANES,
     Ptr,
     Routine,
@@ -12,6 +13,7 @@ from ..simd import (
     compiled,
     length,
     load_raw,
+    prefetch,
     share,
     store,
     view,
@@ -50,6 +52,17 @@ class Correction(NamedTuple):
     row_tiles: Tiles  # for one column
 
 
+class Output(NamedTuple):
+    """Where the results go, in bytes, if they lie in plain rows."""
+
+    memory: Ptr
+    batches: Ptr
+    row: int
+    column: int
+    direct: bool  # the tiles store them, as the epilogue would do no more
+    prefetches: bool
+
+
 class Scratch(NamedTuple):
     """One thread's."""
 
@@ -82,6 +95,7 @@ class Product(NamedTuple):
     start_rows: Ptr  # for each batch, the bytes to its row
     open_column: int  # bytes between columns of open sums in different panels; 0 if one is open at a time
     correction: Correction
+    output: Output
     scratch: list[Scratch]
 
 
@@ -144,7 +158,7 @@ def _chunk(
     right: int,
 ) -> None:
     """Some rows of a block of A, which starts at `top`, times a block of B."""
-    tiles, correction = plan.tiles, plan.correction
+    tiles, correction, output = plan.tiles, plan.correction, plan.output
     step, is_last = 0, False
     while not is_last:
         steps = min(plan.blocks.steps, plan.steps - step)
@@ -155,14 +169,14 @@ def _chunk(
             columns = min(tiles.width, right - column)
             b = _panel_of_b(plan, scratch, batch, step, steps, column, columns, left, row == top)
             c = scratch.sums + (column - left) * plan.open_column, tiles.width * WORD
-            if plan.epilogue.direct:
-                c = (
-                    view(destination(plan.epilogue, batch, row, column), "u8"),
-                    plan.epilogue.row_stride * WORD,
-                )
+            corner = output.memory + (output.batches[batch] + row * output.row + column * output.column)
+            if output.direct:
+                c = corner, output.row
             start = c if step else (plan.starts + (plan.start_rows[batch] + column * WORD), 0)
+            if is_last and output.prefetches:
+                _prefetch(corner, output.row, rows, columns * output.column)
             multiply(tiles, rows, columns, a, b, (tiles.one_tap, 1, steps), c, start)
-            if is_last and not plan.epilogue.direct:
+            if is_last and not output.direct:
                 sums = view(c[0], "s32")
                 if correction.a_zero or correction.has_b_zeros:
                     sides = scratch.row_sums + (row - top), scratch.column_sums + (column - left)
@@ -203,6 +217,13 @@ def _panel_of_b(
         start = totals if step else (tiles.zeros, 0)
         multiply(tiles, 1, columns, ones, panel, (tiles.one_tap, 1, steps), totals, start)
     return panel
+
+
+@compiled
+def _prefetch(corner: Ptr, pitch: int, rows: int, size: int) -> None:
+    for line in range(0, size, CACHE_LINE):
+        for row in range(rows):
+            prefetch(corner + (row * pitch + line), 1, True)
 
 
 @compiled

@@ -60,11 +60,17 @@ class Tiles(NamedTuple):
     zeros: Ptr
 
 
-def tiles(arithmetic: Arithmetic, columns: int, width: int = 0) -> Tiles:
-    """Tiles for a B of so many columns. Its panels are as even as they can be, unless given a `width`."""
+def tiles(arithmetic: Arithmetic, columns: int, width: int = 0, stored: str = "") -> Tiles:
+    """Tiles for a B of so many columns. Its panels are as even as they can be, unless given a `width`.
+
+    C has the type of the sums, unless they are to be `stored` as another.
+    """
     vectors = max(-(-columns // LANES), 1)
     across = width // LANES or -(-vectors // -(-vectors // MAX_VECTORS))
-    full, narrow = (_routine(arithmetic, count) for count in (across, vectors % across or across))
+    full, narrow = (
+        _routine(arithmetic, count, stored or arithmetic.total)
+        for count in (across, vectors % across or across)
+    )
     nothing = buffer(across * LANES, "s64")
     return Tiles(
         across * LANES, _height(arithmetic, across), full, narrow, pointer(nothing), pointer(nothing, "u8")
@@ -92,8 +98,10 @@ def _height(arithmetic: Arithmetic, vectors: int) -> int:
     return min((REGISTERS - taken) // vectors, MAX_HEIGHT)
 
 
-def _routine(arithmetic: Arithmetic, vectors: int) -> Routine:
-    return tile_routine(_strip, arithmetic=arithmetic, vectors=vectors, height=_height(arithmetic, vectors))
+def _routine(arithmetic: Arithmetic, vectors: int, stored: str) -> Routine:
+    return tile_routine(
+        _strip, arithmetic=arithmetic, vectors=vectors, stored=stored, height=_height(arithmetic, vectors)
+    )
 
 
 @cache
@@ -116,6 +124,7 @@ def _strip(
     *,
     arithmetic: Arithmetic,
     vectors: int,
+    stored: str,
     height: int,
 ) -> None:
     row, line = 0, 0
@@ -125,7 +134,9 @@ def _strip(
         count = left if left <= height else min(height, (left + 1) // 2)
         # A step of B has several cache lines, and each of the first tiles prefetches one of them.
         ahead = b[2] + line if b[2] != 0 and line < vectors * VECTOR else 0
-        _any_tile(arithmetic, vectors, height, count, row, columns, a, (b[0], b[1], ahead), depth, c, start)
+        _any_tile(
+            arithmetic, vectors, height, count, stored, row, columns, a, (b[0], b[1], ahead), depth, c, start
+        )
         row, line = row + count, line + CACHE_LINE
 
 
@@ -138,6 +149,7 @@ def _tile(
     arithmetic: Arithmetic,
     vectors: int,
     rows: int,
+    stored: str,
     first_row: int,
     columns: int,
     a: Left,
@@ -163,7 +175,7 @@ def _tile(
     for row, totals in enumerate(sums):
         number = first_row + row
         source = view(start[0] + number * start[1], arithmetic.total)
-        target = view(c[0] + select(c[3], c[1][number], number) * c[2], arithmetic.total)
+        target = view(c[0] + select(c[3], c[1][number], number) * c[2], stored)
         for place, total, count in zip(range(0, vectors * LANES, LANES), totals, counts, strict=True):
             store(target + place, total + load_raw(source + place, count), count)
 

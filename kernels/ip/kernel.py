@@ -8,7 +8,8 @@ import numpy as np
 from ..epilogue import Grid
 from ..gemm import arithmetic
 from ..gemm.matrices import Matrices, matrices
-from ..gemm.product import Result, in_turn, product
+from ..gemm.product import in_turn, product
+from ..gemm.results import Result
 from ..tags import LETTERS
 from ..workspace import Tensors
 from .problem import InnerProduct

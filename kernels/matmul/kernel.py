@@ -6,7 +6,8 @@ from dataclasses import replace
 from ..epilogue import Grid
 from ..gemm import Arithmetic, arithmetic
 from ..gemm.matrices import Matrices, matrices
-from ..gemm.product import Result, ZeroPoints, in_turn, product
+from ..gemm.product import in_turn, product
+from ..gemm.results import Result, ZeroPoints
 from ..workspace import Tensors
 from . import dropout
 from .problem import Matmul
