@@ -68,9 +68,7 @@ def schedule(
     streams = whole_lines[tiled.patterns] & ((origins[:, DST] | steps[DST]) % CACHE_LINE == 0)
     streams &= may_stream and nbytes >= STREAM_FROM and 4 * LANES == CACHE_LINE
     unbroken = all(np.array_equal(tiled.stored[..., side].ravel(), np.arange(TILE)) for side in (SRC, DST))
-    dense = np.all(has_data == 2**LANES - 1, axis=1)[tiled.patterns] & (
-        unbroken and may_be_dense and nbytes < STREAM_FROM
-    )
+    dense = np.all(has_data == 2**LANES - 1, axis=1)[tiled.patterns] & (unbroken and may_be_dense)
 
     operands = tiled.origins[:, DST + 1 :]
     new_operands = np.append(True, np.diff(operands, axis=0).any(1))

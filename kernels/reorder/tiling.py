@@ -40,7 +40,7 @@ def tiling(nest: Nest, threads: int, cached: bool) -> Tiling:
     """Uses up the nest. `cached` says whether the tensors are small enough to stay in cache."""
     shuffle, lanes, across = _take_shuffle(nest)
     repeats = _take(nest, _by_stride(nest.loops, DST), ROWS // shuffle.ways)
-    order = _order(nest, cached)
+    order = _order(nest, threads, cached)
     loaded, stored = _elements(nest, shuffle, repeats, across, lanes)
 
     data, padding = np.array(nest.limits).T
@@ -138,13 +138,14 @@ def _take_shuffle(nest: Nest) -> tuple[Shuffle, list[Loop], list[Loop]]:
     return Shuffle(side, unit), [*shared, *_take(nest, _contiguous(nest.loops, [SRC], unit), side)], across
 
 
-def _order(nest: Nest, cached: bool) -> list[Loop]:
+def _order(nest: Nest, threads: int, cached: bool) -> list[Loop]:
     """The loops around the tile, outermost first. Out of cache, what counts is to write dst in order."""
     loops = _by_stride(nest.loops, DST)
     if cached and loops:  # long strides crowd into few cache sets, on either side
         nearest = loops[0], _by_stride(loops, SRC)[0]
         innermost = min(nearest, key=lambda loop: loop.strides[: DST + 1].max())
-        loops.sort(key=lambda loop: loop is not innermost)
+        if threads == 1 or innermost is not loops[-1]:  # else threads would share the lines of dst
+            loops.sort(key=lambda loop: loop is not innermost)
     same_operands = [loop for loop in loops if not loop.strides[DST + 1 : nest.tensors].any()]
     if len(same_operands) < len(loops):
         inner = _take(nest, same_operands, TILES_PER_OPERAND_LOAD)

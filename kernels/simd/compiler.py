@@ -74,15 +74,12 @@ class _Constant:
 
     value: Any
 
-    def __iter__(self) -> Any:
-        yield self  # numba retypes a tuple if all its items are literals, so show it one that is not
-
 
 register_model(_ValueType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.subject.llvm))
 register_model(_ConstantType)(models.OpaqueModel)
 register_model(_FunctionType)(models.OpaqueModel)
 typeof_impl.register(Function)(lambda function, _: _type_of(function))
-typeof_impl.register(_Constant)(lambda constant, _: _type_of(constant.value))
+typeof_impl.register(_Constant)(lambda constant, _: _constant_type(constant.value))
 
 
 def _type_for(kind: Any) -> Any:
@@ -98,13 +95,17 @@ def _type_of(value: Any) -> Any:
         return _type_for(value.of)
     if type(value) in (tuple, list):
         return types.Tuple([_type_of(part) for part in value])
-    if isinstance(value, Function):
-        return _FunctionType(value, value.python.__name__)
     if type(value) in (bool, int, str):
         return types.literal(value)
     if isinstance(value, float):
         return types.float32
-    return types.none if value is None else _ConstantType(value, type(value).__name__)
+    return types.none if value is None else _constant_type(value)
+
+
+def _constant_type(value: Any) -> Any:
+    if isinstance(value, Function):
+        return _FunctionType(value, value.python.__name__)
+    return _ConstantType(value, type(value).__name__)
 
 
 def _from_numba(kind: Any, value: ir.Value) -> Any:
@@ -219,6 +220,8 @@ def _lowering_key(function: Function) -> Function:
 
 def _overload(key: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
+        prefer_literal = key is operator.getitem  # a constant tuple needs a constant index
+
         def generic(self, args: tuple[Any, ...], keywords: Any) -> Any:
             if any(len(p) == len(args) and all(map(isinstance, args, p)) for p in patterns):
                 return templates.signature(_result_type(key, tuple(args)), *args)

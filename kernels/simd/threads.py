@@ -6,6 +6,7 @@ after a job, since timed calls come back to back, and then sleeps on a pipe.
 
 import ctypes
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,18 +15,21 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from .arithmetic import zeros
 from .cache import address_of
 from .functions import Compiled, compiled, inline
-from .memory import Ptr, stack
+from .memory import Ptr, stack, store
 from .plans import Routine, RoutineKind, buffer, call, length, pointer, word
 from .target import X86
 from .values import I32, I64, INDEX, Vec, builder, call_named, index
 
 IDLE, BUSY, ASLEEP = range(3)
-STATE, KERNEL, PLAN, TEAM = range(4)  # the words of a mailbox
+KERNEL, PLAN, TEAM, CORE = range(1, 5)  # the words of a mailbox, after its state
 LINE_PAIR = 16  # words; processors fetch cache lines in pairs
 SPINS_PER_YIELD = 2048  # some 40 microseconds, after which the thread awaited may well need this core
 AWAKE_NANOSECONDS = 500_000
+CORE_SET_WORDS = 128
+CAN_PIN = sys.platform == "linux"
 
 
 class Team(NamedTuple):
@@ -47,6 +51,7 @@ class _Job(NamedTuple):
     plan: int
     teams: list[int]
     workers: list[_Worker]
+    cores: list[int]  # one for each thread, or -1 to leave it to the system
     lock: Ptr
 
 
@@ -112,6 +117,20 @@ def _pass_byte(verb: str, pipe: int) -> Any:
 
 
 @inline
+def _current_core() -> Any:
+    return Vec(INDEX, builder().sext(call_named("sched_getcpu", I32), I64)) if CAN_PIN else -1
+
+
+@inline
+def _move_to(core: int) -> None:
+    if CAN_PIN:
+        cores = stack(CORE_SET_WORDS, "s64")
+        store(cores, zeros("s64", CORE_SET_WORDS))
+        cores[core // 64] = 1 << core % 64
+        call_named("sched_setaffinity", I32, I32(0), I64(8 * CORE_SET_WORDS), cores.llvm)
+
+
+@inline
 def _start(kernel: int, plan: int, team: int) -> None:
     call(Routine(RoutineKind((INDEX, INDEX), ()), index(kernel)), plan, team)
 
@@ -133,7 +152,7 @@ def barrier(team: Team) -> None:
 
 @compiled
 def _serve(worker: _Worker) -> None:
-    mailbox = worker.mailbox
+    mailbox, core = worker.mailbox, -1
     while worker.pipe_out >= 0:  # for ever, but numba wants a way out
         spins, bedtime = 0, _nanoseconds() + AWAKE_NANOSECONDS
         while _read(mailbox) != BUSY:
@@ -141,6 +160,9 @@ def _serve(worker: _Worker) -> None:
             if spins % SPINS_PER_YIELD == 0 and _nanoseconds() > bedtime and _replace(mailbox, IDLE, ASLEEP):
                 while not _pass_byte("read", worker.pipe_out):
                     pass
+        if mailbox[CORE] >= 0 and mailbox[CORE] != core:
+            core = mailbox[CORE]
+            _move_to(core)
         _start(mailbox[KERNEL], mailbox[PLAN], mailbox[TEAM])
         _write(mailbox, IDLE)
 
@@ -150,8 +172,10 @@ def _lead(job: _Job) -> None:
     spins = 0
     while _exchange(job.lock, 1):  # Python threads take turns with the workers
         spins = _spin(spins)
+    here = _current_core()
     for i in range(length(job.workers)):
         mailbox = job.workers[i].mailbox
+        mailbox[CORE] = job.cores[0 if job.cores[i + 1] == here else i + 1]
         mailbox[KERNEL], mailbox[PLAN], mailbox[TEAM] = job.kernel, job.plan, job.teams[i + 1]
         if _exchange(mailbox, BUSY) == ASLEEP:
             while not _pass_byte("write", job.workers[i].pipe_in):
@@ -187,6 +211,12 @@ def _worker(number: int) -> _Worker:
     return worker
 
 
+def _cores(threads: int) -> list[int]:
+    """With no core to spare, Linux may wake a worker on the caller's and leave it there for milliseconds."""
+    allowed = sorted(os.sched_getaffinity(0)) if CAN_PIN else []
+    return allowed if len(allowed) == threads else [-1] * threads
+
+
 def launch(
     kernel: Callable[..., None], plan: Any, threads: int = 1, /, **constants: Any
 ) -> Callable[[], None]:
@@ -197,6 +227,7 @@ def launch(
         return _bound(kernel, laid_out, teams[0], **constants)
     entry = _entry(kernel, [laid_out, teams[0]], constants)
     workers = [_worker(number) for number in range(1, threads)]
-    run = _bound(_lead, _Job(entry, laid_out.bits, [team.bits for team in teams], workers, pointer(_LOCK)))
+    job = _Job(entry, laid_out.bits, [team.bits for team in teams], workers, _cores(threads), pointer(_LOCK))
+    run = _bound(_lead, job)
     vars(run)["keeps_alive"] = laid_out, teams
     return run
