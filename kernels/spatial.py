@@ -150,6 +150,8 @@ def _axes(values: Mapping[str, int], letters: list[str]) -> tuple[Axis, ...]:
     given = {}
     for name in AXIS_NAMES:
         said = {letter: values[letter + name] for letter in letters if letter + name in values}
+        if any(said == {"d": axis.dilation} for axis in given.values()):
+            continue  # as in ih8kh3dh2dw2, where a copy would have that dilation anyway
         if any(value != UNSAID[letter] for letter, value in said.items()):
             given[name] = _axis(name, said, letters)
     if not given:

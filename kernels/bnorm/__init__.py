@@ -1,0 +1,1 @@
+"""Batch normalisation with its fused relu and sum, forward and backward."""

@@ -1,0 +1,35 @@
+"""bnorm by oneDNN."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..bindings.dnnl_memory import descriptor, memory
+from ..bindings.onednn import Binding, propagation
+from ..norms.onednn import BACKWARD, FORWARD, flag_bits
+from ..tensors import Tensor
+from ..workspace import Tensors
+from .problem import BatchNorm
+
+KIND = "batch_normalization_{}"
+
+
+def prepare(problem: BatchNorm, tensors: Tensors) -> Callable[[], None]:
+    dnn, rest = Binding(problem, tensors), (problem.epsilon, flag_bits(problem.letters))
+    if problem.is_forward:
+        plan = dnn.plan(
+            KIND.format("forward"), propagation(problem.dir), *dnn.describe_all("src", "dst"), *rest
+        )
+        return dnn.bind(plan, **FORWARD)
+    dx, dy, x = dnn.describe_all("diff_src", "diff_dst", "src")
+    hint = dnn.hint(KIND.format("forward"), "forward_training", x, dy, *rest)
+    wanted = "backward" if problem.dir == "BWD_DW" else "backward_data"
+    plan = dnn.plan(KIND.format("backward"), wanted, dx, dy, x, *rest, hint)
+    if "dst" not in tensors:
+        return dnn.bind(plan, **BACKWARD)
+    # A forward pass that changes nothing notes where dst is positive, in oneDNN's own format.
+    identity = dnn.hint(KIND.format("forward"), "forward_training", dy, dy, 0.0, flag_bits("GR"))
+    channels = Tensor((problem.shape.ic,))
+    mean, variance = (memory(descriptor(channels), np.full(channels.dims, v, np.float32)) for v in (0, 1))
+    saved = dnn.run_forward(identity, "dst", src="dst", mean=mean, variance=variance)
+    return dnn.bind(plan, **BACKWARD, workspace=saved["workspace"])

@@ -1,0 +1,69 @@
+"""bnorm: its options and tensors."""
+
+from functools import partial
+
+from ...errors import Invalid
+from .. import descriptors
+from ..descriptors import DimsList
+from ..dtypes import dtype
+from ..groups.data import Axes
+from ..norms.layer import Normalisation, flag_letters
+from ..options import boolean, option
+from ..postops import Eltwise
+from ..problem import driver
+from ..spatial import Minibatched, Spatial, spatial
+from ..tags import tag
+from ..tensors import Tensor
+
+
+@driver("bnorm")
+class BatchNorm(Minibatched, Normalisation):
+    csv_fields = ("dir", "dt", "tag", "flags")
+    takes_post_ops = (Eltwise,)
+
+    shape: Spatial
+    dt: str = option(dtype, "f32")
+    tag: str = option(tag, "abx")
+    strides: DimsList = option(descriptors.strides, "")
+    letters: str = option(partial(flag_letters, known="GCHRA"), "", name="flags")
+    inplace: bool = option(boolean, "false")
+
+    @classmethod
+    def parse_shape(cls, text: str) -> Spatial:
+        return spatial(text, "mb ic i eps")
+
+    @property
+    def axes(self) -> Axes:
+        return (0, *range(2, self.shape.rank))
+
+    @property
+    def epsilon(self) -> float:
+        return self.shape.eps
+
+    def has(self, flags: str) -> bool:
+        return any(flag in self.letters for flag in flags)
+
+    def tag_rank(self, field: str, position: int) -> int:
+        return self.shape.rank
+
+    def argument_dims(self, arg: str) -> tuple[int, ...]:
+        return self.shape.src_dims
+
+    def validate(self) -> None:
+        if len(self.strides) > 2:
+            raise Invalid("bnorm takes strides for src and dst only")
+        super().validate()
+        chain = self.post_ops
+        if len(chain) > 1 or any(op.algorithm != "relu" or op.scale != 1 for op in chain):
+            raise Invalid("the one post-op that bnorm takes is a relu")
+
+    def tensors(self) -> dict[str, Tensor]:
+        src, dst = (
+            Tensor(self.shape.src_dims, self.dt, self.tag, strides=strides)
+            for strides in (*self.strides, (), ())[:2]
+        )
+        channels = Tensor((self.shape.ic,))
+        return self.layer_tensors(src, dst, channels, channels, self.inplace)
+
+    def report_fields(self) -> dict[str, str]:
+        return super().report_fields() | {"DESC": self.shape.csv()}

@@ -1,0 +1,1 @@
+"""Layer normalisation and its RMS form, forward and backward."""

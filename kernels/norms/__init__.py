@@ -1,0 +1,1 @@
+"""What lnorm and bnorm share, which is all but their options."""

@@ -1,0 +1,1 @@
+"""Sums, products, extremes, means and norms over any dims."""

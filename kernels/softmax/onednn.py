@@ -1,0 +1,19 @@
+"""softmax by oneDNN."""
+
+from collections.abc import Callable
+
+from ..bindings.onednn import Binding, propagation
+from ..workspace import Tensors
+from .problem import Softmax
+
+
+def prepare(problem: Softmax, tensors: Tensors) -> Callable[[], None]:
+    dnn, algorithm = Binding(problem, tensors), "softmax_log" if problem.is_log else "softmax_accurate"
+    if problem.is_forward:
+        described = dnn.describe_all("src", "dst")
+        plan = dnn.plan("softmax_forward", propagation(problem.dir), algorithm, *described, problem.axis)
+        return dnn.bind(plan, src="src", dst="dst")
+    dx, dy, y = dnn.describe_all("diff_src", "diff_dst", "dst")
+    hint = dnn.hint("softmax_forward", "forward_training", algorithm, dx, y, problem.axis)
+    plan = dnn.plan("softmax_backward", algorithm, dx, dy, y, problem.axis, hint)
+    return dnn.bind(plan, diff_src="diff_src", diff_dst="diff_dst", dst="dst")
