@@ -130,7 +130,7 @@ class Binding:
         self._tensors.kernel = kernel_of(plan)
         return _executor(plan, self._memories(plan, arguments, timed=True), self._tensors.threads)
 
-    def run_forward(self, plan: Handle, *outputs: str, **inputs: str) -> dict[str, Handle]:
+    def run_forward(self, plan: Handle, *outputs: str, **inputs: str | Handle) -> dict[str, Handle]:
         """Run a forward plan now, on parameters. Returns its outputs and `workspace`, ready for `bind`."""
         results = {name: memory(wanted(plan, name)) for name in (*outputs, "workspace")}
         _executor(plan, self._memories(plan, {**inputs, **results}, timed=False), self._tensors.threads)()

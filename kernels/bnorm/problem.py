@@ -40,6 +40,14 @@ class BatchNorm(Minibatched, Normalisation):
     def epsilon(self) -> float:
         return self.shape.eps
 
+    @property
+    def slope(self) -> float | None:
+        """That of the relu post-op, if there is one."""
+        match self.post_ops:
+            case [Eltwise(algorithm="relu", scale=1) as relu]:
+                return relu.alpha
+        return None
+
     def has(self, flags: str) -> bool:
         return any(flag in self.letters for flag in flags)
 
@@ -53,8 +61,7 @@ class BatchNorm(Minibatched, Normalisation):
         if len(self.strides) > 2:
             raise Invalid("bnorm takes strides for src and dst only")
         super().validate()
-        chain = self.post_ops
-        if len(chain) > 1 or any(op.algorithm != "relu" or op.scale != 1 for op in chain):
+        if self.post_ops and self.slope is None:
             raise Invalid("the one post-op that bnorm takes is a relu")
 
     def tensors(self) -> dict[str, Tensor]:

@@ -1,8 +1,10 @@
 """lnorm by oneDNN."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from ..bindings.dnnl_memory import descriptor
+from ..bindings.dnnl import Handle
+from ..bindings.dnnl_memory import descriptor, matches
 from ..bindings.onednn import Binding, propagation
 from ..norms.onednn import BACKWARD, FORWARD, flag_bits
 from ..tensors import Tensor
@@ -12,14 +14,18 @@ from .problem import LayerNorm
 KIND = "layer_normalization_{}_v2"
 
 
+def _describe(dnn: Binding, tensors: Tensors, name: str) -> Handle | None:
+    """Where only dims of 1 are out of order, as `abx`. Else oneDNN misreads the operands of post-ops."""
+    spec = tensors.specs[name]
+    plain = descriptor(replace(spec, tag="abx"))
+    return plain if not spec.is_open and matches(plain, spec.layout) else dnn.describe(name)
+
+
 def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:
-    for name, operand in problem.attribute_tensors().items():
-        if operand.size == max(operand.dims):  # left to choose for a single row, oneDNN can misread it
-            tensors.choose(name, "abx")
     dnn, statistics = Binding(problem, tensors), descriptor(Tensor(problem.shape[:-1], tag=problem.stat_tag))
     rest = problem.ss_dt, problem.epsilon, flag_bits(problem.letters)
     if problem.is_forward:
-        described = dnn.describe_all("src", "dst")
+        described = (_describe(dnn, tensors, name) for name in ("src", "dst"))
         plan = dnn.plan(KIND.format("forward"), propagation(problem.dir), *described, statistics, *rest)
         return dnn.bind(plan, **FORWARD)
     dx, dy, x = dnn.describe_all("diff_src", "diff_dst", "src")

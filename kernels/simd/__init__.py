@@ -3,6 +3,7 @@
 from .arithmetic import (
     any_lane,
     bitcast,
+    bits_of,
     convert,
     copysign,
     first,
@@ -42,6 +43,7 @@ from .memory import (
 from .plans import Routine, buffer, call, length, pointer, routine, vector_like
 from .shuffles import (
     fold,
+    fold_each,
     interleave,
     join,
     max_lane,
@@ -74,6 +76,7 @@ __all__ = [
     "atomic_add",
     "barrier",
     "bitcast",
+    "bits_of",
     "buffer",
     "by_dtype",
     "call",
@@ -88,6 +91,7 @@ __all__ = [
     "floor",
     "fma",
     "fold",
+    "fold_each",
     "gather",
     "inline",
     "interleave",

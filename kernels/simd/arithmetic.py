@@ -146,3 +146,10 @@ def mask_of(bits: Number, lanes: int = LANES) -> Vec:
     """The mask whose lane i is bit i of a scalar."""
     kind = VecKind("bool", lanes)
     return Vec(kind, builder().bitcast(builder().trunc(index(bits), ir.IntType(lanes)), kind.llvm))
+
+
+@inline
+def bits_of(mask: Vec) -> Any:
+    """The scalar whose bit i is lane i of a mask."""
+    bits = builder().bitcast(mask.llvm, ir.IntType(mask.lanes))
+    return Vec(VecKind("s64"), builder().zext(bits, ELEMENTS["s64"]))

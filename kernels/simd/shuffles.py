@@ -101,3 +101,13 @@ def max_lane(value: Vec) -> Any:
 @inline
 def min_lane(value: Vec) -> Any:
     return fold(value, minimum)
+
+
+@inline
+def fold_each(rows: Sequence[Vec], combine: Callable[[Vec, Vec], Vec]) -> Vec:
+    """Lane i is row i of a square, folded. That takes far fewer steps than a `fold` for each row."""
+    while len(rows) > 1:
+        evens, odds = (range(start, 2 * rows[0].lanes, 2) for start in (0, 1))
+        pairs = zip(rows[::2], rows[1::2], strict=True)
+        rows = [combine(shuffle(a, b, evens), shuffle(a, b, odds)) for a, b in pairs]
+    return rows[0]
