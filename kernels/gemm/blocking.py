@@ -16,8 +16,8 @@ MAX_STEPS = 1024  # of one panel at a time
 # which does little but write, should write few rows at a time.
 SHALLOW_CHUNK_ROWS, CHUNK_ROWS, DEEP_CHUNK_ROWS = 12, 48, 192
 SHALLOW_STEPS = 8
-FEW_ROWS = 48  # up to here, reading B takes about as long as multiplying it
-STREAMS = 16  # rows of B that the processor can prefetch side by side
+FEW_ROWS = 48  # up to here, fetching and packing B would take about as long as multiplying it
+STREAMS = 64  # steps of B that are read side by side
 STREAMED_SUMS_BYTES = 128 << 10
 STEPS_PER_THREAD = 6000  # vector operations that are worth waking another thread for
 # What it costs a thread to fetch its share of an operand, as so many more rows or columns to multiply.

@@ -18,11 +18,12 @@ from ..simd import (
     store,
     view,
 )
-from .blocking import STREAMS, Blocks, Region
+from .blocking import Blocks, Region
 from .formats import WORD
 from .tile import Left, Right, Tiles, multiply
 
 IN_PLACE, COPIED, TRANSPOSED = range(3)  # how A reaches the tiles
+TRANSPOSED_STEPS = 16  # read side by side, which is as many as the processor prefetches
 
 
 class Operand(NamedTuple):
@@ -90,7 +91,7 @@ class Product(NamedTuple):
     packed_from: int  # the first column of B that cannot be read in place
     kept_column: int  # bytes between columns and between steps of the packed B; 0 if each block is used once
     kept_step: int
-    ahead: int
+    ahead: int  # bytes from one part of a B that is read in place to the next
     starts: Ptr  # rows of first values, with one for each column
     start_rows: Ptr  # for each batch, the bytes to its row
     open_column: int  # bytes between columns of open sums in different panels; 0 if one is open at a time
@@ -130,8 +131,8 @@ def _block_of_a(plan: Product, scratch: Scratch, batch: int, top: int, rows: int
     elif plan.a_way == COPIED:
         call(a.packer, source, a.pitch, rows, plan.depth, block, plan.a_pitch)
     else:
-        for step in range(0, plan.steps, STREAMS):
-            depth = min(STREAMS * plan.group, plan.depth - step * plan.group)
+        for step in range(0, plan.steps, TRANSPOSED_STEPS):
+            depth = min(TRANSPOSED_STEPS * plan.group, plan.depth - step * plan.group)
             for row in range(0, rows, LANES):
                 part = source + (step * a.step + row * a.line)
                 out = block + (row // LANES * plan.a_pitch + step * a.tile_step)

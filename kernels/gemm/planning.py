@@ -15,7 +15,6 @@ from .packing import pack, packer, row_copier
 from .results import Result, ZeroPoints
 from .tile import VECTOR, Tiles, tiles
 
-IN_PLACE_TILES = 2  # up to so many tiles share a row-major B before packing it pays
 # Up to this depth, a pass of the epilogue costs enough to be worth a variant of the tiles that converts.
 CONVERTING_STEPS = 256
 UNCACHED_OUTPUT_BYTES = 1 << 20
@@ -68,7 +67,7 @@ def make_plan(
         packed_from=packed_from,
         kept_column=keeps_b * steps * WORD,
         kept_step=keeps_b * chosen.width * WORD,
-        ahead=blocks.steps * chosen.width * WORD if access is Access.PANELS else 0,
+        ahead=chosen.width * WORD * (blocks.steps if access is Access.PANELS else 1),
         starts=pointer(starts, "u8"),
         start_rows=pointer(start_rows),
         open_column=keeps_sums * blocks.chunk * WORD,
@@ -137,7 +136,7 @@ def _right(
             ready, packed.shape[2] * WORD, width * WORD, width * WORD, _unused_packer(), 0
         ), columns
     by_rows = access is Access.ROWS
-    in_place = by_rows and b.dtype == arithmetic.b == "f32" and rows <= IN_PLACE_TILES * chosen.height
+    in_place = by_rows and b.dtype == arithmetic.b == "f32" and rows <= blocking.FEW_ROWS
     packed_from = 0 if not in_place else columns // width * width if columns % LANES else columns
     packing = packer(arithmetic.b, b.dtype, depth_contiguous=not by_rows)
     return _operand(

@@ -58,7 +58,7 @@ def random_problem(rng, types):
 def small_blocks(monkeypatch):
     """So that small problems go round every loop, and on both threads."""
     limits = {"B_BLOCK_BYTES": 4096, "A_BLOCK_BYTES": 0, "MAX_STEPS": 32, "DEEP_CHUNK_ROWS": 16}
-    for name, value in (limits | {"STREAMED_SUMS_BYTES": 1024, "STEPS_PER_THREAD": 1}).items():
+    for name, value in (limits | {"STREAMS": 8, "STREAMED_SUMS_BYTES": 1024, "STEPS_PER_THREAD": 1}).items():
         monkeypatch.setattr(blocking, name, value)
 
 
