@@ -44,7 +44,9 @@ def make_plan(
     if direct and output.dtype != arithmetic.total:
         direct = not (dots or keeps_sums) and steps <= CONVERTING_STEPS
         chosen = tiles(arithmetic, columns, stored=output.dtype) if direct else chosen
-    prefetches = not direct and output.is_row_major and output.memory.nbytes > UNCACHED_OUTPUT_BYTES * threads
+    prefetches = (
+        not direct and output.is_row_major and output.tensor.array.nbytes > UNCACHED_OUTPUT_BYTES * threads
+    )
 
     left, a_way, row_offsets, a_pitch, a_bytes = _left(arithmetic, a, blocks.rows, dots)
     right, packed_from = _right(arithmetic, b, chosen, access, tall)
@@ -86,7 +88,7 @@ def _scratch(blocks: Blocks, *sizes: int) -> loops.Scratch:
 
 def _start_of(source: Matrices) -> tuple[Ptr, Ptr]:
     """Its memory, and the bytes to each batch."""
-    return pointer(source.memory, "u8"), pointer(source.batches * source.itemsize)
+    return pointer(source.tensor.array, "u8"), pointer(source.batches * source.itemsize)
 
 
 def _unused_packer() -> Routine:
@@ -131,10 +133,8 @@ def _right(
     if access is Access.PANELS:
         values, shared = b.distinct()
         packed = pack(arithmetic, width, values, leading=1)
-        ready = replace(b, memory=packed, dtype="s32", batches=shared * packed[0].size)
-        return _operand(
-            ready, packed.shape[2] * WORD, width * WORD, width * WORD, _unused_packer(), 0
-        ), columns
+        start, step = (pointer(packed, "u8"), pointer(shared * packed[0].nbytes)), width * WORD
+        return loops.Operand(*start, packed.shape[2] * WORD, step, _unused_packer(), 0, step), columns
     by_rows = access is Access.ROWS
     in_place = by_rows and b.dtype == arithmetic.b == "f32" and rows <= blocking.FEW_ROWS
     packed_from = 0 if not in_place else columns // width * width if columns % LANES else columns

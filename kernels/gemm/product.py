@@ -8,7 +8,7 @@ from .blocking import Access
 from .dots import SHORT_SIDE
 from .formats import WORD, Arithmetic
 from .loops import run_product
-from .matrices import Matrices, row_major
+from .matrices import Matrices
 from .planning import make_plan
 from .results import NO_ZERO_POINTS, Result, ZeroPoints
 
@@ -40,7 +40,7 @@ def product(
     def in_rows(source: Matrices, dtype: str) -> Matrices:
         if source.is_row_major:
             return source
-        copy, run = row_major(source, dtype if source.zero_points or source.scales else source.dtype, threads)
+        copy, run = source.row_major(dtype if source.parameters else source.dtype, threads)
         if source.constant:
             run()
         else:
@@ -56,15 +56,11 @@ def product(
     if _prefers_dots(arithmetic, a, b):
         a, b, access = in_rows(a, arithmetic.a), in_rows(b.transposed, arithmetic.b).transposed, Access.DOTS
     else:
-        a, b = (
-            (in_rows if a.constant else in_rows_or_columns)(a, arithmetic.a),
-            in_rows_or_columns(b, arithmetic.b),
-        )
+        a = in_rows(a, arithmetic.a) if a.constant else in_rows_or_columns(a, arithmetic.a)
+        b = in_rows_or_columns(b, arithmetic.b)
         access = Access.PANELS if b.constant else Access.ROWS if b.is_row_major else Access.COLUMNS
-    return [
-        *runs,
-        launch(run_product, make_plan(arithmetic, a, b, access, result, zero_points, threads), threads),
-    ]
+    plan = make_plan(arithmetic, a, b, access, result, zero_points, threads)
+    return [*runs, launch(run_product, plan, threads)]
 
 
 def _prefers_dots(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> bool:
@@ -72,7 +68,7 @@ def _prefers_dots(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> bool:
     dot = -(-steps // LANES) + STEPS_TO_SUM_LANES
     if 4 * columns * dot < 3 * steps * -(-columns // LANES) and a.is_row_major:  # most lanes would be idle
         return True
-    if steps < 2 * LANES or b.zero_points or b.scales:
+    if steps < 2 * LANES or b.parameters:
         return False
     if b.constant:  # packing would widen it, and reading it is all the work there is
         return rows <= SHORT_SIDE and b.itemsize * arithmetic.group < WORD

@@ -9,7 +9,7 @@ from ..attributes import Attributed
 from ..dtypes import Array
 from ..epilogue import Epilogue, Grid, Operand, chain, epilogue
 from ..workspace import Tensors
-from .matrices import Matrices, matrices
+from .matrices import Matrices
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Result:
 
     @cached_property
     def output(self) -> Matrices:
-        return matrices(self.tensors, self.name, self.grid)
+        return Matrices(Operand.of(self.tensors, self.name), self.grid)
 
     @property
     def transposed(self) -> "Result":
-        return replace(self, grid=replace(self.grid, rows=self.grid.columns, columns=self.grid.rows))
+        return replace(self, grid=self.output.transposed.grid)
 
     @property
     def runs_down_columns(self) -> bool:

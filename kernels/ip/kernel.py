@@ -1,15 +1,15 @@
 """ip in numba: each direction is a product of the GEMM tiles."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from ..epilogue import Grid
+from ..epilogue import Grid, Operand
 from ..gemm import arithmetic
-from ..gemm.matrices import Matrices, matrices
+from ..gemm.matrices import Matrices
 from ..gemm.product import in_turn, product
 from ..gemm.results import Result
+from ..layouts import from_tag
 from ..tags import LETTERS
 from ..workspace import Tensors
 from .problem import InnerProduct
@@ -22,8 +22,8 @@ def prepare(problem: InnerProduct, tensors: Tensors) -> Callable[[], None]:
     constant = wei == "wei" and tensors.specs[wei].is_open
     flat = _choose_layouts(tensors, src, wei)
     tensors.choose(dst)
-    x, w, y = matrices(tensors, src, flat), matrices(tensors, wei, flat), matrices(tensors, dst, PLAIN)
-    w = replace(w, constant=constant)
+    x, y = Matrices(Operand.of(tensors, src), flat), Matrices(Operand.of(tensors, dst), PLAIN)
+    w = Matrices(Operand.of(tensors, wei), flat, constant=constant)
     if problem.is_forward:
         shapes = {"src_scales": (-1, 1), "wei_scales": (1, -1), "bia": (1, -1)}
         found = {name: tensors[name].reshape(shape) for name, shape in shapes.items() if name in tensors}
@@ -50,5 +50,6 @@ def _choose_layouts(tensors: Tensors, src: str, wei: str) -> Grid:
 
 def _ones(y: Matrices) -> Matrices:
     """The row that sums the rows of `y`."""
-    origin, count = np.zeros(1, np.int64), len(y.rows)
-    return Matrices(np.ones(count, y.memory.dtype), y.dtype, origin, origin, np.arange(count), constant=True)
+    count = len(y.rows)
+    ones = Operand(np.ones(count, y.tensor.array.dtype), from_tag((1, count), "ab"), y.dtype)
+    return Matrices(ones, PLAIN, constant=True)
