@@ -12,9 +12,11 @@ from ..simd import LANES
 from .nest import DST, SRC, Limit, Loop, Nest
 from .tiles import ROWS, Shuffle
 
-MIN_TILES_PER_THREAD = 24  # fewer take less time than handing them over
+MIN_TILES_PER_THREAD = 16  # fewer take less time than handing them over
 TILES_PER_OPERAND_LOAD = 32  # enough to hide the load, and few enough to leave the order of memory alone
-LOOKAHEAD_TILES = 16
+BLOCK_TILES = 16  # along each side of the blocks of a large transpose
+LOOKAHEAD_TILES = 4
+SHORT_RUN = 32
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def tiling(nest: Nest, threads: int, cached: bool) -> Tiling:
     )
     # Short runs look ahead by whole runs, so that the distance is right for each of their tiles.
     turns = order[-1].size if order else 1
-    lead = LOOKAHEAD_TILES + (-LOOKAHEAD_TILES % turns if turns <= 2 * LOOKAHEAD_TILES else 0)
+    lead = LOOKAHEAD_TILES + (-LOOKAHEAD_TILES % turns if turns <= SHORT_RUN else 0)
     lookaheads = offsets[np.minimum(firsts + lead, tiles - 1), SRC] - offsets[firsts, SRC]
     return Tiling(
         shuffle=shuffle,
@@ -139,18 +141,23 @@ def _take_shuffle(nest: Nest) -> tuple[Shuffle, list[Loop], list[Loop]]:
 
 
 def _order(nest: Nest, threads: int, cached: bool) -> list[Loop]:
-    """The loops around the tile, outermost first. Out of cache, what counts is to write dst in order."""
+    """The loops around the tile, outermost first: dst's order, but for a few that move to the inside."""
     loops = _by_stride(nest.loops, DST)
-    if cached and loops:  # long strides crowd into few cache sets, on either side
-        nearest = loops[0], _by_stride(loops, SRC)[0]
-        innermost = min(nearest, key=lambda loop: loop.strides[: DST + 1].max())
-        if threads == 1 or innermost is not loops[-1]:  # else threads would share the lines of dst
-            loops.sort(key=lambda loop: loop is not innermost)
+    if not loops:
+        return []
+    along_dst, along_src = loops[0], _by_stride(loops, SRC)[0]
+    # Long strides crowd into few cache sets. But threads must not share the lines of dst.
+    shorter = along_src.strides[: DST + 1].max() < along_dst.strides[: DST + 1].max()
+    follows_src = cached and shorter and (threads == 1 or along_src is not loops[-1])
+    loops.sort(key=lambda loop: not (follows_src and loop is along_src))
     same_operands = [loop for loop in loops if not loop.strides[DST + 1 : nest.tensors].any()]
     if len(same_operands) < len(loops):
         inner = _take(nest, same_operands, TILES_PER_OPERAND_LOAD)
-        loops = [*inner, *_by_stride(nest.loops, DST)]
-    return loops[::-1]
+    elif not cached and along_src is not along_dst and along_dst.size > BLOCK_TILES:
+        inner = [nest.take(along_dst, BLOCK_TILES), nest.take(along_src, BLOCK_TILES)]
+    else:
+        return loops[::-1]
+    return [*inner, *_by_stride(nest.loops, DST)][::-1]
 
 
 def _elements(

@@ -149,6 +149,7 @@ def test_random_problems(threads):
         "--sdt=u8 --dtag=axb --attr-scales=src:per_dim_1 5x272x61x61",  # streams, with ragged tiles
         "--ddt=bf16 --attr-scales=dst:per_dim_1 3x5x100x101",  # dense tiles, and others at each row's end
         "--sdt=bf16 --ddt=bf16 99991",
+        "--stag=ab --dtag=ba 1301x1299",  # in blocks
         "--ddt=s8 --stag=goihw --dtag=gOIhw4i16o4i --oflag=s8s8_comp:3+zp_comp:1 2x70x90x3x3",
         "--stag=aBx8b --dtag=aBx16b 2x24x13x13",
         "--stag=ab --dtag=ba --attr-scales=src:per_tensor:f32:32x1 96x50",
