@@ -20,6 +20,7 @@ from .tensors import Role, Tensor, draw
 EXACT_IN_F32 = 2**24
 BIASES = (*range(-8, 0), *range(1, 9))
 SPREAD_OF_BYTES = 64  # of the results that an 8-bit dst holds with little saturation
+FEWEST_TERMS = 4  # in a sum, on average; with fewer, whole rows of results are 0
 
 
 class Types(NamedTuple):
@@ -97,7 +98,7 @@ class Multiplied(Attributed):
                 spread *= scale.value ** (-2 if scale.arg == "dst" else 2)
         if self.output_scale:
             spread *= self.output_scale.value**2
-        return SPREAD_OF_BYTES**2 / max(spread, SPREAD_OF_BYTES**2)
+        return min(max(SPREAD_OF_BYTES**2 / max(spread, 1), FEWEST_TERMS / self.terms), 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)

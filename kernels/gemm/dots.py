@@ -3,6 +3,8 @@
 They read both operands where they lie, in their own types, so nothing is packed and no lane is idle.
 """
 
+import operator
+
 from ..simd import (
     LANES,
     Number,
@@ -10,6 +12,7 @@ from ..simd import (
     Vec,
     buffer,
     compiled,
+    fold_each,
     inline,
     load_raw,
     minimum,
@@ -103,16 +106,10 @@ def _tile(
 
 def _totals(sums: tuple[Vec, ...]) -> Vec:
     """A lane for each of 1, 2, 4... vectors, with the sum of its lanes."""
-
-    def paired(low: Vec, high: Vec, lanes: int) -> Vec:
-        return shuffle(low, high, range(0, lanes, 2)) + shuffle(low, high, range(1, lanes, 2))
-
-    vectors = list(sums)
-    while len(vectors) > 1:
-        vectors = [paired(vectors[i], vectors[i + 1], 2 * LANES) for i in range(0, len(vectors), 2)]
-    (result,) = vectors
+    result = fold_each(sums, operator.add)
     while result.lanes > len(sums):
-        result = paired(result, result, result.lanes)
+        evens, odds = (shuffle(result, result, range(first, result.lanes, 2)) for first in (0, 1))
+        result = evens + odds
     return result
 
 

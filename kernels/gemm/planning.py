@@ -15,8 +15,8 @@ from .packing import pack, packer, row_copier
 from .results import Result, ZeroPoints
 from .tile import VECTOR, Tiles, tiles
 
-# Up to this depth, a pass of the epilogue costs enough to be worth a variant of the tiles that converts.
-CONVERTING_STEPS = 256
+# Up to this depth and from this size, a pass of the epilogue is worth a variant of the tiles that converts.
+CONVERTING_STEPS, CONVERTING_RESULTS = 256, 1 << 14
 UNCACHED_OUTPUT_BYTES = 1 << 20
 
 
@@ -42,7 +42,8 @@ def make_plan(
     starts, start_rows, result = _starts(arithmetic, b, result, zero_points.a + arithmetic.shift)
     direct = result.is_only_stored and not (correction.a_zero or correction.has_b_zeros)
     if direct and output.dtype != arithmetic.total:
-        direct = not (dots or keeps_sums) and steps <= CONVERTING_STEPS
+        pays = steps <= CONVERTING_STEPS and batches * rows * columns >= CONVERTING_RESULTS
+        direct = pays and not (dots or keeps_sums)
         chosen = tiles(arithmetic, columns, stored=output.dtype) if direct else chosen
     prefetches = (
         not direct and output.is_row_major and output.tensor.array.nbytes > UNCACHED_OUTPUT_BYTES * threads

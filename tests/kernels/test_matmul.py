@@ -75,6 +75,8 @@ UNUSUAL = [
     "--dt=u8:s8:u8 --attr-zero-points=wei:per_oc --attr-scales=src:per_dim_0 9x66:66x64",
     "--dt=f16 --wtag=ab 9x40:40x64",
     "--dt=s8:u8:f32 --attr-zero-points=src:common:2 --wtag=ab 9x66:66x64",
+    "--dt=s8:s8:u8 4x64x20:4x20x64",
+    "--dt=bf16 --bia-dt=f32 256x20:20x64",
     "--dt=f16 1x70:70x64",
     "--dt=bf16:s8:bf16 --attr-fpmath=bf16:true --attr-scales=wei:per_ocic:bf16:32x1 --wtag=ba 5x64:64x64",
     "--dt=f32:s8:f32 --attr-fpmath=strict:true --attr-zero-points=wei:per_ocic:s8:32x1 2x5x64:1x64x64",
