@@ -14,6 +14,7 @@ from ..simd import DTYPES, LANES, REGISTERS, Ptr, Routine, Vec, compiled, inline
 
 ROWS = REGISTERS // 2  # vectors in a tile
 TILE = ROWS * LANES
+FEW = 4
 
 # The words of a run. Offsets are in bytes; those of the scales, zero points and sums follow, in elements.
 COUNT, PATTERN, MOVER, STREAMS, NEW_OPERANDS, LOOKAHEAD, ORIGIN = range(7)
@@ -35,6 +36,7 @@ class Shuffle:
     ways: int
     unit: int = 1
     parts: bool = False
+    sparse: bool = False  # only the first `FEW` of the ways hold data, as with colours in a block of 16
 
 
 class Move(NamedTuple):
@@ -90,17 +92,19 @@ def _move_tile(
     move: Move, run: Ptr, tile: int, pattern: Ptr, scratch: Ptr, finish: Routine, shuffle: Shuffle
 ) -> None:
     rows = range(ROWS - ROWS % shuffle.ways)
+    live = [row for row in rows if not shuffle.sparse or row % shuffle.ways < FEW]
     src = move.src + run[SRC_ORIGIN] + tile * move.src_step
     dst = move.dst + run[DST_ORIGIN] + tile * move.dst_step
     with simd.when(lookahead := run[LOOKAHEAD]):
-        for row in rows:
+        for row in live:
             simd.prefetch(src + lookahead + pattern[SRC_OFFSETS + row])
 
     def load_all(typed: Ptr) -> list[Vec]:
-        places = (view(src + pattern[SRC_OFFSETS + row], typed.dtype) for row in rows)
-        return [load(place, mask_of(pattern[READ + row])) for row, place in enumerate(places)]
+        places = {row: view(src + pattern[SRC_OFFSETS + row], typed.dtype) for row in live}
+        return [load(places[row], mask_of(pattern[READ + row])) for row in live]
 
-    loaded = simd.by_dtype(move.sdt, src, load_all)
+    found = dict(zip(live, simd.by_dtype(move.sdt, src, load_all), strict=True))
+    loaded = [found.get(row, simd.zeros()) for row in rows]
     groups = (loaded[row : row + shuffle.ways] for row in rows[:: shuffle.ways])
     values = [value for group in groups for value in _shuffled(group, shuffle)]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ..dtypes import Array
 from ..simd import LANES
 from .nest import DST, SRC, Limit, Loop, Nest
-from .tiles import ROWS, Shuffle
+from .tiles import FEW, ROWS, Shuffle
 
 MIN_TILES_PER_THREAD = 16  # fewer take less time than handing them over
 TILES_PER_OPERAND_LOAD = 32  # enough to hide the load, and few enough to leave the order of memory alone
@@ -66,12 +66,13 @@ def tiling(nest: Nest, threads: int, cached: bool) -> Tiling:
         (distinct[:, None, None] + side[..., nest.tensors :] < bound).all(-1)
         for side, bound in ((loaded, data), (stored, data), (stored, padding))
     )
+    beyond_few = read[:, np.arange(len(loaded)) % shuffle.ways >= FEW]
     # Short runs look ahead by whole runs, so that the distance is right for each of their tiles.
     turns = order[-1].size if order else 1
     lead = LOOKAHEAD_TILES + (-LOOKAHEAD_TILES % turns if turns <= SHORT_RUN else 0)
     lookaheads = offsets[np.minimum(firsts + lead, tiles - 1), SRC] - offsets[firsts, SRC]
     return Tiling(
-        shuffle=shuffle,
+        shuffle=replace(shuffle, sparse=bool(beyond_few.size and not beyond_few.any())),
         loaded=loaded,
         stored=stored,
         in_use=stored[..., -1] == 0,
