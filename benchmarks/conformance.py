@@ -19,7 +19,6 @@ from pathlib import Path
 
 from opsweep.errors import InputError
 from opsweep.kernels.dtypes import LACKING
-from opsweep.kernels.problem import parse_descriptor
 from opsweep.kernels.registry import Registry
 from opsweep.records import FAILING, Status
 from opsweep.scheduler.benchdnn.command import main as benchdnn
@@ -81,7 +80,7 @@ def compare_listings(folder, driver, only):
                 print(f"    {line}")
     descriptors = [row for row in rows(folder / "expected/descriptors.tsv") if row["driver"] == driver]
     for row in descriptors:
-        if len({parse_descriptor(REGISTRY.driver(driver), row[key]) for key in ("written", "in_full")}) > 1:
+        if len({meaning(f"--{driver} {row[key]}") for key in ("written", "in_full")}) > 1:
             wrong += 1
             print(f"{row['written']} is not {row['in_full']}")
     print(f"{driver}: {len(files)} files and {len(descriptors)} descriptors, {wrong} differ")

@@ -129,6 +129,27 @@ def option_table(cls: type[Problem]) -> dict[str, Option]:
     return {known.name: known for known in declared}
 
 
+def option_defaults(cls: type[Problem]) -> dict[str, str]:
+    return {
+        name: "" if known.default is None else show(known.default)
+        for name, known in option_table(cls).items()
+    }
+
+
+def stored_spellings(cls: type[Problem], name: str, text: str) -> set[str]:
+    """The ways in which canonical texts may spell one value of an option. A tag has one for each rank."""
+    known = find_option(cls, name)
+    try:
+        value = _parsed(known.parse, text)
+    except InputError:
+        return set()
+    if known.parse in (tag, tags):
+        return {":".join(canonical_tag(part, rank) for part in value.split(":")) for rank in range(3, 7)} | {
+            value
+        }
+    return {"" if value is None else show(value)}
+
+
 @cache
 def _tag_fields(cls: type[Problem]) -> list[str]:
     return [known.field for known in option_table(cls).values() if known.parse in (tag, tags)]

@@ -16,6 +16,10 @@ class UnknownWord(InputError):
     """An option or tag that does not exist. benchdnn gives these an exit code of their own."""
 
 
+class Unavailable(Exception):
+    """A database or a cluster does not answer, or a disk is full. Nothing is wrong with the request."""
+
+
 class Unsupported(Exception):
     """A valid problem that this implementation does not solve."""
 

@@ -1,5 +1,8 @@
-"""Read the text files that users hand to opsweep."""
+"""Read the files that users hand to opsweep, and write those that they ask for."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import InputError
@@ -23,3 +26,19 @@ def unreadable(path: Path, error: Exception) -> InputError:
     if isinstance(error, UnicodeDecodeError):
         return InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
     return InputError(f"{path}: {getattr(error, 'strerror', None) or error}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft beside `path`, which takes its place only once it is whole."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        yield path  # a pipe or a device
+        return
+    if path.is_dir() or not path.absolute().parent.is_dir():
+        raise InputError(f"{path} is a folder" if path.is_dir() else f"there is no folder {path.parent}")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -11,3 +11,12 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path  # a runner is told the folder, and may lack this library
 
     return user_cache_path("opsweep")
+
+
+def state_folder() -> Path:
+    """Results that wait for their database."""
+    if chosen := os.environ.get("OPSWEEP_STATE"):
+        return Path(chosen).absolute()
+    from platformdirs import user_state_path
+
+    return user_state_path("opsweep")

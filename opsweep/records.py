@@ -151,3 +151,102 @@ class Thresholds:
     step: float = 0.05
     creep: float = 0.10  # against the pinned run
     pinned: int | None = None
+
+
+class RunState(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    INCOMPLETE = "incomplete"  # it ended by itself, with planned cases unanswered
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"  # the code under test did not build
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The versions that one implementation ran with on one host."""
+
+    host: str
+    impl: str
+    versions: dict[str, str]
+
+
+class Verdict(StrEnum):
+    """What measuring a suspect again has shown."""
+
+    CONFIRMED = "confirmed"
+    REFUTED = "refuted"  # the same host did not repeat it
+    HOST = "host"  # the series has moved, and its new host explains the change
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Retest:
+    series: int
+    verdict: Verdict
+    expected_ms: float
+    time_ms: float | None = None  # later, in fresh processes, on the same host
+    peer_ms: float | None = None  # on another host of the class
+    control_ms: float | None = None  # of the last good revision, on the same host
+
+
+@dataclass(frozen=True)
+class HostShift:
+    """How much slower than usual a host made its cases. Stored times are never corrected by it."""
+
+    host: str
+    shift: float  # 0.08 is 8% slower; 0 where the host is as usual
+    notice: str = ""
+
+
+class Kind(StrEnum):
+    FAILING = "newly failing"
+    MISSING = "missing"
+    SLOWER = "slower"
+    FASTER = "faster"
+    RECOVERED = "recovered"
+
+
+class Basis(StrEnum):
+    """What a finding compares its series with."""
+
+    HISTORY = "history"
+    PLAN = "plan"  # the case was planned, and got no answer
+    PINNED = "pinned"  # the batch's pinned run: this is creep
+    BASELINE = "baseline"  # the merge base, or `--baseline`
+
+
+class Triage(StrEnum):
+    OPEN = "open"
+    ACKNOWLEDGED = "acknowledged"
+    EXPECTED = "expected"  # the new baseline
+    MUTED = "muted"  # and so are the series' later findings of this kind
+    FIXED = "fixed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    series: int
+    kind: Kind
+    basis: Basis
+    run: int  # the first that shows it
+    last_good_run: int | None = None
+    before_ms: float | None = None
+    after_ms: float | None = None
+    change: float | None = None  # 0.1 is 10% slower
+    change_low: float | None = None
+    change_high: float | None = None
+    fixed_in: int | None = None  # the run in which it went away, if it has
+
+
+@dataclass(frozen=True)
+class Level:
+    """A stretch of a series between two steps."""
+
+    series: int
+    run: int  # its first
+    time_ms: float
+    noise: float  # standard deviation of the log times
+    points: int
+    last_run: int
+    host: int | None  # of its last result
+    jump: float = 0.0  # log size of its opening step, if a finding or a change of host accounts for that

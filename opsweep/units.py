@@ -5,9 +5,17 @@ from collections.abc import Sequence
 
 from .errors import InputError, quoted
 
+Words = str | int | Sequence[str | int] | None
+
 SPARKS = "▁▂▃▄▅▆▇█"
 SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_557_600}
 MIN_SPARK_RANGE = 0.1  # of the largest value, so that noise does not fill the height
+
+
+def words(value: Words) -> list[str]:
+    """Several values may come as a list, or with commas between them."""
+    items = [] if value is None else [value] if isinstance(value, str | int) else value
+    return [word.strip() for item in items for word in str(item).split(",") if word.strip()]
 
 
 def time_unit(ms: float) -> tuple[str, float]:
@@ -52,3 +60,11 @@ def parse_seconds(text: str) -> float:
     if not match or match[2] not in SECONDS:
         raise InputError(f"{quoted(text)} is not a span of time such as 90s, 10m, 6h or 30d")
     return float(match[1]) * SECONDS[match[2]]
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """Stored text without the control characters that a terminal would obey, and on one line unless asked."""
+    text = text if lines else text.replace("\n", "; ")
+    return re.sub(
+        "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ufffe\uffff]", lambda found: repr(found[0])[1:-1], text
+    )

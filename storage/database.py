@@ -1,0 +1,221 @@
+"""Open a database, and read from or write to it. The same code serves SQLite and PostgreSQL."""
+
+import math
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy import URL, Connection, Executable, Table, exc
+
+from ..errors import InputError, Unavailable, without_passwords
+from .schema import VERSION_TABLE
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+DEFAULT = "opsweep.db"
+MIGRATIONS = Path(__file__).with_name("migrations")
+VERSIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+BUSY_SECONDS = 120
+CONNECT_SECONDS = 10
+WRITE_LOCK = 0x6F70_7377  # PostgreSQL's advisory lock: writers take turns there too, and cannot deadlock
+CHUNK = 5000  # rows for one statement
+
+
+def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+def parse_address(address: str | os.PathLike[str] | None) -> URL:
+    text = os.fspath(address or os.environ.get("OPSWEEP_DB") or DEFAULT)
+    if "://" not in text:
+        if "password" in text.lower() and ("=" in text or "@" in text):
+            raise InputError("give a database server as a URL: postgresql://USER:PASSWORD@HOST/NAME")
+        return URL.create("sqlite", database=str(Path(text).expanduser().absolute()))
+    try:
+        url = sa.make_url(text)
+    except (exc.ArgumentError, ValueError):
+        raise InputError("the database's URL is not like postgresql://USER:PASSWORD@HOST:PORT/NAME") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        if "@" in f"{url.host}{url.database}":  # the rest of the password would show as a host name
+            raise InputError("in the database's URL, write the @ of a password as %40")
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InputError("the database must be an SQLite file or a PostgreSQL server")
+    return parse_address(url.database)
+
+
+class Database:
+    def __init__(self, address: str | os.PathLike[str] | None = None) -> None:
+        """Nothing is opened yet; see `open_database`."""
+        self.url = parse_address(address)
+        self.path = Path(self.url.database or "") if self.url.drivername == "sqlite" else None
+        self.name = str(
+            self.path or without_passwords(self.url.set(drivername="postgresql").render_as_string())
+        )
+        if self.path:
+            self.engine = sa.create_engine(self.url, connect_args={"timeout": BUSY_SECONDS})
+            sa.event.listen(self.engine, "connect", _set_up_sqlite)
+            return
+        # The keepalives turn a server that has silently gone into an error, not a hang.
+        patience = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 20, "tcp_user_timeout": 60_000}
+        try:
+            self.engine = sa.create_engine(
+                self.url, pool_pre_ping=True, connect_args=patience | dict(self.url.query)
+            )
+        except ImportError:
+            raise InputError("PostgreSQL needs its driver: pip install 'opsweep[postgres]'") from None
+        sa.event.listen(self.engine, "connect", _set_up_postgres)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """One snapshot. It never blocks a writer."""
+        with self._connect() as connection:
+            connection.exec_driver_sql(
+                "BEGIN" if self.path else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            )
+            yield connection
+
+    @contextmanager
+    def write(self, *, foreign_keys: bool = True) -> Iterator[Connection]:
+        """One transaction, after any other writer's."""
+        with self._connect() as connection:
+            if self.path:
+                connection.exec_driver_sql(f"PRAGMA foreign_keys = {foreign_keys}")
+            connection.exec_driver_sql(
+                "BEGIN IMMEDIATE" if self.path else f"SELECT pg_advisory_xact_lock({WRITE_LOCK})"
+            )
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def sole_analyst(self) -> Iterator[None]:
+        """Analyses take turns, as each builds on the last one's levels. Writers go on meanwhile."""
+        if self.path:
+            from filelock import FileLock  # readers never need it
+
+            with FileLock(f"{self.path}-analysis", timeout=-1):
+                yield
+            return
+        with self._connect() as connection:
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITE_LOCK + 1})")
+            yield
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (exc.OperationalError, exc.InterfaceError) as error:
+            raise Unavailable(self._explain(error)) from None
+        except exc.DBAPIError as error:
+            if type(error.orig) is sqlite3.DatabaseError or "permission denied" in str(error.orig):
+                raise InputError(self._explain(error)) from None
+            raise
+
+    def _explain(self, error: exc.DBAPIError) -> str:
+        return f"{self.name}: {without_passwords(str(error.orig).strip().splitlines()[0])}"
+
+    def rows(self, query: Executable) -> list[Row]:
+        with self.read() as connection:
+            return rows_of(connection, query)
+
+    def stream(self, query: Executable) -> Iterator[Row]:
+        with self.read() as connection:
+            yield from stream_of(connection, query)
+
+    def scalars(self, query: Executable) -> list[Any]:
+        with self.read() as connection:
+            return list(connection.scalars(query))
+
+    def version(self) -> str | None:
+        """The format version, or None for a database with no opsweep tables."""
+        with self.read() as connection:
+            tables = sa.inspect(connection).get_table_names()
+            if VERSION_TABLE in tables:
+                return str(connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar())
+        if tables and self.path:
+            raise InputError(f"{self.name} is some other program's database")
+        return None
+
+
+def rows_of(connection: Connection, query: Executable) -> list[Row]:
+    found = connection.execute(query)
+    names = [str(name) for name in found.keys()]  # noqa: SIM118 - not a dict
+    return [dict(zip(names, row, strict=True)) for row in found.all()]
+
+
+def stream_of(connection: Connection, query: Executable) -> Iterator[Row]:
+    found = connection.execute(query, execution_options={"yield_per": CHUNK})
+    names = [str(name) for name in found.keys()]  # noqa: SIM118 - not a dict
+    return (dict(zip(names, row, strict=True)) for row in found)
+
+
+def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert the rows whose keys are not there yet. This is what makes every write safe to repeat."""
+    if rows:
+        dialect = import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
+        connection.execute(dialect.insert(table).on_conflict_do_nothing(), rows)
+
+
+def clean(text: str | None) -> str | None:
+    """Text that both databases take. A crash's output may hold NUL, and a file name half a character."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode() if text else None
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.isolation_level = None  # we say when and how a transaction begins
+    connection.create_function("ln", 1, lambda value: math.log(value) if value else None, deterministic=True)
+    connection.execute("PRAGMA cache_size = -65536")
+    connection.execute("PRAGMA journal_size_limit = 67108864")
+
+
+def _set_up_postgres(connection: Any, _: object) -> None:
+    # Compiling a plan takes longer than any of our queries.
+    connection.execute("SET TIME ZONE 'UTC'; SET jit = off")
+    connection.commit()
+
+
+def open_database(address: str | os.PathLike[str] | None = None, *, create: bool = False) -> Database:
+    """Only a command that writes results may create a database, or bring an older one up to date."""
+    database = Database(address)
+    if database.path and not database.path.is_file():
+        if not create or database.path.is_dir():
+            raise NoDatabase(
+                f"there is no database {database.name}; `opsweep run` and `opsweep import` make one"
+            )
+        if not database.path.parent.is_dir():
+            raise InputError(f"there is no folder {database.path.parent} for the database")
+    version = database.version()
+    if version == VERSIONS[-1]:
+        return database
+    if version is not None and version not in VERSIONS:
+        raise InputError(
+            f"{database.name} was written by a newer opsweep (format {version}); upgrade opsweep"
+        )
+    if not create and version is None:
+        raise NoDatabase(f"{database.name} holds no results; `opsweep run` and `opsweep import` store some")
+    if not create:
+        raise InputError(f"{database.name} has an older format; run `opsweep db migrate`")
+    from .migrations import migrate  # Alembic is slow to import
+
+    migrate(database)
+    return database
+
+
+class NoDatabase(InputError):
+    """The address is fine, but nothing has been stored there."""

@@ -1,0 +1,217 @@
+"""Findings, and their triage."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from ..errors import InputError, quoted
+from ..records import Basis, Finding, Kind, Triage
+from .database import Database, Row, chunks, clean, rows_of
+from .filters import SERIES, Condition, Filter
+from .queries import SERIES_COLUMNS
+from .schema import finding, run, series, triage
+
+UNRESOLVED = (Triage.OPEN, Triage.ACKNOWLEDGED)
+MAX_NOTE = 10_000
+_NUMBERS = ("before_ms", "after_ms", "change", "change_low", "change_high")
+
+
+@dataclass(frozen=True)
+class Stored:
+    id: int
+    finding: Finding
+    state: Triage
+    main_line: bool
+    by_hand: bool  # someone has triaged it
+
+
+def read_stored(database: Database, ids: Collection[int], *conditions: Condition) -> dict[int, list[Stored]]:
+    """By series, oldest first."""
+    by_hand = sa.exists().where(triage.c.finding_id == finding.c.id, triage.c.who.is_not(None))
+    query = sa.select(finding, run.c.main_line, by_hand.label("by_hand")).join(
+        run, run.c.id == finding.c.run_id
+    )
+    stored = defaultdict(list)
+    with database.read() as connection:
+        for some in chunks(ids):
+            for row in rows_of(
+                connection, query.where(finding.c.series_id.in_(some), *conditions).order_by(finding.c.id)
+            ):
+                facts = Finding(
+                    row["series_id"],
+                    Kind(row["kind"]),
+                    Basis(row["basis"]),
+                    row["run_id"],
+                    row["last_good_run_id"],
+                    fixed_in=row["fixed_run_id"],
+                    **{name: row[name] for name in _NUMBERS},
+                )
+                stored[facts.series].append(
+                    Stored(row["id"], facts, Triage(row["state"]), row["main_line"], row["by_hand"])
+                )
+    return stored
+
+
+def _columns(facts: Finding) -> Row:
+    return {
+        "series_id": facts.series,
+        "kind": facts.kind.value,
+        "basis": facts.basis.value,
+        "run_id": facts.run,
+        "last_good_run_id": facts.last_good_run,
+        "fixed_run_id": facts.fixed_in,
+        **{name: getattr(facts, name) for name in _NUMBERS},
+    }
+
+
+def add_findings(
+    connection: Connection, new: Sequence[tuple[Finding, Triage, str]], found_in: int | None
+) -> None:
+    """Each comes with its first state, and with what else changed."""
+    rows = [
+        _columns(facts)
+        | {"state": state.value, "also_changed": clean(also), "found_run_id": found_in or facts.run}
+        for facts, state, also in new
+    ]
+    if rows:
+        connection.execute(finding.insert(), rows)
+
+
+def revise_findings(connection: Connection, revised: Sequence[tuple[Stored, Finding]]) -> None:
+    """New facts for old findings. Triage stays, except that a recovery closes what is unresolved."""
+    for old, facts in revised:
+        connection.execute(finding.update().where(finding.c.id == old.id).values(_columns(facts)))
+        # The state is read again here: someone may have triaged it since the analysis began.
+        state = connection.scalar(sa.select(finding.c.state).where(finding.c.id == old.id))
+        if facts.fixed_in and not old.finding.fixed_in and state in UNRESOLVED:
+            _record(connection, [old.id], Triage.FIXED, None, f"recovered in run {facts.fixed_in}", None)
+        elif not facts.fixed_in and state == Triage.FIXED and _closed_by_recovery(connection, old):
+            _record(connection, [old.id], Triage.OPEN, None, "its recovery is no longer in the history", None)
+
+
+def _closed_by_recovery(connection: Connection, old: Stored) -> bool:
+    last = connection.execute(
+        sa.select(triage.c.who).where(triage.c.finding_id == old.id).order_by(triage.c.id.desc())
+    ).first()
+    return last.who is None if last else old.finding.kind in (Kind.SLOWER, Kind.FAILING, Kind.MISSING)
+
+
+def remove_findings(connection: Connection, ids: Collection[int]) -> None:
+    for some in chunks(ids):
+        connection.execute(finding.delete().where(finding.c.id.in_(some)))
+
+
+def write_groups(connection: Connection, shared: Mapping[str, Collection[int]]) -> None:
+    for text, ids in shared.items():
+        for some in chunks(ids):
+            connection.execute(finding.update().where(finding.c.id.in_(some)).values(shared=text))
+
+
+def _record(
+    connection: Connection,
+    ids: Sequence[int],
+    state: Triage,
+    who: str | None,
+    note: str | None,
+    link: str | None,
+) -> None:
+    entry: Row = {"state": state.value, "note": clean(note), "link": clean(link)}
+    kept = {name: value for name, value in entry.items() if value and (who or name == "state")}
+    for some in chunks(ids):
+        connection.execute(finding.update().where(finding.c.id.in_(some)).values(kept))
+        connection.execute(
+            triage.insert(), [entry | {"finding_id": id, "at": datetime.now(UTC), "who": who} for id in some]
+        )
+
+
+def set_triage(
+    database: Database, ids: Sequence[int], state: Triage, who: str, note: str = "", link: str = ""
+) -> None:
+    if link and not re.fullmatch(r"(?i)https?://\S+", link):
+        raise InputError(f"the link {quoted(link)} must be an address that starts with https:// or http://")
+    if len(note) + len(link) > MAX_NOTE:
+        raise InputError(f"a note and its link may have {MAX_NOTE:,} characters at most")
+    with database.write() as connection:
+        known = {
+            id
+            for some in chunks(ids)
+            for id in connection.scalars(sa.select(finding.c.id).where(finding.c.id.in_(some)))
+        }
+        if absent := [id for id in ids if id not in known]:
+            raise InputError(f"there is no finding {absent[0]}; `opsweep findings` lists them")
+        _record(connection, list(dict.fromkeys(ids)), state, clean(who) or "unknown", note, link)
+
+
+def note_in_trail(database: Database, id: int, note: str) -> None:
+    """An entry of opsweep's own, which leaves the state and the finding's note as they are."""
+    with database.write() as connection:
+        state = connection.scalar(sa.select(finding.c.state).where(finding.c.id == id))
+        _record(connection, [id], Triage(str(state)), None, note, None)
+
+
+def trail(database: Database, id: int) -> list[Row]:
+    return database.rows(
+        sa.select(*triage.c["at", "who", "state", "note", "link"])
+        .where(triage.c.finding_id == id)
+        .order_by(triage.c.id)
+    )
+
+
+def findings_query(
+    where: Filter, kinds: Sequence[str] = (), states: Sequence[str] = (), ids: Sequence[int] = ()
+) -> sa.Select[Any]:
+    """The newest run first, and within it the worst first."""
+    good = run.alias("good")
+    columns = {
+        "finding": finding.c.id,
+        **{name: finding.c[name] for name in ("kind", "state", "basis")},
+        "series": finding.c.series_id,
+        **SERIES_COLUMNS,
+        "run": finding.c.run_id,
+        **{name: run.c[name] for name in ("started", "batch", "revision", "main_line", "url")},
+        "last_good_run": finding.c.last_good_run_id,
+        "last_good_revision": good.c.revision,
+        "found_in": finding.c.found_run_id,
+        "fixed_in": finding.c.fixed_run_id,
+        **{name: finding.c[name] for name in (*_NUMBERS, "also_changed", "shared", "note", "link")},
+    }
+    source = (
+        finding.join(SERIES, series.c.id == finding.c.series_id)
+        .join(run, run.c.id == finding.c.run_id)
+        .outerjoin(good, good.c.id == finding.c.last_good_run_id)
+    )
+    conditions = [*where.on_series(), *replace(where, run=()).on_run()]
+    if where.run:  # a step that is found late belongs both to its first run and to the run that found it
+        conditions.append(finding.c.run_id.in_(where.run) | finding.c.found_run_id.in_(where.run))
+    conditions += [
+        column.in_(values)
+        for column, values in ((finding.c.kind, kinds), (finding.c.state, states), (finding.c.id, ids))
+        if values
+    ]
+    severity = sa.case({kind.value: rank for rank, kind in enumerate(Kind)}, value=finding.c.kind)
+    size = sa.func.abs(sa.func.coalesce(finding.c.change, 0))
+    query = sa.select(*(column.label(name) for name, column in columns.items())).select_from(source)
+    return query.where(*conditions).order_by(
+        run.c.started.desc(), finding.c.run_id.desc(), severity, size.desc(), finding.c.id
+    )
+
+
+def find_finding(database: Database, id: int) -> Row:
+    if not (0 < id < 2**31 and (rows := database.rows(findings_query(Filter(), ids=[id])))):
+        raise InputError(f"there is no finding {id}; `opsweep findings` lists them")
+    return rows[0]
+
+
+def group_of(database: Database, id: int) -> list[int]:
+    """The findings of the same run and kind whose cases share what this one's group shares."""
+    row = find_finding(database, id)
+    same = sa.select(finding.c.id).filter_by(
+        run_id=row["run"], kind=row["kind"], basis=row["basis"], shared=row["shared"]
+    )
+    return database.scalars(same.order_by(finding.c.id))

@@ -1,0 +1,109 @@
+"""What analysis keeps about each series, so that a night need not read all of history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from ..records import Level
+from .database import Database, Row, chunks, rows_of
+from .filters import Filter
+from .schema import host, level, machine, run, series, trend
+
+TrendKey = tuple[int, str, str]  # machine id, driver, implementation
+
+
+def _level(row: Row) -> Level:
+    return Level(
+        row["series_id"],
+        row["run_id"],
+        row["time_ms"],
+        row["noise"],
+        row["points"],
+        row["last_run_id"],
+        row["host_id"],
+        row["jump"],
+    )
+
+
+def read_levels(
+    database: Database, ids: Collection[int], *, latest_only: bool = False
+) -> dict[int, list[Level]]:
+    """Each series' levels, oldest first."""
+    query = sa.select(level).join(run, run.c.id == level.c.run_id).order_by(run.c.ordered_at, run.c.started)
+    levels = defaultdict(list)
+    with database.read() as connection:
+        for some in chunks(ids):
+            for row in rows_of(
+                connection,
+                query.where(level.c.series_id.in_(some), level.c.latest if latest_only else sa.true()),
+            ):
+                levels[row["series_id"]].append(_level(row))
+    return levels
+
+
+def write_levels(connection: Connection, levels: Mapping[int, Sequence[Level]], *, whole: bool) -> None:
+    """Each series' list replaces its latest level, or with `whole` all of its levels."""
+    for some in chunks(levels):
+        connection.execute(
+            level.delete().where(level.c.series_id.in_(some), sa.true() if whole else level.c.latest)
+        )
+    rows = [
+        {
+            "series_id": one.series,
+            "run_id": one.run,
+            "time_ms": one.time_ms,
+            "noise": one.noise,
+            "points": one.points,
+            "last_run_id": one.last_run,
+            "host_id": one.host,
+            "jump": one.jump,
+            "latest": one is own[-1],
+        }
+        for own in levels.values()
+        for one in own
+    ]
+    if rows:
+        connection.execute(level.insert(), rows)
+
+
+def write_trends(
+    connection: Connection, changes: Mapping[TrendKey, Mapping[int, tuple[float, int]]], only_run: int | None
+) -> None:
+    """For each key, the mean log change and the number of cases by run."""
+    for (machine_id, driver, impl), by_run in changes.items():
+        key = {"machine_id": machine_id, "driver": driver, "impl": impl}
+        scope = key | ({"run_id": only_run} if only_run else {})
+        connection.execute(trend.delete().filter_by(**scope))
+        if rows := [
+            key | {"run_id": id, "change": change, "cases": cases} for id, (change, cases) in by_run.items()
+        ]:
+            connection.execute(trend.insert(), rows)
+
+
+def read_trends(database: Database, where: Filter) -> list[Row]:
+    """In the order of history. Only the filter's conditions on runs count."""
+    columns = [
+        trend.c.run_id.label("run"),
+        run.c.ordered_at,
+        machine.c.name.label("machine"),
+        *trend.c["driver", "impl", "change", "cases"],
+    ]
+    return database.rows(
+        sa.select(*columns)
+        .select_from(trend.join(run).join(machine))
+        .where(*where.on_run())
+        .order_by(run.c.ordered_at, run.c.started)
+    )
+
+
+def read_placements(database: Database, ids: Collection[int]) -> dict[int, tuple[str, float]]:
+    """The host that each series last ran on, and what it cost there."""
+    query = sa.select(series.c.id, host.c.name, series.c.cost_ms).join(host)
+    with database.read() as connection:
+        return {
+            id: (name, cost)
+            for some in chunks(ids)
+            for id, name, cost in connection.execute(query.where(series.c.id.in_(some)))
+        }

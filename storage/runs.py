@@ -1,0 +1,253 @@
+"""A run's life in the database: begun, kept alive, ended, listed and resumed."""
+
+import os
+import socket
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import psutil
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from ..errors import InputError, quoted
+from ..records import Revision, RunState, Status, Thresholds
+from . import schema
+from .database import Database, Row, chunks, clean, insert_new, rows_of
+from .packing import pack_ids, unpack_ids
+
+HEARTBEAT_SECONDS = 5
+SILENCE = timedelta(
+    seconds=60
+)  # after this, a run whose coordinator is on another host counts as interrupted
+run = schema.run.c
+
+
+@dataclass(frozen=True)
+class NewRun:
+    batch: str
+    revision: Revision | None
+    origin: str = "sweep"
+    code: str | None = None
+    filtered: bool = False
+    baseline: int | None = None
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    uuid: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    request: Mapping[str, Any]
+    digest: str
+    machines: Mapping[str, int]  # each class that must answer, with its cores
+    series: Sequence[int]
+    # For each implementation that `opsweep benchdnn` can run without the batch, the flags that it needs.
+    standalone: Mapping[str, Sequence[str]]
+
+
+def begin_run(connection: Connection, new: NewRun) -> int:
+    """The number of the run with this uuid, which is made if it is new."""
+    if found := connection.scalar(sa.select(run.id).where(run.uuid == new.uuid)):
+        return int(found)
+    revision = new.revision or Revision("")
+    replaced = datetime.fromtimestamp(revision.replaced_at, UTC) if revision.replaced_at else new.started
+    values = {
+        "uuid": new.uuid,
+        "batch": clean(new.batch),
+        "origin": new.origin,
+        "state": RunState.RUNNING.value,
+        "filtered": new.filtered,
+        "started": new.started,
+        "ordered_at": min(new.started, replaced),
+        "revision": clean(revision.name),
+        "code": new.code,
+        "branch": clean(revision.branch),
+        "dirty": revision.dirty,
+        "main_line": revision.main_line,
+        "url": revision.url,
+        "baseline_id": new.baseline,
+        "thresholds": asdict(new.thresholds),
+        "analysed": False,
+        **_alive(),
+    }
+    return int(connection.execute(schema.run.insert().values(values).returning(run.id)).scalar_one())
+
+
+def _alive() -> Row:
+    process = [socket.gethostname(), os.getpid(), psutil.Process().create_time()]
+    return {"heartbeat": datetime.now(UTC), "coordinator": process}
+
+
+def _update(connection: Connection, id: int, **values: Any) -> None:
+    connection.execute(schema.run.update().where(run.id == id).values(values))
+
+
+def beat(connection: Connection, id: int) -> None:
+    """Say that this process is at work on the run, even if it has been taken for dead."""
+    _update(
+        connection, id, state=RunState.RUNNING.value, finished=None, counts=None, analysed=False, **_alive()
+    )
+
+
+def end_run(
+    connection: Connection, id: int, state: RunState, message: str = "", at: datetime | None = None
+) -> None:
+    counts = _counts(connection, id)
+    _update(
+        connection,
+        id,
+        state=state.value,
+        message=clean(message),
+        counts=counts,
+        finished=at or datetime.now(UTC),
+        analysed=False,
+    )
+
+
+def _counts(connection: Connection, id: int) -> dict[str, int]:
+    status = schema.result.c.status
+    return dict(
+        connection.execute(
+            sa.select(status, sa.func.count()).where(schema.result.c.run_id == id).group_by(status)
+        ).all()
+    )
+
+
+def store_plan(connection: Connection, id: int, plan: StoredPlan) -> None:
+    connection.execute(schema.plan.delete().where(schema.plan.c.run_id == id))
+    insert_new(connection, schema.plan, [{**vars(plan), "run_id": id, "series": pack_ids(plan.series)}])
+    _update(connection, id, planned=len(plan.series))
+
+
+def stored_plan(database: Database, id: int) -> StoredPlan | None:
+    rows = database.rows(sa.select(schema.plan).where(schema.plan.c.run_id == id))
+    return next(
+        (
+            StoredPlan(
+                row["request"], row["digest"], row["machines"], unpack_ids(row["series"]), row["standalone"]
+            )
+            for row in rows
+        ),
+        None,
+    )
+
+
+def answered(database: Database, id: int) -> set[int]:
+    """The series that have a result in the run."""
+    return set(database.scalars(sa.select(schema.result.c.series_id).where(schema.result.c.run_id == id)))
+
+
+def _is_abandoned(row: Row) -> bool:
+    if row["state"] != RunState.RUNNING:
+        return False
+    if datetime.now(UTC) - row["heartbeat"] > SILENCE:
+        return True
+    host, pid, started = row["coordinator"]
+    try:
+        process = psutil.Process(pid) if host == socket.gethostname() else None
+        return bool(
+            process and (process.status() == psutil.STATUS_ZOMBIE or abs(process.create_time() - started) > 5)
+        )
+    except psutil.NoSuchProcess:
+        return True
+
+
+def close_abandoned(database: Database) -> list[int]:
+    """Mark the runs whose coordinator was killed as interrupted, and return them."""
+    with database.write() as connection:
+        rows = rows_of(connection, sa.select(schema.run).where(run.state == RunState.RUNNING.value))
+        abandoned = [row for row in rows if _is_abandoned(row)]
+        for row in abandoned:
+            end_run(connection, row["id"], RunState.INTERRUPTED, "the coordinator stopped", row["heartbeat"])
+    return [row["id"] for row in abandoned]
+
+
+def list_runs(database: Database, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Row]:
+    """Newest first, each with its results counted by status."""
+    query = sa.select(schema.run).where(*conditions).order_by(run.started.desc(), run.id.desc()).limit(limit)
+    with database.read() as connection:
+        return [_described(connection, row) for row in rows_of(connection, query)]
+
+
+def _described(connection: Connection, row: Row) -> Row:
+    counts = _counts(connection, row["id"]) if row["counts"] is None else row["counts"]
+    total = sum(counts.values())
+    return {
+        "run": row["id"],
+        "state": RunState.INTERRUPTED.value if _is_abandoned(row) else row["state"],
+        **{
+            name: row[name]
+            for name in ("batch", "origin", "started", "finished", "ordered_at", "revision", "branch")
+        },
+        **{name: row[name] for name in ("dirty", "main_line", "filtered", "url", "planned")},
+        "baseline": row["baseline_id"],
+        "results": total,
+        **{status.value: counts.get(status, 0) for status in Status},
+        "unanswered": max((row["planned"] or 0) - total, 0),
+        "message": row["message"],
+    }
+
+
+def find_run(database: Database, name: str | int | None = None) -> Row:
+    """A run by its number, `latest`, a batch's name (its latest whole run on the main line) or a revision."""
+    text = "latest" if name is None else str(name).strip().removeprefix("#")
+    ways: list[sa.ColumnElement[bool]] = [] if text.lower() != "latest" else [sa.true()]
+    if text.isdecimal() and len(text) < 10:
+        ways.append(run.id == int(text))
+    if not ways or len(text) >= 7:
+        whole = run.main_line & ~run.filtered
+        ways += [(run.batch == text) & whole, run.batch == text, run.revision == text]
+        ways += [run.revision.startswith(text, autoescape=True)] * (len(text) >= 7)
+    for condition in ways:
+        if rows := list_runs(database, condition, limit=1):
+            return rows[0]
+    if not (newest := list_runs(database, limit=1)):
+        raise InputError(f"{database.name} holds no runs; `opsweep run` and `opsweep import` store some")
+    raise InputError(
+        f"there is no run {quoted(text)}; the latest is {newest[0]['run']}, and `opsweep runs` lists them"
+    )
+
+
+def mark_analysed(connection: Connection, ids: Collection[int]) -> None:
+    for some in chunks(ids):
+        connection.execute(schema.run.update().where(run.id.in_(some)).values(analysed=True))
+
+
+def awaiting_analysis(database: Database) -> list[Row]:
+    """The runs that have ended and have no findings yet, in the order of history."""
+    query = sa.select(schema.run).where(~run.analysed, run.state != RunState.RUNNING.value)
+    return database.rows(query.order_by(run.ordered_at, run.started, run.id))
+
+
+def run_facts(database: Database) -> dict[int, Row]:
+    return {
+        row["id"]: row for row in database.rows(sa.select(run.id, run.ordered_at, run.revision, run.code))
+    }
+
+
+def run_with_uuid(database: Database, name: str) -> int | None:
+    return next(iter(database.scalars(sa.select(run.id).where(run.uuid == name))), None)
+
+
+def run_column(database: Database, id: int, name: str) -> Any:
+    return database.scalars(sa.select(run[name]).where(run.id == id))[0]
+
+
+def run_at_nearest(database: Database, ancestors: Collection[str], batch: str) -> int | None:
+    """The best main-line run at the first of `ancestors` that has one: of this batch, whole, and late."""
+    ended = run.state.in_([RunState.FINISHED.value, RunState.INCOMPLETE.value])
+    rows = database.rows(
+        sa.select(run.id, run.revision, run.batch, run.filtered).where(
+            run.main_line, ended, run.revision.in_(ancestors)
+        )
+    )
+    distance = {commit: index for index, commit in enumerate(ancestors)}
+    best = min(
+        rows,
+        key=lambda row: (row["batch"] != batch, row["filtered"], distance[row["revision"]], -row["id"]),
+        default=None,
+    )
+    return best["id"] if best else None

@@ -1,0 +1,261 @@
+"""The tables. Their names are singular; the plural names are the views, which migrations define."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+VERSION_TABLE = "opsweep_version"
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite would drop an offset without converting."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+def _id() -> Column[int]:
+    return Column("id", Integer, primary_key=True)
+
+
+def _needed(name: str, kind: Any, **more: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **more)
+
+
+def _part_of(table: str, **more: Any) -> Column[int]:
+    return Column(f"{table}_id", ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False, **more)
+
+
+def _other_run(name: str, **more: Any) -> Column[int]:
+    return Column(name, ForeignKey("run.id", ondelete="SET NULL"), **more)
+
+
+def _doubles(*names: str) -> list[Column[Any]]:
+    return [Column(name, Double) for name in names]
+
+
+machine = Table(
+    "machine",
+    metadata,
+    _id(),
+    _needed("name", Text, unique=True),
+    Column("cpu", Text),
+    Column("isa", Text),
+    Column("cores", Integer),
+)
+# A machine's earlier names, so that workers and files that still use one feed the same series.
+machine_alias = Table("machine_alias", metadata, Column("name", Text, primary_key=True), _part_of("machine"))
+host = Table("host", metadata, _id(), _needed("name", Text, unique=True))
+problem = Table(
+    "problem",
+    metadata,
+    _id(),
+    _needed("digest", Text, unique=True),  # PostgreSQL cannot index a long text
+    _needed("driver", Text),
+    _needed("text", Text),
+)
+# A problem's text leaves out defaults. With these, a filter on `sdt=f32` finds it all the same.
+option_default = Table(
+    "option_default",
+    metadata,
+    Column("driver", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _needed("value", Text),
+)
+label = Table(
+    "label",
+    metadata,
+    _id(),
+    _needed("digest", Text, unique=True),
+    _part_of("problem"),
+    _needed("text", Text),  # all the labels of a case, one a line
+)
+series = Table(
+    "series",
+    metadata,
+    _id(),
+    _part_of("problem"),
+    _part_of("machine"),
+    _needed("impl", Text),
+    _needed("threads", Integer),
+    _needed("cache", Text),
+    _needed("statistic", Text),
+    # For placement: where it last ran, what that cost, and whether it was timed.
+    Column("host_id", ForeignKey("host.id")),
+    Column("cost_ms", Double),
+    Column("timed", Boolean),
+    UniqueConstraint("problem_id", "machine_id", "impl", "threads", "cache", "statistic"),
+    sqlite_autoincrement=True,
+)
+run = Table(
+    "run",
+    metadata,
+    _id(),
+    _needed("uuid", Text, unique=True),
+    _needed("batch", Text),
+    _needed("origin", Text),  # sweep, import or simulated
+    _needed("state", Text),
+    _needed("filtered", Boolean),
+    _needed("started", Moment),
+    Column("finished", Moment),
+    _needed(
+        "ordered_at", Moment, index=True
+    ),  # its place in history: earlier than `started` for an old commit
+    Column("heartbeat", Moment),
+    Column("coordinator", JSON(none_as_null=True)),  # host, process id and the process's start
+    Column("revision", Text),
+    Column("code", Text),  # a digest of the plugins and the built-in kernels
+    Column("branch", Text),
+    _needed("dirty", Boolean),
+    _needed("main_line", Boolean),
+    Column("url", Text),
+    _other_run("baseline_id"),
+    _needed("thresholds", JSON),
+    Column("planned", Integer),
+    Column("counts", JSON(none_as_null=True)),  # of results by status, once it has ended
+    Column("message", Text),
+    _needed("analysed", Boolean),
+    sqlite_autoincrement=True,  # a removed run's number is never given out again
+)
+plan = Table(
+    "plan",
+    metadata,
+    _part_of("run", primary_key=True),
+    _needed("request", JSON),
+    _needed("digest", Text),  # of the cases and the code
+    _needed("machines", JSON),
+    _needed("standalone", JSON),
+    _needed("series", LargeBinary),  # see `packing`
+)
+result = Table(
+    "result",
+    metadata,
+    _part_of("run", primary_key=True),
+    _part_of("series", primary_key=True, index=True),
+    *_doubles("time_ms", "fastest_ms", "mean_ms", "low_ms", "high_ms", "setup_ms", "cost_ms"),
+    Column("bytes", BigInteger),
+    Column("operations", BigInteger),
+    Column("host_id", Integer),  # no foreign keys for these two: they would slow every insert
+    Column("label_id", Integer),
+    _needed("noisy", Boolean),
+    _needed("status", Text),
+    Column("reason", Text),
+    Column("kernel", Text),
+    Column("detail", Text),
+    Column("rounds", LargeBinary),  # see `packing`
+    sqlite_with_rowid=False,
+)
+environment = Table(
+    "environment",
+    metadata,
+    _part_of("run", primary_key=True),
+    _part_of("host", primary_key=True),
+    Column("impl", Text, primary_key=True),
+    _needed("versions", JSON),
+)
+probe = Table(
+    "probe",
+    metadata,
+    _part_of("run", primary_key=True),
+    _part_of("host", primary_key=True),
+    _part_of("machine"),
+    *_doubles("f32_gflops", "bf16_gflops", "int8_gops", "memory_gbs", "noise"),
+    *_doubles("all_f32_gflops", "all_bf16_gflops", "all_int8_gops", "all_memory_gbs", "all_noise"),
+    Column("governor", Text),
+    Column("turbo", Boolean),
+    *_doubles("load", "steal", "shift"),
+    Column("notice", Text),
+)
+retest = Table(
+    "retest",
+    metadata,
+    _part_of("run", primary_key=True),
+    _part_of("series", primary_key=True, index=True),
+    _needed("verdict", Text),
+    *_doubles("expected_ms", "time_ms", "peer_ms", "control_ms"),
+)
+level = Table(
+    "level",
+    metadata,
+    _part_of("series", primary_key=True),
+    _part_of("run", primary_key=True, index=True),
+    *_doubles("time_ms", "noise", "jump"),
+    _needed("points", Integer),
+    _other_run("last_run_id"),
+    Column("host_id", Integer),  # of its last result
+    _needed("latest", Boolean),
+)
+finding = Table(
+    "finding",
+    metadata,
+    _id(),
+    _part_of("series", index=True),
+    _part_of("run", index=True),
+    _other_run("found_run_id", index=True),
+    _other_run("last_good_run_id"),
+    _other_run("fixed_run_id"),
+    _needed("kind", Text),
+    _needed("basis", Text),
+    *_doubles("before_ms", "after_ms", "change", "change_low", "change_high"),
+    Column("also_changed", Text),
+    Column("shared", Text),  # what the cases of its group have in common
+    _needed("state", Text, index=True),
+    Column("note", Text),
+    Column("link", Text),
+    sqlite_autoincrement=True,
+)
+triage = Table(
+    "triage",
+    metadata,
+    _id(),
+    _part_of("finding", index=True),
+    _needed("at", Moment),
+    Column("who", Text),  # nobody, where a recovery closed the finding
+    _needed("state", Text),
+    Column("note", Text),
+    Column("link", Text),
+)
+# The mean log change of a run's cases, each against its own previous time. Added cases do not move it.
+trend = Table(
+    "trend",
+    metadata,
+    _part_of("run", primary_key=True),
+    _part_of("machine", primary_key=True),
+    Column("driver", Text, primary_key=True),
+    Column("impl", Text, primary_key=True),
+    _needed("change", Double),
+    _needed("cases", Integer),
+)

@@ -1,0 +1,92 @@
+"""Series in bulk, as arrays, for analysis."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from ..records import RunState, Status, Verdict
+from .database import Database, Row, chunks
+from .schema import probe, result, retest, run
+
+STATUSES = list(Status)
+SERIES_AT_ONCE = 1000
+
+
+@dataclass(frozen=True)
+class Track:
+    """One series' results on the main line, oldest first."""
+
+    series: int
+    runs: NDArray[np.int64]
+    logs: NDArray[np.float64]  # of the times in ms, less what their host added that night; NaN for no time
+    statuses: NDArray[np.int64]  # indices into STATUSES
+    hosts: NDArray[np.int64]  # 0 for none
+    verdicts: dict[int, Verdict]  # by run, where it was measured again
+
+
+def main_line(database: Database) -> list[Row]:
+    """The runs that make up history, in its order. One that is still going has no place in it yet."""
+    query = sa.select(run.c.id, run.c.batch, run.c.analysed, run.c.thresholds)
+    ended = run.c.main_line, run.c.state != RunState.RUNNING.value
+    return database.rows(query.where(*ended).order_by(run.c.ordered_at, run.c.started, run.c.id))
+
+
+def read_tracks(
+    database: Database, series: Sequence[int], runs: Sequence[int], *, whole: bool
+) -> Iterator[list[Track]]:
+    """The results of `series` in `runs`, which are in order. `whole` says that those are all of history."""
+    place = np.full(max(runs, default=0) + 2, -1)
+    place[list(runs)] = np.arange(len(runs))
+    shifts = database.rows(
+        sa.select(probe.c.run_id, probe.c.host_id, probe.c.shift).where(probe.c.shift != 0)
+    )
+    status = sa.case({status.value: index for index, status in enumerate(STATUSES)}, value=result.c.status)
+    columns = [
+        result.c.series_id,
+        result.c.run_id,
+        status,
+        sa.func.coalesce(result.c.host_id, 0),
+        sa.func.coalesce(result.c.time_ms, 0.0),
+    ]
+    for ids in chunks(sorted(series), SERIES_AT_ONCE):
+        query = sa.select(*columns).where(
+            result.c.series_id.in_(ids), sa.true() if whole else result.c.run_id.in_(runs)
+        )
+        # A verdict against some other baseline says nothing of the series' own level.
+        retests = sa.select(retest.c.series_id, retest.c.run_id, retest.c.verdict).join(run)
+        retests = retests.where(
+            retest.c.series_id.in_(ids),
+            run.c.baseline_id.is_(None),
+            sa.true() if whole else retest.c.run_id.in_(runs),
+        )
+        with database.read() as connection:
+            cursor: Any = connection.execute(query).cursor  # a million rows need no `Row` objects
+            table = np.array(cursor.fetchall(), np.float64).reshape(-1, len(columns))
+            verdicts: dict[int, dict[int, Verdict]] = {}
+            for id, run_id, verdict in connection.execute(retests):
+                verdicts.setdefault(id, {})[run_id] = Verdict(verdict)
+        yield _split(table, place, shifts, verdicts)
+
+
+def _split(
+    table: NDArray[np.float64],
+    place: NDArray[np.int64],
+    shifts: list[Row],
+    verdicts: dict[int, dict[int, Verdict]],
+) -> list[Track]:
+    places = place[np.minimum(table[:, 1].astype(np.int64), len(place) - 1)]
+    table = table[places >= 0][np.lexsort((places[places >= 0], table[places >= 0, 0]))]
+    ids, runs, statuses, hosts = table[:, :4].T.astype(np.int64)
+    logs = np.log(np.where(table[:, 4] > 0, table[:, 4], np.nan))
+    for shift in shifts:
+        logs[(runs == shift["run_id"]) & (hosts == shift["host_id"])] -= math.log1p(shift["shift"])
+    starts = np.flatnonzero(np.diff(ids, prepend=-1)).tolist()
+    return [
+        Track(int(ids[a]), runs[a:b], logs[a:b], statuses[a:b], hosts[a:b], verdicts.get(int(ids[a]), {}))
+        for a, b in zip(starts, [*starts[1:], len(ids)][: len(starts)], strict=True)
+    ]

@@ -1,0 +1,133 @@
+"""Store what a sweep or an import has to tell. Every write can be repeated without harm."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from ..records import Environment, Host, HostShift, Probe, Result, Retest, RunState, Timing
+from . import schema
+from .catalogue import Catalogue, describe_machines, host_ids, machine_ids
+from .database import Row, clean, insert_new
+from .packing import pack_rounds
+from .runs import end_run
+
+MAX_TEXT = 20_000
+MAX_INTEGER = 2**63 - 1
+
+
+@dataclass
+class Delivery:
+    """News of one run, stored in one transaction."""
+
+    results: list[Result] = field(default_factory=list)
+    environments: list[Environment] = field(default_factory=list)
+    probes: list[tuple[Host, Probe]] = field(default_factory=list)
+    retests: list[Retest] = field(default_factory=list)
+    shifts: list[HostShift] = field(default_factory=list)
+    ending: tuple[RunState, str] | None = None  # with a message
+
+
+def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Delivery) -> None:
+    names = [one.host for one in delivery.environments] + [one.host for one in delivery.shifts]
+    hosts = host_ids(connection, [*names, *(host.name for host, _ in delivery.probes)])
+    rows = store_results(connection, catalogue, [run] * len(delivery.results), delivery.results)
+    _remember_placement(connection, rows)
+    insert_new(
+        connection,
+        schema.environment,
+        [
+            {"run_id": run, "host_id": hosts[one.host], "impl": one.impl, "versions": one.versions}
+            for one in delivery.environments
+        ],
+    )
+    describe_machines(connection, [host for host, _ in delivery.probes])
+    for host, probe in delivery.probes:
+        facts = asdict(probe)
+        peaks = facts.pop("one_core") | {
+            f"all_{name}": value for name, value in facts.pop("all_cores").items()
+        }
+        machine = machine_ids(connection, [host.machine])[host.machine]
+        insert_new(
+            connection,
+            schema.probe,
+            [{"run_id": run, "host_id": hosts[host.name], "machine_id": machine, **peaks, **facts}],
+        )
+    retests = [asdict(retest) for retest in delivery.retests]
+    insert_new(
+        connection, schema.retest, [{"run_id": run, "series_id": row.pop("series"), **row} for row in retests]
+    )
+    for one in delivery.shifts:
+        where = (schema.probe.c.run_id == run) & (schema.probe.c.host_id == hosts[one.host])
+        connection.execute(
+            schema.probe.update().where(where).values(shift=one.shift, notice=one.notice or None)
+        )
+    if delivery.ending:
+        end_run(connection, run, *delivery.ending)
+
+
+def store_results(
+    connection: Connection, catalogue: Catalogue, runs: Sequence[int], results: Sequence[Result]
+) -> list[Row]:
+    """Each result goes to the run beside it. A series keeps the first result that it gets in a run."""
+    series = catalogue.series_ids(connection, [(result.case, result.machine) for result in results])
+    labels = catalogue.label_ids(connection, [result.case for result in results])
+    hosts = host_ids(connection, {result.host for result in results})
+    rows = [
+        {
+            "run_id": run,
+            "series_id": id,
+            "label_id": label,
+            "host_id": hosts.get(result.host),
+            **_columns(result),
+        }
+        for run, id, label, result in zip(runs, series, labels, results, strict=True)
+    ]
+    insert_new(connection, schema.result, rows)
+    return rows
+
+
+def _columns(result: Result) -> Row:
+    timing = result.timing or _UNTIMED
+    return {
+        "status": result.status.value,
+        "reason": clean(result.reason[:MAX_TEXT]),
+        "detail": clean(result.detail[-MAX_TEXT:]),
+        "kernel": clean(result.kernel[:MAX_TEXT]),
+        "time_ms": result.timing and timing.time_ms,
+        "fastest_ms": timing.fastest_ms,
+        "mean_ms": timing.mean_ms,
+        "low_ms": timing.low_ms,
+        "high_ms": timing.high_ms,
+        "noisy": timing.noisy,
+        "rounds": pack_rounds(timing.rounds),
+        "setup_ms": result.setup_ms,
+        "cost_ms": result.cost_ms,
+        "bytes": result.bytes and min(result.bytes, MAX_INTEGER),
+        "operations": result.operations and min(result.operations, MAX_INTEGER),
+    }
+
+
+_UNTIMED = Timing(0.0)
+
+
+def _remember_placement(connection: Connection, rows: Sequence[Row]) -> None:
+    """Once a series has been timed, a mere check does not move it to another host."""
+    columns, timed = schema.series.c, sa.bindparam("was_timed", type_=sa.Boolean)
+    update = (
+        schema.series.update()
+        .where(columns.id == sa.bindparam("series"), timed | columns.timed.is_not(True))
+        .values(host_id=sa.bindparam("host"), cost_ms=sa.bindparam("cost"), timed=timed)
+    )
+    values = [
+        {
+            "series": row["series_id"],
+            "host": row["host_id"],
+            "cost": row["cost_ms"],
+            "was_timed": row["time_ms"] is not None,
+        }
+        for row in rows
+    ]
+    if values:
+        connection.execute(update, values)
