@@ -1,0 +1,50 @@
+"""Whether a run may pass a CI gate."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ..records import Basis, Kind, Triage, Verdict
+from ..storage import queries
+from ..storage.database import Database, Row
+from ..storage.filters import Filter
+from ..storage.findings import findings_query
+from ..units import counted
+
+
+@dataclass(frozen=True)
+class Gate:
+    regressions: list[Row]
+    doubts: list[str]  # why it could not judge
+
+
+def judge_gate(database: Database, run: Row, judged: Collection[int], threshold: float) -> Gate:
+    """`judged` are the series that had something to be compared with.
+
+    On the main line a regression holds the gate until someone triages it: a rerun does not get past.
+    """
+    times = {
+        row["series"]: row["time_ms"]
+        for row in queries.results_of(database, run["run"], ("series", "time_ms"))
+    }
+    where = Filter(main_line=True) if run["main_line"] else Filter(run=[run["run"]])
+    regressions = [
+        row
+        for row in database.rows(findings_query(where, [Kind.SLOWER, Kind.MISSING], [Triage.OPEN]))
+        if row["series"] in times and row["basis"] != Basis.PLAN
+    ]
+    timed = [id for id, time_ms in times.items() if time_ms]
+    doubts = [] if timed else ["nothing was timed"]
+    if unjudged := [id for id in timed if id not in judged]:
+        hint = "" if run["main_line"] or run["baseline"] else "; sweep the merge base, or pass --baseline"
+        doubts.append(f"no baseline for {counted(len(unjudged), 'timed case')}{hint}")
+    undecided = [
+        row
+        for row in queries.retests_of(database, run["run"])
+        if row["verdict"] == Verdict.INCONCLUSIVE
+        and min(times[row["series_id"]], row["time_ms"] or math.inf)
+        > row["expected_ms"] * (1 + 2 * threshold)
+    ]
+    if undecided:
+        doubts.append(f"{counted(len(undecided), 'case')} looked slower twice, but not for certain")
+    return Gate(regressions, doubts)

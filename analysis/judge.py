@@ -1,0 +1,293 @@
+"""Turn ended runs into stored findings. The CLI, the gate and the dashboard all read what this stores."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..records import Basis, Finding, Kind, Level, Status, Thresholds, Verdict
+from ..storage import queries, runs
+from ..storage.database import Database, Row
+from ..storage.findings import Stored, add_findings, read_stored, remove_findings, revise_findings
+from ..storage.levels import TrendKey, read_levels, write_levels, write_trends
+from ..storage.tracks import Track, main_line, read_tracks
+from .context import also_changed, regroup
+from .reconcile import Changes
+from .series import (
+    MEDIAN_ERROR,
+    USUAL_NOISE,
+    WINDOW,
+    judge_creep,
+    judge_statuses,
+    judge_times,
+    status_points,
+    step_finding,
+    usable_points,
+    with_recovery,
+)
+
+CALM_SWEEP = 100  # series; in a larger sweep each step needs more evidence, so that false ones stay as rare
+MAX_NIGHT_BY_NIGHT = 3  # more runs than this, as from an import, are analysed in one pass over history
+
+
+def analyse(database: Database) -> list[int]:
+    """Analyse every run that has ended and not been analysed, and return their numbers."""
+    with database.sole_analyst():
+        waiting = runs.awaiting_analysis(database)
+        if not waiting:
+            return []
+        series, history = queries.all_series(database), main_line(database)
+        on_main = [run for run in waiting if run["main_line"]]
+        is_in_order = [run["id"] for run in history[len(history) - len(on_main) :]] == [
+            run["id"] for run in on_main
+        ]
+        if is_in_order and len(on_main) <= MAX_NIGHT_BY_NIGHT:
+            for position in range(len(history) - len(on_main), len(history)):
+                _analyse_night(database, series, history[: position + 1])
+        else:
+            touched: set[int] = set()
+            for run in on_main:
+                touched |= runs.answered(database, run["id"])
+            _analyse_history(
+                database, series, history, touched, on_main[-1]["id"] if len(on_main) == 1 else None
+            )
+        for run in waiting:
+            if run["origin"] != "import":
+                _analyse_alone(database, series, run)
+        with database.write() as connection:
+            runs.mark_analysed(connection, [run["id"] for run in waiting])
+    return [run["id"] for run in waiting]
+
+
+def reanalyse(database: Database, ids: Collection[int] | None = None) -> None:
+    """Judge some series, or all, afresh from all of their history. Triage survives."""
+    with database.sole_analyst():
+        series = queries.all_series(database)
+        _analyse_history(database, series, main_line(database), series if ids is None else ids, None)
+
+
+def _caution(count: int) -> float:
+    """Bonferroni's correction, on the scale of twice a log likelihood."""
+    return 2 * math.log(max(count / CALM_SWEEP, 1))
+
+
+def _trend_key(row: Row) -> TrendKey:
+    return row["machine_id"], row["driver"], row["impl"]
+
+
+@dataclass
+class _Trends:
+    """For each machine, driver and implementation: the sum and the count of log changes, by run."""
+
+    size: int
+    totals: dict[TrendKey, np.ndarray] = field(default_factory=dict)
+
+    def add(self, key: TrendKey, track: Track) -> None:
+        run_ids, logs, _ = usable_points(track, None)
+        changes = logs[1:] - logs[:-1]
+        for run, verdict in track.verdicts.items():
+            if verdict is Verdict.HOST and run in run_ids[1:]:
+                changes[run_ids.index(run) - 1] = 0
+        if key not in self.totals:
+            self.totals[key] = np.zeros((2, self.size))
+        later = np.array(run_ids[1:], np.intp)
+        self.totals[key][0, later] += changes
+        self.totals[key][1, later] += 1
+
+    def means(self, only_run: int | None) -> dict[TrendKey, dict[int, tuple[float, int]]]:
+        return {
+            key: {
+                int(run): (float(sums[run] / counts[run]), int(counts[run]))
+                for run in np.flatnonzero(counts)
+                if only_run in (None, run)
+            }
+            for key, (sums, counts) in self.totals.items()
+        }
+
+
+def _save(
+    database: Database,
+    changes: Changes,
+    found_in: int | None,
+    levels: Mapping[int, list[Level]],
+    *,
+    whole: bool = False,
+) -> set[int]:
+    """Returns the runs whose groups are out of date."""
+    also = also_changed(database, [finding for finding, _ in changes.new])
+    with database.write() as connection:
+        write_levels(connection, levels, whole=whole)
+        remove_findings(connection, changes.removed)
+        revise_findings(connection, changes.revised)
+        add_findings(
+            connection, [(*pair, text) for pair, text in zip(changes.new, also, strict=True)], found_in
+        )
+    return {finding.run for finding, _ in changes.new} | {
+        new.run for old, new in changes.revised if new.run != old.finding.run
+    }
+
+
+def _places(track: Track, found: Sequence[Finding]) -> dict[int, int]:
+    return {run: place for place, run in enumerate(track.runs.tolist())} if found else {}
+
+
+def _on_main_line(stored: Sequence[Stored]) -> list[Stored]:
+    return [old for old in stored if old.main_line and old.finding.basis is not Basis.PLAN]
+
+
+def _analyse_night(database: Database, series: Mapping[int, Row], history: Sequence[Row]) -> None:
+    """Judge the last run of `history` from a window of runs and the stored levels."""
+    run, thresholds = history[-1]["id"], Thresholds(**history[-1]["thresholds"])
+    own = [row for row in history if row["batch"] == history[-1]["batch"]]
+    recent = {row["id"] for row in (*own[-WINDOW:], *history[-WINDOW:])}
+    window = [row["id"] for row in history if row["id"] in recent]
+    order = {row["id"]: place for place, row in enumerate(history)}
+    ids = runs.answered(database, run)
+    pinned_rows = (
+        queries.results_of(database, thresholds.pinned, ("series", "time_ms")) if thresholds.pinned else []
+    )
+    pinned = {row["series"]: row["time_ms"] for row in pinned_rows if row["time_ms"]}
+    trends, stale, caution = _Trends(max(window) + 1), set(), _caution(len(ids))
+
+    for tracks in read_tracks(database, list(ids), window, whole=False):
+        some = [track.series for track in tracks]
+        old_levels, stored = read_levels(database, some, latest_only=not pinned), read_stored(database, some)
+        changes, new_levels = Changes(), {}
+        for track in tracks:
+            earlier, known = old_levels[track.series], _on_main_line(stored[track.series])
+            levels, found = judge_times(track, earlier[-1] if earlier else None, thresholds.step, caution)
+            standing = [old.finding for old in known if not old.finding.fixed_in]
+            if thresholds.pinned and track.series in pinned:
+                since = [
+                    level.jump
+                    for level in (*earlier[:-1], *levels)
+                    if order.get(level.run, 0) > order.get(thresholds.pinned, 0)
+                ]
+                crept = [
+                    math.log1p(one.change or 0)
+                    for one in standing
+                    if one.basis is Basis.PINNED and one.last_good_run == thresholds.pinned
+                ]
+                creep = judge_creep(
+                    track,
+                    (thresholds.pinned, pinned[track.series]),
+                    sum(since) + sum(crept),
+                    thresholds.creep,
+                )
+                found += [creep] if creep and creep.run == run and not found else []
+            found = [with_recovery(one, levels, thresholds.step) for one in found]
+            found += [new for one in standing if (new := with_recovery(one, levels, thresholds.step)) != one]
+            broken = [one for one in standing if one.kind in (Kind.FAILING, Kind.MISSING) and one.run != run]
+            found += [
+                one
+                for one in judge_statuses(track.series, status_points(track, broken))
+                if run in (one.run, one.fixed_in)
+            ]
+            changes.merge(found, known, _places(track, found))
+            if levels:
+                new_levels[track.series] = levels
+            trends.add(_trend_key(series[track.series]), track)
+        stale |= _save(database, changes, run, new_levels)
+    with database.write() as connection:
+        write_trends(connection, trends.means(run), run)
+    regroup(database, stale, series)
+
+
+def _analyse_history(
+    database: Database,
+    series: Mapping[int, Row],
+    history: Sequence[Row],
+    touched: Collection[int],
+    found_in: int | None,
+) -> None:
+    # A trend is a mean over series, so all that share one are read.
+    keys = {_trend_key(series[id]) for id in touched if id in series}
+    ids = [id for id, row in series.items() if _trend_key(row) in keys]
+    thresholds = {row["id"]: Thresholds(**row["thresholds"]).step for row in history}
+    trends, stale, caution = _Trends(max(thresholds, default=0) + 1), set(), _caution(len(ids))
+    trends.totals = {key: np.zeros((2, trends.size)) for key in keys}
+
+    for tracks in read_tracks(database, ids, list(thresholds), whole=True):
+        stored = read_stored(database, [track.series for track in tracks])
+        changes, new_levels = Changes(), {}
+        for track in tracks:
+            trends.add(_trend_key(series[track.series]), track)
+            if track.series not in touched:
+                continue
+            threshold = thresholds[int(track.runs[-1])]
+            levels, found = judge_times(track, None, threshold, caution)
+            found = [with_recovery(one, levels, threshold) for one in found]
+            found += judge_statuses(track.series, status_points(track))
+            unmatched = changes.merge(found, _on_main_line(stored[track.series]), _places(track, found))
+            changes.removed += [
+                old.id for old in unmatched if old.finding.basis is Basis.HISTORY and not old.by_hand
+            ]
+            new_levels[track.series] = levels
+        stale |= _save(database, changes, found_in, new_levels, whole=True)
+    with database.write() as connection:
+        write_trends(connection, trends.means(None), None)
+    regroup(database, stale, series)
+
+
+def _analyse_alone(database: Database, series: Mapping[int, Row], run: Row) -> None:
+    """The findings that need no history: planned cases with no answer, and changes from a baseline."""
+    plan, answered = runs.stored_plan(database, run["id"]), runs.answered(database, run["id"])
+    unanswered = (set(plan.series) - answered) & series.keys() if plan else set()
+    found = [Finding(id, Kind.MISSING, Basis.PLAN, run["id"]) for id in sorted(unanswered)]
+    if run["baseline_id"] or not run["main_line"]:
+        found += _against_baseline(database, run)
+
+    changes = Changes()
+    stored = read_stored(database, answered | unanswered)
+    for id in answered & stored.keys():
+        for old in stored[id]:
+            if old.finding.basis is Basis.PLAN and old.finding.run == run["id"]:
+                changes.removed.append(old.id)  # the run has been resumed
+            elif (
+                old.finding.basis is Basis.PLAN
+                and not old.finding.fixed_in
+                and run["main_line"]
+                and old.main_line
+            ):
+                changes.revise(old, replace(old.finding, fixed_in=run["id"]))
+    for one in found:
+        if not any(_tells_the_same(old, one, run["main_line"]) for old in stored[one.series]):
+            changes.add(one, stored[one.series])
+    regroup(database, _save(database, changes, run["id"], {}), series)
+
+
+def _tells_the_same(old: Stored, new: Finding, on_main_line: bool) -> bool:
+    facts = old.finding
+    if (facts.kind, facts.run) == (new.kind, new.run):
+        return True
+    is_alike = (facts.kind, facts.basis, facts.last_good_run) == (new.kind, new.basis, new.last_good_run)
+    return is_alike and on_main_line and old.main_line and not facts.fixed_in
+
+
+def _against_baseline(database: Database, run: Row) -> list[Finding]:
+    baseline, columns = run["baseline_id"], ("series", "status", "time_ms")
+    now = {row["series"]: row for row in queries.results_of(database, run["id"], columns)}
+    confirmed = [
+        row for row in queries.retests_of(database, run["id"]) if row["verdict"] == Verdict.CONFIRMED
+    ]
+    levels = read_levels(database, [row["series_id"] for row in confirmed], latest_only=True)
+    found = []
+    for row in confirmed:
+        id = row["series_id"]
+        error = MEDIAN_ERROR * (levels[id][-1].noise if levels[id] else USUAL_NOISE)
+        found.append(
+            step_finding(
+                id, Basis.BASELINE, (baseline, run["id"]), (row["expected_ms"], now[id]["time_ms"]), error
+            )
+        )
+    if run["main_line"]:
+        return found  # its own history has judged the statuses
+    before = defaultdict(list)
+    for row in queries.results_of(database, baseline, columns) if baseline else []:
+        before[row["series"]].append((baseline, Status(row["status"])))
+    for id, row in now.items():
+        points = [*before[id], (run["id"], Status(row["status"]))]
+        found += [one for one in judge_statuses(id, points, Basis.BASELINE) if one.run == run["id"]]
+    return found

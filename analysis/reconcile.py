@@ -1,0 +1,68 @@
+"""Match what an analysis has found with what is stored, so that one regression is one finding for good."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..records import Finding, Kind, Triage
+from ..storage.findings import Stored
+
+NEAR = 3  # results: with more data, a step's best place may move this far
+
+
+@dataclass
+class Changes:
+    new: list[tuple[Finding, Triage]] = field(default_factory=list)
+    revised: list[tuple[Stored, Finding]] = field(default_factory=list)
+    removed: list[int] = field(default_factory=list)
+
+    def add(self, finding: Finding, stored: Sequence[Stored], *, is_recovery: bool = False) -> None:
+        """`stored` are the series' other findings."""
+        if finding.fixed_in or is_recovery or finding.kind is Kind.RECOVERED:
+            state = Triage.FIXED
+        elif any(old.state is Triage.MUTED and old.finding.kind is finding.kind for old in stored):
+            state = Triage.MUTED
+        else:
+            state = Triage.OPEN
+        self.new.append((finding, state))
+
+    def revise(self, old: Stored, finding: Finding) -> None:
+        if finding != old.finding or (old.state is Triage.FIXED and not finding.fixed_in):
+            self.revised.append((old, finding))
+
+    def merge(
+        self, found: Sequence[Finding], stored: Sequence[Stored], places: Mapping[int, int]
+    ) -> list[Stored]:
+        """Take in one series' findings, and return the stored ones that none of them matched.
+
+        `places` gives each run's position in the series.
+        """
+        unmatched = list(stored)
+        ends = {one.fixed_in for one in found if one.kind is Kind.SLOWER}
+        for one in found:
+            reach = NEAR if one.kind in (Kind.SLOWER, Kind.FASTER, Kind.FAILING) else 0
+            twins = [
+                (_distance(old.finding, one, places), old.id, old)
+                for old in unmatched
+                if old.finding.kind is one.kind
+            ]
+            distance, _, twin = min(twins, default=(reach + 1, 0, None))
+            is_taken = (
+                twin
+                and distance
+                and any(other.run == twin.finding.run and other.kind is one.kind for other in found)
+            )
+            if twin and distance <= reach and not is_taken:
+                unmatched.remove(twin)
+                self.revise(
+                    twin,
+                    one if twin.finding.basis is one.basis else replace(twin.finding, fixed_in=one.fixed_in),
+                )
+            else:
+                self.add(one, stored, is_recovery=one.kind is Kind.FASTER and one.run in ends)
+        return unmatched
+
+
+def _distance(old: Finding, new: Finding, places: Mapping[int, int]) -> int:
+    if old.run == new.run:
+        return 0
+    return abs(places[old.run] - places[new.run]) if old.run in places and new.run in places else NEAR + 1

@@ -1,0 +1,168 @@
+"""Judge a sweep's times while it can still measure: which are suspect, and is it the code or the host?"""
+
+import math
+import statistics
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..records import Peaks, Timing, Verdict
+from ..storage import hosts, queries, runs
+from ..storage.database import Database, Row
+from ..storage.filters import Filter
+from ..storage.levels import read_levels
+from .series import USUAL_NOISE, USUAL_WEIGHT
+
+SUSPECT_DEVIATIONS = 2.5  # generous, as a suspect costs only a second measurement
+FALSE_DISCOVERY_RATE = 0.05
+MIN_HOST_SHIFT = 0.02
+MIN_PROBE_SHIFT = 0.03
+MIN_WITNESSES = 3  # series that must agree before their host is blamed
+USUAL_PROBES = 10
+PROBED = ("f32_gflops", "memory_gbs")
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a series should do tonight."""
+
+    time_ms: float
+    noise: float
+    points: int
+    host: str | None  # where it last ran, and with what
+    revision: str | None
+    code: str | None
+
+    @property
+    def error(self) -> float:
+        """The standard deviation of a new log time about the estimated level."""
+        return self.noise * math.sqrt(1 + 1 / self.points)
+
+    def deviation(self, time_ms: float) -> float:
+        return math.log(time_ms / self.time_ms)
+
+    def is_suspect(self, deviation: float, threshold: float) -> bool:
+        return abs(deviation) >= max(math.log1p(threshold), SUSPECT_DEVIATIONS * self.error)
+
+
+def expectations(
+    database: Database, ids: Collection[int], baseline: int | None, place: datetime | None
+) -> dict[int, Expectation]:
+    """From the baseline run, if any. Else from the latest levels, for a run whose `place` is after them."""
+    levels, facts, names = (
+        read_levels(database, ids, latest_only=True),
+        runs.run_facts(database),
+        hosts.host_names(database),
+    )
+    expected = {}
+    if baseline:
+        then = facts[baseline]
+        for row in queries.results_of(database, baseline, ("series", "time_ms", "host", "main_line")):
+            level = next(iter(levels.get(row["series"], ())), None)
+            if row["time_ms"]:
+                # The level that the baseline lies in is known better than one result is.
+                is_inside = (
+                    level and row["main_line"] and facts[level.run]["ordered_at"] <= then["ordered_at"]
+                )
+                noise = level.noise if level else USUAL_NOISE
+                is_close = (
+                    level and abs(math.log(row["time_ms"] / level.time_ms)) < SUSPECT_DEVIATIONS * noise
+                )
+                time_ms, points = (
+                    (level.time_ms, level.points) if level and is_inside and is_close else (row["time_ms"], 1)
+                )
+                expected[row["series"]] = Expectation(
+                    time_ms, noise, points, row["host"], then["revision"], then["code"]
+                )
+        return expected
+    for id, (level,) in levels.items():
+        if place and (last := facts.get(level.last_run)) and last["ordered_at"] <= place:
+            expected[id] = Expectation(
+                level.time_ms,
+                level.noise,
+                level.points,
+                names.get(level.host or 0),
+                last["revision"],
+                last["code"],
+            )
+    return expected
+
+
+def usual_probes(database: Database) -> dict[str, list[Row]]:
+    """Each host's latest probes, of nights on which it was as usual."""
+    usual: dict[str, list[Row]] = {}
+    for row in hosts.probes(database, Filter(), limit=20_000):
+        if not row["shift"] and len(usual.setdefault(row["host"], [])) < USUAL_PROBES:
+            usual[row["host"]].append(row)
+    return usual
+
+
+def common_shift(deviations: Sequence[float]) -> float:
+    """What a host's cases did together, if they did anything."""
+    shift = statistics.median(deviations) if len(deviations) >= MIN_WITNESSES else 0.0
+    return shift if abs(shift) >= MIN_HOST_SHIFT else 0.0
+
+
+def probed_shift(common: float, usual: Sequence[Row], tonight: Sequence[Peaks]) -> float:
+    """As much of a common shift as the host's probes bear out. The probes do not run the code under test."""
+    sign, borne_out = math.copysign(1, common), 0.0
+    for name in PROBED if common and usual and tonight else ():
+        speeds = [math.log(row[name]) for row in usual]
+        centre = statistics.median(speeds)
+        scatter = 1.48 * statistics.median(abs(speed - centre) for speed in speeds)
+        shift = min(sign * (centre - math.log(getattr(peaks, name))) for peaks in tonight)
+        if shift >= max(MIN_PROBE_SHIFT, 3 * scatter):
+            borne_out = max(borne_out, shift)
+    return sign * min(abs(common), 2 * borne_out)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A suspect's log deviations from its expected time, less what its host explains."""
+
+    expected: Expectation
+    first: float
+    again: Timing | None  # None if the second measurement could not be made
+    offset: float = 0.0  # what the host explains
+    peer: float | None = None
+
+    @property
+    def repeated(self) -> float:
+        """The part of the first deviation that the second measurement shows too."""
+        return min(abs(self.first), self._along(self.again.time_ms)) if self.again else 0.0
+
+    @property
+    def assured(self) -> float:
+        """The same for the nearer end of the second measurement's interval."""
+        ends = (self.again.low_ms, self.again.high_ms) if self.again else ()
+        return min((self._along(end) for end in ends if end), default=0.0)
+
+    def _along(self, time_ms: float) -> float:
+        return math.copysign(1, self.first) * (self.expected.deviation(time_ms) - self.offset)
+
+
+def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) -> dict[int, Verdict]:
+    """Confirm what has repeated, and is too large for chance among `judged` series (Benjamini-Hochberg)."""
+    least = math.log1p(threshold)
+    chances = {id: _chance(one) for id, one in evidence.items() if one.repeated >= least}
+    ranked = enumerate(sorted(chances.values()), 1)
+    cutoff = max(
+        (chance for rank, chance in ranked if chance <= FALSE_DISCOVERY_RATE * rank / judged), default=-1
+    )
+
+    def verdict(id: int, one: Evidence) -> Verdict:
+        if one.again and one.repeated < least / 2:
+            return Verdict.REFUTED
+        is_everywhere = one.peer is None or math.copysign(1, one.first) * one.peer >= one.repeated / 2
+        is_certain = chances.get(id, 1) <= cutoff and one.assured >= one.repeated / 2
+        return Verdict.CONFIRMED if is_certain and is_everywhere else Verdict.INCONCLUSIVE
+
+    return {id: verdict(id, one) for id, one in evidence.items()}
+
+
+def _chance(evidence: Evidence) -> float:
+    """Of so large a deviation without a change. Both measurements share a night, so they count as one."""
+    from scipy.special import stdtr  # slow to import, and most sweeps have no suspect
+
+    expected = evidence.expected
+    return 2 * float(stdtr(USUAL_WEIGHT + expected.points - 1, -evidence.repeated / expected.error))
