@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from ..kernels.registry import Registry
 from ..records import Case, Launch, Mode, Revision, Thresholds
 from .batches.batch import Batch, read_batches
 from .batches.cases import expand, matching
-from .batches.settings import Settings, parse_mode, thread_count
+from .batches.settings import CaseSettings, Settings, Source, parse_mode, thread_count
 from .code import BuildFailed, Package, install, pack_files
 from .git import open_source, web_address, working_revision
 
@@ -30,10 +31,25 @@ class Request:
     revision: str | None = None
     plugins: tuple[str, ...] = ()
 
+    @staticmethod
+    def stored(fields: Mapping[str, Any]) -> "Request":
+        """From JSON, where tuples have become lists."""
+        restored: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+        }
+        return Request(**restored)
+
     @property
     def is_filtered(self) -> bool:
         """A run that changes its batch's cases does not stand in for that batch."""
         return bool(self.mode or self.impl or self.threads or self.match)
+
+    def anchored(self) -> "Request":
+        """With paths that mean the same in any folder."""
+        batches = tuple(str(Path(name).absolute()) if os.path.exists(name) else name for name in self.batches)  # noqa: PTH110
+        return replace(
+            self, batches=batches, plugins=tuple(str(Path(name).absolute()) for name in self.plugins)
+        )
 
     def overrides(self) -> dict[str, Any]:
         with at("--mode"):
@@ -54,6 +70,7 @@ class Plan:
     registry: Registry
     launches: dict[str, Launch]
     cases: list[Case]
+    plugin_files: tuple[Path, ...] = ()
     build_failure: str = ""  # with it there are no cases, as the plugins cannot be read
 
     @property
@@ -61,12 +78,28 @@ class Plan:
         findings = self.settings.findings
         return Thresholds(findings.threshold, findings.creep, findings.baseline)
 
+    @property
+    def standalone(self) -> dict[str, list[str]]:
+        """The implementations that `opsweep benchdnn` can run as this plan does, each with its flags."""
+        if self.settings.source:
+            return {}
+        plugins = [f"--plugin={path}" for path in self.plugin_files]
+        timeouts = {
+            case.impl: case.timeout for case in self.cases if case.impl not in self.settings.implementations
+        }
+        usual = CaseSettings().timeout
+        return {
+            impl: plugins + [f"--timeout={limit:g}"] * (limit != usual) for impl, limit in timeouts.items()
+        }
 
-def make_plan(request: Request, *, in_place: bool = True) -> Plan:
-    """`in_place` says that the workers are on this host, and can read the plugins where they are."""
+
+def make_plan(request: Request, *, is_remote: bool = False, source: Source | None = None) -> Plan:
+    """Workers that are not remote read the plugins where they are. A `source` replaces the batch's."""
     overrides = request.overrides()
     batch = read_batches(request.batches, request.driver)
-    revision, package = _code(batch, request, in_place)
+    if source:
+        batch = _from_source(batch, source)
+    revision, package = _code(batch, request, not (is_remote or batch.settings.cluster))
     plan = Plan(request, batch.name, batch.settings, revision, package, Registry(), {}, [])
     if batch.settings.source:
         try:
@@ -78,12 +111,28 @@ def make_plan(request: Request, *, in_place: bool = True) -> Plan:
                 raise InputError(
                     f"{batch.places['source']}: revision {revision.name} has no plugin {quoted(name)}"
                 )
-    registry = load_registry(
-        package.code.plugin_paths if batch.settings.source else _plugin_files(batch, request)
-    )
+    files = package.code.plugin_paths if batch.settings.source else tuple(_plugin_files(batch, request))
+    registry = load_registry(files)
     launches = _launches(batch, registry)
     cases = expand(list(batch.entries(registry, request.driver)), overrides, launches, batch.name)
-    return replace(plan, registry=registry, launches=launches, cases=matching(cases, request.match))
+    return replace(
+        plan, registry=registry, launches=launches, cases=matching(cases, request.match), plugin_files=files
+    )
+
+
+def _from_source(batch: Batch, source: Source) -> Batch:
+    """Take the plugins from commits of a repository, though the batch names them in its work tree."""
+    plugins = batch.plugins
+    if not batch.settings.source:
+        plugins = tuple(
+            (folder, os.path.relpath((folder / name).resolve(), source.repo)) for folder, name in plugins
+        )
+    return replace(
+        batch,
+        given={**batch.given, "source": source},
+        plugins=plugins,
+        places={"source": batch.name, **batch.places},
+    )
 
 
 def _plugin_files(batch: Batch, request: Request) -> list[Path]:

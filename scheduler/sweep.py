@@ -1,0 +1,277 @@
+"""One run, from a plan to its findings."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
+
+from ..analysis import suspects
+from ..analysis.gate import Gate, judge_gate
+from ..analysis.judge import analyse
+from ..analysis.suspects import Expectation
+from ..errors import InputError, Unavailable
+from ..kernels.problem import option_defaults
+from ..records import Mode, RunState, Timing
+from ..storage import hosts, queries, runs
+from ..storage.catalogue import Catalogue, store_defaults
+from ..storage.database import Database, Row
+from ..storage.levels import read_placements
+from ..storage.writes import Delivery
+from ..units import counted
+from .cluster import Connection, connect
+from .code import BuildFailed, Package, digest_of
+from .confirm import Confirmation, Timed
+from .control import Observer, Stop
+from .courier import Courier, store_waiting
+from .fleet import Fleet
+from .git import open_source
+from .host import source_digest
+from .jobs import class_cores, needs_of, placed_cases, with_workers
+from .measurement import Job
+from .plan import Plan
+
+DELIVERY_SECONDS = 0.25  # what a killed coordinator can lose, and `--resume` then does again
+MIN_DATABASE_WAIT = 30
+
+
+@dataclass(frozen=True)
+class Ending:
+    run: int
+    is_stored: bool  # if not, results wait on disk, and nothing else here is known
+    analysed: list[int] = field(default_factory=list)  # this run, and earlier ones that had been left
+    gate: Gate | None = None
+
+
+def catch_up(database: Database) -> list[int]:
+    """Finish what killed sweeps and outages have left undone. Returns the runs that this analyses."""
+    store_waiting(database)
+    runs.close_abandoned(database)
+    return analyse(database)
+
+
+@dataclass
+class Sweep:
+    plan: Plan
+    database: Database
+    connection: Connection
+    observer: Observer
+    stop: Stop
+    baseline: int | None = None
+    resumed: int | None = None
+
+    def run(self) -> Ending:
+        """Raises InputError or Unavailable only if no run has been begun."""
+        plan = self.plan
+        if plan.settings.budget:
+            self.stop.deadline = time.monotonic() + plan.settings.budget
+        earlier = catch_up(self.database)
+        stored = self._stored_plan()
+        with ExitStack() as stack:
+            try:
+                if plan.build_failure:
+                    raise BuildFailed(plan.build_failure)
+                connection = with_workers(plan, self.connection)
+                client = stack.enter_context(connect(connection, plan.settings.cluster, plan.settings.wait))
+                needs = needs_of(
+                    plan,
+                    connection,
+                    list(stored.machines) if stored else (),
+                    hosts.machine_aliases(self.database),
+                )
+                fleet = stack.enter_context(Fleet(client, needs, self.observer.say, self.stop))
+                fleet.assemble()
+            except BuildFailed as failure:
+                with self.database.write() as transaction:
+                    run = self.resumed or runs.begin_run(transaction, self._new_run())
+                    runs.end_run(transaction, run, RunState.FAILED, str(failure))
+                return Ending(run, True, earlier + analyse(self.database))
+
+            run, jobs, series = self._begin(fleet, stored)
+            with Courier(self.database, run, self.observer.say) as courier:
+                expected = self._sweep(run, fleet, courier, jobs, series)
+                stack.close()  # the workers are free while we wait for the database
+                if not courier.flush(max(needs.wait, MIN_DATABASE_WAIT), lambda: bool(self.stop.signalled)):
+                    return Ending(run, False, earlier)
+        analysed = earlier + analyse(self.database)
+        gate = judge_gate(self.database, runs.find_run(self.database, run), expected, plan.thresholds.step)
+        return Ending(run, True, analysed, gate)
+
+    @cached_property
+    def _kernels(self) -> str:
+        return source_digest("kernels/**/*.py")
+
+    @cached_property
+    def _code(self) -> str:
+        return digest_of(self.plan.package.code.digest, self._kernels)
+
+    @cached_property
+    def _digest(self) -> str:
+        cases = (
+            f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in self.plan.cases
+        )
+        return digest_of(self.plan.package.code.digest, "\n".join(cases))
+
+    def _stored_plan(self) -> runs.StoredPlan | None:
+        stored = runs.stored_plan(self.database, self.resumed) if self.resumed else None
+        if stored and stored.digest != self._digest:
+            raise InputError(
+                f"the batch or its plugins have changed since run {self.resumed}; start a new run"
+            )
+        return stored
+
+    def _new_run(self) -> runs.NewRun:
+        plan = self.plan
+        baseline = self.baseline or runs.run_at_nearest(self.database, plan.revision.ancestors, plan.name)
+        return runs.NewRun(
+            plan.name, plan.revision, "sweep", self._code, plan.request.is_filtered, baseline, plan.thresholds
+        )
+
+    def _begin(self, fleet: Fleet, stored: runs.StoredPlan | None) -> tuple[int, list[Job], dict[Job, int]]:
+        """Store the run and its plan. Returns it, the jobs that are left, and the series of every job."""
+        plan, database = self.plan, self.database
+        # A class with no worker yet is planned as it was last seen.
+        cores = hosts.machine_cores(database) | class_cores(fleet.hosts)
+        machines = {
+            name: (stored and stored.machines.get(name)) or cores.get(name, 0)
+            for name in sorted(fleet.machines)
+        }
+        keys = list(placed_cases(plan.cases, {name: count or 1 for name, count in machines.items()}))
+        drivers = {case.driver for case in plan.cases}
+        # With a `source`, resuming must not follow the branch to a newer commit.
+        request = replace(plan.request, revision=plan.revision.name) if plan.settings.source else plan.request
+        new = self._new_run()
+        with database.write() as connection:
+            run = self.resumed or runs.begin_run(connection, new)
+            runs.beat(connection, run)
+            ids = Catalogue().series_ids(connection, keys)
+            store_defaults(
+                connection, {name: option_defaults(plan.registry.driver(name)) for name in drivers}
+            )
+            runs.store_plan(
+                connection,
+                run,
+                runs.StoredPlan(
+                    asdict(request.anchored()), self._digest, machines, sorted(set(ids)), plan.standalone
+                ),
+            )
+        placements, answered = read_placements(database, ids), runs.answered(database, run)
+        series = {}
+        for (case, machine), id in zip(keys, ids, strict=True):
+            host, cost_ms = placements.get(id, (None, None))
+            job = Job(
+                case,
+                machine,
+                plan.launches[case.impl],
+                plan.package,
+                host,
+                cost_ms=cost_ms,
+                max_rounds=plan.settings.rounds,
+            )
+            series[job] = id
+        return run, [job for job, id in series.items() if id not in answered], series
+
+    def _sweep(
+        self, run: int, fleet: Fleet, courier: Courier, jobs: list[Job], series: Mapping[Job, int]
+    ) -> dict[int, Expectation]:
+        # All that the sweep needs of the database is read now, as it may go down later.
+        row = runs.find_run(self.database, run)
+        timed_ids = [id for job, id in series.items() if job.case.mode is not Mode.CHECK]
+        expected = suspects.expectations(
+            self.database, timed_ids, row["baseline"], row["ordered_at"] if row["main_line"] else None
+        )
+        usual_probes = suspects.usual_probes(self.database)
+        timed = self._timed_before(run, series, expected)
+        self.observer.say(
+            f"Run {run}: {counted(len(jobs), 'case')} on {', '.join(sorted(fleet.machines)) or 'no machine'}"
+        )
+
+        left, news, delivered = len(jobs), Delivery(), 0.0
+        ending = RunState.INTERRUPTED, "an error ended the coordinator"
+        try:
+            for done in fleet.measure(jobs):
+                for measurement in done:
+                    news.results.append(result := measurement.result())
+                    if result.timing and (id := series[measurement.job]) in expected:
+                        timed.append(
+                            Timed(id, measurement.job, result.host, result.timing.time_ms, expected[id])
+                        )
+                left -= len(done)
+                self.observer.progress("Sweeping", len(jobs) - left + fleet.partial_progress, len(jobs))
+                if news.results and time.monotonic() - delivered > DELIVERY_SECONDS:
+                    courier.send(self._with_hosts(news, fleet))
+                    news, delivered = Delivery(), time.monotonic()
+            courier.send(self._with_hosts(news, fleet))
+            news = Delivery()
+            if not self.stop():
+                confirmation = Confirmation(
+                    fleet,
+                    partial(self._timings, fleet),
+                    self._package_at,
+                    usual_probes,
+                    self._code,
+                    self.plan.thresholds.step,
+                )
+                courier.send(confirmation.run(timed))
+            ending = self._ending(left, fleet)
+        except BuildFailed as failure:
+            ending = RunState.FAILED, str(failure)
+        except Unavailable as error:
+            ending = RunState.INTERRUPTED, str(error)
+        finally:
+            courier.send(replace(self._with_hosts(news, fleet), ending=ending))
+        return expected
+
+    def _timed_before(
+        self, run: int, series: Mapping[Job, int], expected: Mapping[int, Expectation]
+    ) -> list[Timed]:
+        """The times of a resumed run that it had no chance to confirm."""
+        jobs = {id: job for job, id in series.items() if id in expected}
+        for row in queries.retests_of(self.database, run):
+            jobs.pop(row["series_id"], None)
+        rows: list[Row] = queries.results_of(self.database, run, ("series", "host", "time_ms"))
+        return [
+            Timed(id, jobs[id], row["host"], row["time_ms"], expected[id])
+            for row in rows
+            if (id := row["series"]) in jobs and row["time_ms"]
+        ]
+
+    def _with_hosts(self, news: Delivery, fleet: Fleet) -> Delivery:
+        """Add what the fleet has learnt of its hosts since the last delivery."""
+        code = {"kernels": self._kernels[:8]}
+        if self.plan.package.code.digest and not self.plan.settings.source:
+            code["plugins"] = self.plan.package.code.digest[:8]
+        probes, environments = fleet.news()
+        return replace(
+            news,
+            probes=probes,
+            environments=[replace(one, versions=one.versions | code) for one in environments],
+        )
+
+    def _timings(self, fleet: Fleet, jobs: Sequence[Job], title: str) -> dict[Job, Timing]:
+        measured = fleet.results(jobs, partial(self.observer.progress, title))
+        return {job: result.timing for job, result in measured.items() if result.timing}
+
+    def _package_at(self, revision: str) -> Package | None:
+        source, code = self.plan.settings.source, self.plan.package.code
+        try:
+            return (
+                open_source(source).package(revision, code.plugins, code.build)
+                if source and re.fullmatch("[0-9a-f]{40,}", revision)
+                else None
+            )
+        except InputError:  # history has been rewritten
+            return None
+
+    def _ending(self, left: int, fleet: Fleet) -> tuple[RunState, str]:
+        if self.stop.signalled:
+            return RunState.INTERRUPTED, f"stopped by {self.stop.signalled}"
+        if not left and fleet.machines:
+            return RunState.FINISHED, " ".join(fleet.refusals)
+        if self.stop():
+            return RunState.INCOMPLETE, "the time budget ran out"
+        absent = ", ".join(sorted(fleet.machines - {host.machine for host in fleet.hosts}))
+        return RunState.INCOMPLETE, " ".join(
+            [f"There was no worker{f' for {absent}' * bool(absent)}.", *fleet.refusals]
+        )
