@@ -9,12 +9,14 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "errors": ("InputError", "Invalid", "Unsupported"),
+    "errors": ("InputError", "Invalid", "Unavailable", "Unsupported"),
     "kernels.registry": ("implementation",),
     "kernels.problem": ("Problem", "driver"),
     "kernels.options": ("option", "Choice"),
     "kernels.tensors": ("Tensor", "Role"),
     "kernels.compare": ("Expected",),
+    "api.sweeping": ("sweep",),
+    "api.frames": ("runs", "results", "history", "findings", "compare", "sql"),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

@@ -1,0 +1,126 @@
+"""The reading commands for scripts and notebooks. Each returns a pandas frame.
+
+Filters are keywords, named as on the command line. Any other keyword is an option: `ddt="s8"`,
+`attr_scales="dst:common:2"`.
+"""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+
+from ..analysis import compare as comparing
+from ..analysis.selection import select, why_nothing
+from ..records import Thresholds
+from ..storage import queries
+from ..storage.database import Database, Row, open_database, parse_address
+from ..storage.filters import Filter
+from ..storage.findings import findings_query
+from ..storage.runs import list_runs
+from ..storage.user_sql import DEADLINE_SECONDS, user_query
+from ..units import Words, words
+from .questions import finding_conditions, for_history, for_results
+
+Address = str | os.PathLike[str] | None
+_FILTERS = set(inspect.signature(select).parameters)
+
+
+@lru_cache(maxsize=8)
+def _kept(url: Any, _: object) -> Database:
+    return open_database(url.render_as_string(hide_password=False))
+
+
+def _open(db: Address) -> Database:
+    """Connecting takes longer than a small question, so connections are kept, for as long as the file is
+    the same.
+    """
+    url = parse_address(db)
+    file = url.database if url.drivername == "sqlite" else None
+    return _kept(url, file and os.path.isfile(file) and os.stat(file).st_ino)  # noqa: PTH113, PTH116
+
+
+def _where(database: Database, filters: dict[str, Any]) -> Filter:
+    options = {name: filters.pop(name) for name in list(filters) if name not in _FILTERS}
+    return select(database, options=filters.pop("options", {}) | options, **filters)
+
+
+def _frame(rows: Iterable[Row], columns: Sequence[str] = ()) -> pd.DataFrame:
+    listed = list(rows)
+    return pd.DataFrame(listed) if listed else pd.DataFrame(columns=list(columns))
+
+
+def _answer(
+    database: Database, where: Filter, rows: Iterable[Row], by: Words, limit: int | None
+) -> pd.DataFrame:
+    frame = (
+        _frame(queries.aggregate(database, where, words(by))[:limit], words(by))
+        if by
+        else _frame(rows, list(queries.RESULT_COLUMNS))
+    )
+    if frame.empty:
+        warnings.warn(why_nothing(database, where), stacklevel=3)
+    return frame
+
+
+def runs(db: Address = None, limit: int | None = None, **filters: Any) -> pd.DataFrame:
+    """Runs, newest first."""
+    database = _open(db)
+    return _frame(list_runs(database, *_where(database, filters).on_run(), limit=limit), ["run", "state"])
+
+
+def results(
+    run: Words = None, db: Address = None, by: Words = None, limit: int | None = None, **filters: Any
+) -> pd.DataFrame:
+    """The results of a run, by default the latest. With `by`, counts and times for each group."""
+    database = _open(db)
+    where = for_results(database, _where(database, filters | {"run": run}))
+    return _answer(database, where, queries.results(database, where, limit), by, limit)
+
+
+def history(
+    problem: str | None = None,
+    db: Address = None,
+    by: Words = None,
+    limit: int | None = None,
+    all_runs: bool = False,
+    **filters: Any,
+) -> pd.DataFrame:
+    """Each matching series from its oldest result to its newest, on the main line unless `all_runs`."""
+    database = _open(db)
+    where = for_history(_where(database, filters | {"problem": problem}), all_runs)
+    return _answer(database, where, () if by else queries.history(database, where, limit), by, limit)
+
+
+def findings(
+    db: Address = None, kind: Words = None, state: Words = None, limit: int | None = None, **filters: Any
+) -> pd.DataFrame:
+    database = _open(db)
+    query = findings_query(_where(database, filters), *finding_conditions(kind, state)).limit(limit)
+    return _frame(database.rows(query), list(query.selected_columns.keys()))
+
+
+def compare(
+    before: str | int,
+    after: str | int,
+    db: Address = None,
+    side: str | None = None,
+    threshold: float = Thresholds.step,
+    **filters: Any,
+) -> pd.DataFrame:
+    """Two runs, implementations or machines, case by case. The frame's `attrs` hold the summary."""
+    database = _open(db)
+    comparison = comparing.compare(
+        database, str(before), str(after), side, _where(database, filters), threshold
+    )
+    frame = _frame(comparison.pairs, ["verdict", "change"])
+    frame.attrs = {"mean_change": comparison.mean_change, "coverage": comparison.coverage}
+    return frame
+
+
+def sql(query: str, db: Address = None, timeout: float = DEADLINE_SECONDS) -> pd.DataFrame:
+    """One SELECT, which cannot change anything."""
+    return _frame(user_query(_open(db), query, timeout))

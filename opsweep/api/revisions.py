@@ -1,0 +1,103 @@
+"""Compare two revisions live, and bisect a finding."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..analysis.compare import Comparison
+from ..errors import InputError
+from ..kernels.problem import option_defaults
+from ..records import Case, Kind
+from ..scheduler.bisect import bisect
+from ..scheduler.cluster import Connection
+from ..scheduler.control import stop_on_signals
+from ..scheduler.live import compare_revisions, open_bench, source_of
+from ..scheduler.plan import Request
+from ..storage import findings, queries, runs
+from ..storage.database import Database, Row
+from ..units import short_revision, words
+from .progress import Display
+
+LIVE_FILTERS = ("driver", "impl", "threads", "match", "machine")
+
+
+def compare_live(
+    batches: Sequence[str],
+    before: str,
+    after: str,
+    filters: Mapping[str, Any],
+    build: str | None,
+    connection: Connection,
+    threshold: float,
+) -> tuple[Comparison, dict[str, dict[str, str]]]:
+    """Nothing is stored. With the comparison come its drivers' default options."""
+    if other := [name for name, value in filters.items() if value and name not in LIVE_FILTERS]:
+        raise InputError(
+            f"with --batch, cases are chosen by --{', --'.join(LIVE_FILTERS)}, and not by {other[0]}"
+        )
+    driver, machine = (next(iter(words(filters[name])), None) for name in ("driver", "machine"))
+    request = Request(
+        tuple(batches),
+        driver,
+        None,
+        tuple(words(filters["impl"])),
+        tuple(words(filters["threads"])),
+        filters["match"],
+        after or None,
+    )
+    with (
+        Display() as display,
+        stop_on_signals() as stop,
+        open_bench(request, source_of(request, build), connection, display, stop, machine) as bench,
+    ):
+        registry, drivers = bench.plan.registry, {case.driver for case in bench.plan.cases}
+        return compare_revisions(bench, before, threshold), {
+            name: option_defaults(registry.driver(name)) for name in drivers
+        }
+
+
+def bisect_finding(
+    database: Database,
+    id: int,
+    good: str | None,
+    bad: str | None,
+    batches: Sequence[str],
+    build: str | None,
+    connection: Connection,
+) -> list[Row]:
+    """The first bad commit, after any skipped ones that it cannot be told from.
+
+    The finding's trail gets it too.
+    """
+    finding = findings.find_finding(database, id)
+    plan = runs.stored_plan(database, finding["run"])
+    if not (batches or plan):
+        raise InputError(
+            f"run {finding['run']} was imported; name a batch with its plugins and source with --batch"
+        )
+    request = Request.stored(plan.request) if plan else Request(())
+    good, bad = good or finding["last_good_revision"], bad or finding["revision"]
+    if not (good and bad) or good == bad:
+        also = f" What changed: {finding['also_changed']}." if finding["also_changed"] else ""
+        raise InputError(
+            f"finding {id} does not lie between two revisions; give them with --good and --bad.{also}"
+        )
+    request = replace(
+        request, batches=tuple(batches) or request.batches, revision=bad, impl=(finding["impl"],)
+    )
+    case = Case(
+        finding["problem"], finding["impl"], finding["threads"], finding["cache"], driver=finding["driver"]
+    )
+    host = (queries.result_details(database, finding["run"], finding["series"]) or {}).get("host")
+    with (
+        Display() as display,
+        stop_on_signals() as stop,
+        open_bench(
+            request, source_of(request, build), connection, display, stop, finding["machine"], host
+        ) as bench,
+    ):
+        commits = bisect(bench, case, Kind(finding["kind"]), good)
+        rows = [{"commit": commit, "subject": bench.repository.subject(commit)} for commit in commits]
+    told = " or ".join(map(short_revision, commits[-10:]))
+    findings.note_in_trail(database, id, f"bisected to {told}")
+    return rows

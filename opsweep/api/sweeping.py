@@ -1,0 +1,159 @@
+"""Start a sweep, and say how it ended."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..analysis.notify import Notifier
+from ..analysis.render import render
+from ..analysis.report import run_report
+from ..errors import InputError, Unavailable, at
+from ..records import FAILING, SOLVED, RunState, Status
+from ..scheduler.cluster import Connection
+from ..scheduler.control import stop_on_signals
+from ..scheduler.plan import Plan, Request, make_plan
+from ..scheduler.sweep import Ending, Sweep
+from ..storage import queries, runs
+from ..storage.database import Database, open_database
+from ..storage.filters import Filter
+from ..units import Words, counted, printable, words
+from .progress import Display
+
+WRONG, REGRESSION, INCOMPLETE = 1, 3, 4
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Swept:
+    run: int
+    state: str
+    exit_code: int  # as `opsweep run` would give
+    summary: str
+
+
+def sweep(
+    *batches: PathLike,
+    db: PathLike | None = None,
+    driver: str | None = None,
+    mode: str | None = None,
+    impl: Words = None,
+    threads: Words = None,
+    match: str | None = None,
+    revision: str | None = None,
+    plugins: Sequence[PathLike] = (),
+    workers: int | None = None,
+    scheduler: str | None = None,
+    tls: Path | None = None,
+    insecure: bool = False,
+    resume: str | int | None = None,
+    gate: bool = False,
+    baseline: str | int | None = None,
+    notify: Sequence[str] = (),
+    quiet: bool = False,
+) -> Swept:
+    """Do what `opsweep run` does.
+
+    Raises InputError for bad input, and Unavailable if nothing could be run.
+    """
+    request = Request(
+        tuple(map(os.fspath, batches)),
+        driver,
+        mode,
+        tuple(words(impl)),
+        tuple(words(threads)),
+        match,
+        revision,
+        tuple(map(os.fspath, plugins)),
+    )
+    if workers and scheduler:
+        raise InputError("--workers starts a local cluster and --scheduler joins another; give one of them")
+    if not batches and resume is None:
+        raise InputError("name a batch, such as `opsweep run smoke`, or a run to --resume")
+    with Display(quiet=quiet) as display:
+        notifier = Notifier(notify, display.say)
+        try:
+            resumed = None
+            if resume is not None:
+                with open_database(db) as database:
+                    resumed, request = _request_to_resume(database, resume, request)
+            plan = make_plan(request, is_remote=bool(scheduler))
+            if not (plan.cases or plan.build_failure):
+                raise Unavailable(
+                    f"nothing ran: {'no case matches' if match else f'batch {plan.name} has no cases'}"
+                )
+            with open_database(db, create=baseline is None) as database, stop_on_signals() as stop:
+                connection = Connection(scheduler, workers, tls, insecure)
+                ending = Sweep(
+                    plan, database, connection, display, stop, _baseline(database, plan, baseline), resumed
+                ).run()
+                if not ending.is_stored:
+                    raise Unavailable(
+                        f"run {ending.run} has ended, but its results wait on disk; "
+                        "`opsweep db flush` or the next sweep stores them"
+                    )
+                notifier.tell_of(database, ending.analysed)
+                return _swept(database, ending, gate)
+        except (InputError, Unavailable) as error:
+            notifier.send("a sweep has failed", str(error))
+            raise
+
+
+def _request_to_resume(database: Database, name: str | int, given: Request) -> tuple[int, Request]:
+    run = runs.find_run(database, name)
+    plan = runs.stored_plan(database, run["run"])
+    if plan is None:
+        raise InputError(f"run {run['run']} never began to sweep, so there is nothing to resume")
+    if run["state"] == RunState.RUNNING:
+        raise InputError(f"run {run['run']} is still running")
+    request = Request.stored(plan.request)
+    # Repeating the first command with `--resume` is fine. Anything else would silently be passed over.
+    for key, value in vars(given.anchored()).items():
+        if value and value != getattr(request, key) and key != "revision":
+            raise InputError(
+                f"run {run['run']} was begun with other {key}; `--resume` needs no other arguments"
+            )
+    return run["run"], request
+
+
+def _baseline(database: Database, plan: Plan, name: str | int | None) -> int | None:
+    if plan.thresholds.pinned:
+        with at("findings.baseline"):
+            runs.find_run(database, plan.thresholds.pinned)
+    with at("--baseline"):
+        return None if name is None else int(runs.find_run(database, name)["run"])
+
+
+def _swept(database: Database, ending: Ending, gate: bool) -> Swept:
+    run = runs.find_run(database, ending.run)
+    lines = [
+        *_unsolved(database, ending.run),
+        render(run_report(database, run, with_comparison=False), "text").strip(),
+    ]
+    if run["unanswered"]:
+        lines.append(f"Do what is left with: opsweep run --resume {ending.run}")
+    codes = [WRONG] * any(run[status] for status in FAILING)
+    if gate and ending.gate:
+        regressions, doubts = ending.gate.regressions, ending.gate.doubts
+        codes += [REGRESSION] * bool(regressions) + [INCOMPLETE] * bool(doubts)
+        lines += [f"Gate: {counted(len(regressions), 'open regression')}; see `opsweep findings`"] * bool(
+            regressions
+        )
+        lines += [f"Gate: cannot judge: {doubt}" for doubt in doubts]
+    if run["state"] != RunState.FINISHED or not any(run[status] for status in SOLVED):
+        codes.append(INCOMPLETE)
+    lines += ["Gate: passed"] * (gate and not codes)
+    return Swept(ending.run, run["state"], min(codes, default=0), "\n".join(lines))
+
+
+def _unsolved(database: Database, run: int) -> list[str]:
+    """The commonest reasons why cases were not run, or prove too little."""
+    where = Filter(status=[Status.UNSUPPORTED, Status.INVALID, Status.MISTRUSTED])
+    reasons = Counter(
+        (row["status"], row["reason"])
+        for row in queries.results_of(database, run, ("status", "reason"), where)
+    )
+    return [
+        f"{count:,} {status}: {printable(reason or '')}" for (status, reason), count in reasons.most_common(5)
+    ]
