@@ -70,7 +70,7 @@ def make_plan(
         packed_from=packed_from,
         kept_column=keeps_b * steps * WORD,
         kept_step=keeps_b * chosen.width * WORD,
-        ahead=chosen.width * WORD * (blocks.steps if access is Access.PANELS else 1),
+        ahead=_ahead(chosen, blocks, access),
         starts=pointer(starts, "u8"),
         start_rows=pointer(start_rows),
         open_column=keeps_sums * blocks.chunk * WORD,
@@ -78,6 +78,14 @@ def make_plan(
         output=loops.Output(*_start_of(output), *(output.pitches or (0, 0)), direct, prefetches),
         scratch=[_scratch(blocks, a_bytes, b_words * WORD, sums * WORD) for _ in range(threads)],
     )
+
+
+def _ahead(chosen: Tiles, blocks: Blocks, access: Access) -> int:
+    step = chosen.width * WORD
+    if access is not Access.PANELS:
+        return step
+    # Each tile prefetches one cache line of a step. With too few for all of them, it only gets in the way.
+    return step * blocks.steps if blocks.chunk >= step // CACHE_LINE * chosen.height else 0
 
 
 def _scratch(blocks: Blocks, *sizes: int) -> loops.Scratch:
