@@ -90,6 +90,13 @@ class Conv(Weighted):
             return 3 if self.shape.g or arg != "wei" else 1
         return super().mask(arg, policy)
 
+    def per_channel(self, values: Array) -> Array:
+        """A bias, or scales that may vary along groups and their channels, shaped to broadcast over dst."""
+        shape = self.shape
+        if 1 < values.size < shape.oc:
+            values = np.broadcast_to(values.reshape(values.shape[:2]), (shape.g, shape.oc // shape.g))
+        return values.reshape(-1, *(1,) * len(shape.axes))
+
     def canonical(self) -> Self:
         """`g1` only adds a dim to the weights, which matters where something names their dims."""
         problem, scale = super().canonical(), self.scales.of("wei")

@@ -74,7 +74,7 @@ def _forward_with_attributes(problem: "Conv", inputs: Mapping[str, Array]) -> Ex
     sums = forward(shape, src, inputs["wei"], np.float64 if error else np.float32)
 
     def finished(stage: int, *names: str) -> Expected:
-        *factors, bias = (_per_channel(shape, inputs.get(name)) for name in names)
+        *factors, bias = (problem.per_channel(inputs[name]) if name in inputs else None for name in names)
         scales = [factor for factor in factors if factor is not None]
         zeros = _max_zeros(shape, "output")
         return finish(problem, inputs, sums, error, factors=scales, bias=bias, max_zeros=zeros, stage=stage)
@@ -94,15 +94,6 @@ def _forward_with_attributes(problem: "Conv", inputs: Mapping[str, Array]) -> Ex
         doubt += taps * F32_EPS * np.abs(middle)
     sums, error = forward(fused, middle, weights), forward(fused, doubt, np.abs(weights))
     return finished(1, "dst_scales", "attr_post_op_dw_wei_scales", "dw_bia")
-
-
-def _per_channel(shape: Spatial, values: Array | None) -> Array | None:
-    """A bias, or scales that are common or vary along groups and their channels, to broadcast over dst."""
-    if values is None:
-        return None
-    if 1 < values.size < shape.oc:
-        values = np.broadcast_to(values.reshape(values.shape[:2]), (shape.g, shape.oc // shape.g))
-    return values.reshape(-1, *(1,) * len(shape.axes))
 
 
 def forward(shape: Spatial, src: Array, wei: Array, result: type = np.float64) -> Array:

@@ -1,0 +1,292 @@
+"""The gradient by weights and bias: for each tap, the transposed source times the gradient of the result.
+
+Steps run along the pixels of a line. In bf16 a step takes two products, so two images are woven together.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import gemm
+from ..dtypes import Array
+from ..epilogue import Operand
+from ..gemm import WORD
+from ..simd import (
+    LANES,
+    Ptr,
+    Team,
+    barrier,
+    buffer,
+    compiled,
+    launch,
+    load,
+    load_raw,
+    pointer,
+    share,
+    store,
+    view,
+)
+from ..spatial import Spatial
+from ..tags import LETTERS
+from . import narrow
+from .staging import Images, Steps, in_place, scratch, staged
+
+CHUNK = 192  # pixels between two visits to the sums
+FEW_CHANNELS = 12  # up to here the source is copied with its padding, so that one tile has several taps
+ONES = {"f32": 0x3F800000, "bf16": 0x3F803F80}  # as a word
+SOURCE, GRADIENT, DEPTH, HEIGHT, COLUMN, PIXELS, LINE = range(7)  # the fields of a line, and their number
+
+
+class Sums(NamedTuple):
+    """The first part of the team adds to the result, and each other part to a copy of its own."""
+
+    result: Ptr
+    copies: Ptr
+    size: int
+
+
+class Plan(NamedTuple):
+    tiles: gemm.Tiles
+    bias_tiles: gemm.Tiles
+    source: Ptr
+    source_step: int
+    gradient: Ptr
+    gradient_step: int
+    lines: Ptr
+    line_count: int
+    chunk_lines: int
+    line_bytes: int  # in a packed panel
+    row_offsets: Ptr
+    blocks: (
+        Ptr  # of rows with the same taps: the first, how many, and the outputs that have them on each axis
+    )
+    block_count: int
+    panels: Ptr  # first column, columns, offset in the source
+    panel_count: int
+    columns: int
+    parts: int  # of the team, which share out the lines; the threads of one share out the panels
+    weights: Sums
+    bias: Sums
+    ones: Ptr
+    packed: Ptr
+    tap_pairs: Ptr
+
+
+@compiled
+def correlate(plan: Plan, team: Team) -> None:
+    part, peers = team.thread % plan.parts, team.threads // plan.parts
+    peer, pairs = team.thread // plan.parts, plan.tap_pairs + team.thread * (2 * plan.chunk_lines + LANES)
+    packed = plan.packed + team.thread * plan.chunk_lines * plan.line_bytes
+    weights, bias = _own(plan.weights, part), _own(plan.bias, part)
+    start, stop = part * plan.line_count // plan.parts, (part + 1) * plan.line_count // plan.parts
+    line = start
+    while line < stop:
+        lines, count = plan.lines + line * LINE, 1
+        while count < min(plan.chunk_lines, stop - line) and lines[count * LINE + COLUMN] == lines[COLUMN]:
+            count += 1
+        for number in range(peer * plan.panel_count // peers, (peer + 1) * plan.panel_count // peers):
+            panel = plan.panels + 3 * number
+            _pack(plan, lines, count, panel, packed)
+            if plan.bias.size:
+                _add_bias(plan, count, lines[PIXELS], panel[1], packed, pairs, bias + panel[0], line == start)
+            for block in range(plan.block_count):
+                _add_block(
+                    plan, plan.blocks + 8 * block, lines, count, panel, packed, pairs, weights, line == start
+                )
+        line += count
+    if plan.parts > 1:
+        barrier(team)
+        _gather(plan.weights, plan.parts, team)
+        _gather(plan.bias, plan.parts, team)
+
+
+@compiled
+def _own(sums: Sums, part: int) -> Ptr:
+    return sums.copies + (part - 1) * sums.size if part else sums.result
+
+
+@compiled
+def _pack(plan: Plan, lines: Ptr, count: int, panel: Ptr, packed: Ptr) -> None:
+    """Rows of the gradient are often a power of two apart, and would crowd a few sets of the cache."""
+    for line in range(count):
+        source = plan.gradient + (lines[line * LINE + GRADIENT] + panel[0] * WORD)
+        target = view(packed + line * plan.line_bytes, "s32")
+        for _ in range(lines[PIXELS]):
+            for column in range(0, panel[1], LANES):
+                store(target + column, load_raw(view(source, "s32") + column, panel[1] - column))
+            source, target = source + plan.gradient_step, target + plan.tiles.width
+
+
+@compiled
+def _add_bias(
+    plan: Plan, count: int, pixels: int, columns: int, packed: Ptr, pairs: Ptr, sums: Ptr, fresh: bool
+) -> None:
+    """A row of ones times the gradient."""
+    tiles = plan.bias_tiles
+    for line in range(count):
+        pairs[2 * line], pairs[2 * line + 1] = 0, line * plan.line_bytes
+    old = view(tiles.zeros, "f32") if fresh else sums
+    right = packed, plan.tiles.width * WORD, 0
+    gemm.multiply(
+        tiles, 1, columns, (plan.ones, tiles.one_tap, 0), right, (pairs, count, pixels), (sums, 0), (old, 0)
+    )
+
+
+@compiled
+def _add_block(
+    plan: Plan,
+    block: Ptr,
+    lines: Ptr,
+    count: int,
+    panel: Ptr,
+    packed: Ptr,
+    pairs: Ptr,
+    weights: Ptr,
+    fresh: bool,
+) -> None:
+    tiles, step, listed = plan.tiles, plan.tiles.width * WORD, 0
+    for number in range(count):
+        line = lines + number * LINE
+        if block[2] <= line[DEPTH] < block[3] and block[4] <= line[HEIGHT] < block[5]:
+            pairs[2 * listed], pairs[2 * listed + 1] = line[SOURCE], number * plan.line_bytes
+            listed += 1
+    first = max(block[6] - lines[COLUMN], 0)
+    steps = min(block[7] - lines[COLUMN], lines[PIXELS]) - first
+    sums, pitch = weights + (block[0] * plan.columns + panel[0]), plan.columns * WORD
+    gemm.multiply(
+        tiles,
+        block[1],
+        panel[1],
+        (plan.source + (panel[2] + first * plan.source_step), plan.row_offsets + block[0], plan.source_step),
+        (packed + first * step, step, 0),
+        (pairs, listed, steps),
+        (sums, pitch),
+        (view(tiles.zeros, "f32") if fresh else sums, 0 if fresh else pitch),
+    )
+
+
+@compiled
+def _gather(sums: Sums, parts: int, team: Team) -> None:
+    start, stop = share(team, -(-sums.size // LANES))
+    for at in range(start * LANES, stop * LANES, LANES):
+        total = load(sums.result + at, sums.size - at)
+        for part in range(parts - 1):
+            total += load(sums.copies + (part * sums.size + at), sums.size - at)
+        store(sums.result + at, total, sums.size - at)
+
+
+def sums_tag(shape: Spatial) -> str:
+    """The layout that the sums have: taps, input channels, groups, output channels."""
+    grouped = bool(shape.g)
+    letters = LETTERS[: shape.rank + grouped]
+    return letters[2 + grouped :] + letters[1 + grouped] + letters[: 1 + grouped]
+
+
+def _lines(shape: Spatial, images: int, source: Images, gradient: Images, longest: int) -> Array:
+    """Long lines are cut into pieces, and pieces that start at one column follow one another."""
+    depth, height, width = shape.dhw
+    pieces = -(-width.output // longest)
+    edges = np.arange(pieces + 1) * width.output // pieces
+    piece, image, d, h = np.indices((pieces, images, depth.output, height.output)).reshape(4, -1)
+    place = np.stack([d, h, edges[piece]], 1)
+    reads = place * [axis.stride for axis in shape.dhw] - [axis.pad for axis in shape.dhw]
+    offsets = image * source.image + reads @ source.dhw, image * gradient.image + place @ gradient.dhw
+    return np.column_stack([*offsets, place, np.diff(edges)[piece]])
+
+
+def _blocks(shape: Spatial, channels: int, padded: bool) -> Array:
+    spans = [
+        [range(axis.output) if padded else axis.outputs(tap) for tap in range(axis.kernel)]
+        for axis in shape.dhw
+    ]
+    blocks, row = [], 0
+    for outputs, taps in itertools.groupby(itertools.product(*spans)):
+        rows = len(list(taps)) * channels
+        blocks.append([row, rows, *(end for span in outputs for end in (span.start, span.stop))])
+        row += rows
+    return np.array(blocks)
+
+
+def _sums(target: Operand | None, tag: str, parts: int) -> tuple[Sums, Operand | None]:
+    """Also gives the buffer that stands in for a target of another layout or type."""
+    if target is None:
+        return Sums(pointer(buffer(0)), pointer(buffer(0)), 0), None
+    own, size = scratch(target.layout.dims, "f32", tag), math.prod(target.layout.dims)
+    serves = target.dtype == "f32" and target.layout.axes == own.layout.axes
+    result = pointer((target if serves else own).array)
+    return Sums(result, pointer(buffer((parts - 1) * size)), size), None if serves else own
+
+
+def add_gradients(
+    steps: Steps, shape: Spatial, src: Operand, diff_dst: Operand, diff_wei: Operand, diff_bia: Operand | None
+) -> None:
+    groups = shape.g or 1
+    depth, columns, taps = shape.ic // groups, shape.oc // groups, math.prod(shape.each("kernel"))
+    side_by_side = groups > 1 and narrow.fits(depth, columns)
+    pairs_pay = shape.mb > 1 and not side_by_side
+    arithmetic = gemm.arithmetic(src.dtype, diff_dst.dtype if pairs_pay else "f32")
+    woven, dtype = arithmetic.group, arithmetic.b
+    padding = [(max(axis.pad, 0), max(axis.trailing_pad, 0)) for axis in shape.axes]
+    padded = depth <= FEW_CHANNELS and not side_by_side and any(map(any, padding))
+    source = None if padded or woven > 1 else in_place(src, dtype, side_by_side)
+    source = source or staged(steps, src, dtype, padding=padding * padded, woven=woven)
+    gradient = None if woven > 1 else in_place(diff_dst, dtype, True)
+    gradient = gradient or staged(steps, diff_dst, dtype, woven=woven)
+
+    if side_by_side:
+        tiles = narrow.gradient_tiles(narrow.Groups(arithmetic, "s32", depth, columns))
+        bias_tiles = narrow.gradient_tiles(narrow.Groups(arithmetic, "s32", 1, 1), tiles.width)
+        firsts = np.arange(0, shape.oc, tiles.width)
+        widths = np.minimum(shape.oc - firsts, tiles.width)
+    else:
+        tiles = bias_tiles = gemm.tiles(arithmetic, columns)
+        firsts = np.add.outer(np.arange(groups) * columns, np.arange(0, columns, tiles.width)).ravel()
+        widths = np.minimum(columns - firsts % columns, tiles.width)
+    panels = np.column_stack([firsts, widths, firsts // columns * depth * source.channel])
+
+    images = -(-shape.mb // woven)
+    pixels = images * math.prod(shape.each("output"))
+    threads = steps.team(pixels * taps * depth * (-(-widths // LANES)).sum() / 2)
+    lines = _lines(shape, images, source, gradient, CHUNK)
+    # Threads that share out lines each need all the sums, and those that share out panels all the source.
+    sums_are_larger = taps * shape.oc * 4 > pixels * groups
+    parts = min(threads // math.gcd(threads, len(panels)) if sums_are_larger else threads, len(lines))
+    threads -= threads % parts
+    longest = int(lines[:, PIXELS].max())
+    chunk_lines, line_bytes = max(CHUNK // longest, 1), longest * tiles.width * WORD
+    shifts = np.indices([axis.kernel for axis in shape.dhw]).reshape(3, -1).T * [
+        axis.step for axis in shape.dhw
+    ]
+    blocks = _blocks(shape, depth, padded)
+    weights, own_weights = _sums(diff_wei, sums_tag(shape), parts)
+    bias, own_bias = _sums(diff_bia, "a", parts)
+    plan = Plan(
+        tiles=tiles,
+        bias_tiles=bias_tiles,
+        source=pointer(source.array, "u8"),
+        source_step=source.dhw[-1] * shape.dhw[-1].stride,
+        gradient=pointer(gradient.array, "u8"),
+        gradient_step=gradient.dhw[-1],
+        lines=pointer(lines),
+        line_count=len(lines),
+        chunk_lines=chunk_lines,
+        line_bytes=line_bytes,
+        row_offsets=pointer(np.add.outer(shifts @ source.dhw, np.arange(depth) * source.channel)),
+        blocks=pointer(blocks),
+        block_count=len(blocks),
+        panels=pointer(panels),
+        panel_count=len(panels),
+        columns=shape.oc,
+        parts=parts,
+        weights=weights,
+        bias=bias,
+        ones=pointer(np.full(tiles.width, ONES[dtype], np.int32), "u8"),
+        packed=pointer(buffer((threads, chunk_lines, line_bytes), "u8")),
+        tap_pairs=pointer(buffer((threads, 2 * chunk_lines + LANES), "s64")),
+    )
+    steps.calls.append(launch(correlate, plan, threads))
+    for own, target in ((own_weights, diff_wei), (own_bias, diff_bia)):
+        if own and target:
+            steps.copy(own, target)

@@ -1,0 +1,130 @@
+"""conv in numba: choose the layouts and the algorithm, and list the steps of one call."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from ...errors import Unsupported
+from ..dtypes import Array
+from ..epilogue import Grid, Operand, chain, epilogue
+from ..epilogue.program import output_of, rounds_down
+from ..gemm.product import in_turn
+from ..simd import LANES, buffer
+from ..workspace import Tensors
+from . import winograd
+from .direct import add_direct
+from .gradients import add_gradients, sums_tag
+from .passes import Pass, Target
+from .problem import Conv
+from .staging import Steps, scratch
+from .walks import is_aligned
+
+
+def prepare(problem: Conv, tensors: Tensors) -> Callable[[], None]:
+    shape, steps = problem.shape, Steps(tensors.threads)
+    for name in {"src", "dst", "diff_src", "diff_dst"}.intersection(tensors):
+        tensors.choose(name, "axb")
+    tensors.kernel = "direct"
+    if "diff_wei" in tensors:
+        _add_gradients(steps, problem, tensors)
+    elif shape.mb:
+        name = "dst" if problem.is_forward else "diff_src"
+        with _by_pixels(steps, output_of(problem, tensors, name), bool(problem.post_ops.sums)) as output:
+            (_add_forward if problem.is_forward else _add_backward)(steps, problem, tensors, output)
+    return in_turn(steps.calls)
+
+
+@contextmanager
+def _by_pixels(steps: Steps, output: Operand, is_read: bool) -> Iterator[Operand]:
+    """The output, or a stand-in if its channels lie apart: a reorder transposes faster than an epilogue."""
+    innermost, adjacent = output.layout.axes[-1], output.stride((1,), output.layout.dims) in (0, 1)
+    if adjacent or (innermost.dim, innermost.size) == (1, LANES) or output.dtype == "bit":
+        yield output
+        return
+    stand_in = scratch(output.layout.dims, output.dtype, "axb")
+    if is_read:
+        steps.copy(output, stand_in)
+    yield stand_in
+    steps.copy(stand_in, output)
+
+
+def _add_backward(steps: Steps, problem: Conv, tensors: Tensors, output: Operand) -> None:
+    work = replace(_pass(problem, tensors, "diff_dst"), backward=True)
+    _add_pass(steps, tensors, problem.alg, work, _target(problem, tensors, work, output))
+
+
+def _pass(problem: Conv, tensors: Tensors, source: str) -> Pass:
+    operands = Operand.of(tensors, source), Operand.of(tensors, "wei")
+    return Pass(problem.shape, *operands, tensors.specs["wei"].is_open)
+
+
+def _add_gradients(steps: Steps, problem: Conv, tensors: Tensors) -> None:
+    if problem.alg == "wino":
+        raise Unsupported("Winograd's algorithm for the gradient by weights")
+    tensors.choose("diff_wei", sums_tag(problem.shape))
+    src, diff_dst, diff_wei = (Operand.of(tensors, name) for name in ("src", "diff_dst", "diff_wei"))
+    diff_bia = Operand.of(tensors, "diff_bia") if "diff_bia" in tensors else None
+    if problem.shape.mb:
+        add_gradients(steps, problem.shape, src, diff_dst, diff_wei, diff_bia)
+    else:
+        steps.calls += [partial(target.array.fill, 0) for target in (diff_wei, diff_bia) if target]
+
+
+def _add_forward(steps: Steps, problem: Conv, tensors: Tensors, output: Operand) -> None:
+    def constants(*names: str) -> list[Array | None]:
+        return [problem.per_channel(tensors.logical(name)) if name in tensors else None for name in names]
+
+    points = tensors.logical("src_zero_points") if "src_zero_points" in tensors else None
+    work = replace(_pass(problem, tensors, "src"), zero_points=points)
+    fused = problem.fused_shape
+    middle = scratch(problem.shape.dst_dims, problem.dt.dst, "axb") if fused else output
+    *factors, bias = constants("src_scales", "wei_scales", "bia")
+    _add_pass(steps, tensors, problem.alg, work, _target(problem, tensors, work, middle, factors, bias))
+    if fused:
+        *factors, bias = constants("dst_scales", "attr_post_op_dw_wei_scales", "dw_bia")
+        work = Pass(fused, middle, Operand.of(tensors, "dw_wei"), may_prepare=True)
+        add_direct(steps, work, _target(problem, tensors, work, output, factors, bias, stage=1))
+
+
+def _target(
+    problem: Conv,
+    tensors: Tensors,
+    work: Pass,
+    output: Operand,
+    factors: Sequence[Array | None] = (),
+    bias: Array | None = None,
+    stage: int = 0,
+) -> Target:
+    total, start = work.arithmetic.total, buffer(work.groups * work.columns)
+    if bias is not None and total == "f32" and all(factor is None for factor in factors):
+        start[:], bias = bias.ravel(), None
+    grid = Grid((), (0, *range(2, work.shape.rank)), (1,), is_aligned(work))
+    finish = epilogue(
+        problem,
+        tensors,
+        grid,
+        accumulator=total,
+        factors=factors,
+        bias=bias,
+        stage=stage,
+        into=output,
+    )
+    dims = output.layout.dims
+    has_rows = output.layout.padded == dims and output.stride(grid.columns, dims) in (0, 1)
+    pitch = (output.stride(grid.rows, dims) or 0) * has_rows
+    operations = [*chain.affine(factors, bias), *chain.attributes(problem, tensors, output, stage)]
+    return Target(
+        output, finish, start, pitch, bool(pitch) and not (operations or rounds_down(problem, output))
+    )
+
+
+def _add_pass(steps: Steps, tensors: Tensors, algorithm: str, work: Pass, target: Target) -> None:
+    obstacle = winograd.obstacle(work)
+    if algorithm == "wino" and obstacle:
+        raise Unsupported(obstacle)
+    if algorithm == "wino" or (algorithm == "auto" and not obstacle and winograd.wins(work)):
+        tensors.kernel = "winograd"
+        winograd.add_winograd(steps, work, target)
+    else:
+        add_direct(steps, work, target)
