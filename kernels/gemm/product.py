@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..simd import LANES, launch
+from ..simd import CACHE_LINE, LANES, launch
 from . import blocking
 from .blocking import Access
 from .dots import SHORT_SIDE
@@ -11,11 +11,14 @@ from .loops import run_product
 from .matrices import Matrices
 from .planning import make_plan
 from .results import NO_ZERO_POINTS, Result, ZeroPoints
+from .tile import MAX_WIDTH
 
 Run = Callable[[], None]
 
 DOT_ROWS = 16  # up to here, dots beat transposing B
 STEPS_TO_SUM_LANES = 3
+# However few its rows, a tile waits some four cycles for each step. The caches could bring a line in each.
+NARROW_PANELS = MAX_WIDTH * WORD < 4 * CACHE_LINE
 
 
 def in_turn(runs: Sequence[Run]) -> Run:
@@ -70,6 +73,6 @@ def _prefers_dots(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> bool:
         return True
     if steps < 2 * LANES or b.parameters:
         return False
-    if b.constant:  # packing would widen it, and reading it is all the work there is
-        return rows <= SHORT_SIDE and b.itemsize * arithmetic.group < WORD
+    if b.constant:  # reading it is all the work there is, so it must be neither widened nor read slowly
+        return rows <= SHORT_SIDE and (b.itemsize * arithmetic.group < WORD or NARROW_PANELS)
     return rows <= DOT_ROWS and b.transposed.is_row_major and not b.is_row_major
