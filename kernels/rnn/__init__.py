@@ -1,0 +1,1 @@
+"""Recurrent networks: every cell and direction, forward and backward."""
