@@ -1,0 +1,150 @@
+"""What the forward and the backward schedule are both built with: tensors, scratch, tiles and packed weights."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...errors import Unsupported
+from .. import gemm
+from ..dtypes import NUMPY, Array
+from ..simd import CACHE_LINE, LANES, buffer
+from ..workspace import Tensors
+from . import cells
+from .actions import packing, pointwise, product
+from .problem import Rnn
+from .sharing import Job, jobs, team_size
+from .sweeps import Action, Stage, Sweep, runner, sweep
+
+ROWS_AT_ONCE = 96  # of the products that do not wait for the step before, and so can take several steps
+ROWS_IN_PLACE = 8  # up to so many read weights as they are, since packing them would take longer
+ZEROS = np.zeros((1, 1, 1, 1, gemm.MAX_WIDTH), np.float32)
+
+
+def rows_of(*dims: int, dtype: str = "f32") -> Array:
+    """Scratch whose rows are an odd number of cache lines apart, so that they fall in different sets."""
+    *outer, columns = dims
+    itemsize = NUMPY[dtype].itemsize
+    lines = -(-columns * itemsize // CACHE_LINE) | 1
+    return buffer((*outer, lines * CACHE_LINE // itemsize), dtype)[..., :columns]
+
+
+def viewed_as(array: Array, *dims: int) -> Array:
+    reshaped = array.reshape(dims)
+    if not np.may_share_memory(reshaped, array):
+        raise Unsupported("weights whose gates lie apart from their channels, in a backward pass")
+    return reshaped
+
+
+def before_and_after(states: Array) -> tuple[Array, Array]:
+    """Each step's old and new state, among one slot more than there are steps, or in a ring of one or two."""
+    return (states, states[::-1]) if len(states) <= 2 else (states[:-1], states[1:])
+
+
+class Workshop:
+    def __init__(self, problem: Rnn, tensors: Tensors) -> None:
+        self.problem, self.tensors = problem, tensors
+        self.arithmetic = gemm.arithmetic(problem.types.layer, problem.types.weights)
+        self.everyone = range(team_size(problem, self.arithmetic, tensors.threads))
+        self.functions = _functions(problem)
+        self._panels: dict[object, Array] = {}
+        self._packing: dict[bool, list[Stage]] = {False: [], True: []}
+
+    def jobs(self, stacks: int) -> list[Job]:
+        return jobs(self.problem, self.arithmetic, len(self.everyone), stacks)
+
+    def tensor(self, name: str) -> Array:
+        """In logical order. Its last dim is contiguous; of weights, that or the third."""
+        layout, array = self.tensors.layout(name), self.tensors.logical(name)
+        dims = (2, -1) if array.ndim == 5 else (-1,)
+        contiguous = any(array.shape[dim] == 1 or array.strides[dim] == array.itemsize for dim in dims)
+        if len(layout.axes) != array.ndim or not contiguous:
+            raise Unsupported(f"{name} in a layout whose channels are not contiguous")
+        return array
+
+    def panels(self, name: str, matrix: Array, width: int) -> Array:
+        """`matrix[depth, gate, column]`, which is a view of the tensor `name`, as products read it."""
+        key = matrix.ctypes.data, matrix.shape, matrix.strides, width
+        if key not in self._panels:
+            self._panels[key] = self._packed(not self.tensors.specs[name].is_open, matrix[np.newaxis], width)
+        return self._panels[key]
+
+    def _packed(self, in_each_call: bool, matrix: Array, width: int) -> Array:
+        sizes, (_, depth, gates, columns) = self.problem.shape, matrix.shape
+        readable = matrix.dtype == np.float32 and matrix.strides[3] == gemm.WORD and columns % LANES == 0
+        if in_each_call and readable and sizes.t * sizes.mb <= ROWS_IN_PLACE:
+            return matrix
+        memory = buffer((-(-columns // width), 1, gates, self.arithmetic.steps(depth), width), "s32")
+        panels = memory.swapaxes(2, 3)
+        stage = Stage(columns, width, [packing(self.arithmetic, width, matrix, panels)], waits=False)
+        self._packing[in_each_call].append(stage)
+        return panels
+
+    def runner(self, *phases: list[Sweep]) -> Callable[[], None]:
+        """Weights whose layout is ours to choose are packed now, and others in every call."""
+        now, later = (
+            [sweep(self.everyone, 1, stages)] if stages else [] for stages in self._packing.values()
+        )
+        if now:
+            runner([now])()
+        return runner([later, *phases])
+
+
+class Bench:
+    """For building one stage: so many columns, which a crew shares."""
+
+    def __init__(self, workshop: Workshop, threads: range, columns: int) -> None:
+        self.workshop, self.threads, self.columns = workshop, threads, columns
+        each = -(-columns // (LANES * len(threads)))
+        self.width = LANES * -(-each // -(-each * LANES // gemm.MAX_WIDTH))
+        self.actions: list[Action] = []
+
+    @property
+    def tiles(self) -> gemm.Tiles:
+        return gemm.tiles(self.workshop.arithmetic, self.columns, self.width)
+
+    def sums(self, rows: int, gates: int = 1, at_once: int = 1) -> Array:
+        """Scratch for products. If nothing outlasts the block, a lone thread uses the same for all blocks."""
+        blocks = 1 if at_once == 1 and len(self.threads) == 1 else -(-self.columns // self.width)
+        memory = buffer((blocks, gates, at_once, rows, self.width), self.workshop.arithmetic.total)
+        return memory.transpose(0, 2, 3, 1, 4)
+
+    def steps_at_once(self, rows: int) -> int:
+        return 1 << math.ceil(math.log2(min(-(-ROWS_AT_ONCE // rows), self.workshop.problem.shape.t)))
+
+    def multiply(self, a: Array, name: str, matrix: Array, c: Array, start: Array, at_once: int = 1) -> None:
+        panels = self.workshop.panels(name, matrix, self.width)
+        self.actions.append(product(self.tiles, a, panels, c, start, at_once))
+
+    def apply(self, formula: Callable[..., None], *arrays: Array | None, **keywords: Any) -> None:
+        quantisation = self.workshop.problem.quantisation
+        self.actions.append(pointwise(formula, self.width, *arrays, quantisation=quantisation, **keywords))
+
+    def cell(self, formula: Callable[..., None], *arrays: Array | None, attended: bool = False) -> None:
+        """If it is `attended`, its last operand is the attention."""
+        scalar = len(arrays) - 1 if attended else -1
+        self.apply(formula, *arrays, settings=(self.workshop.functions,), scalar=scalar)
+
+    def stage(self, waits: bool = True) -> Stage:
+        return Stage(self.columns, self.width, self.actions, waits)
+
+
+def moves(workshop: Workshop, threads: range, *pairs: tuple[Array, Array]) -> Sweep:
+    """Convert each second array into the first, as far as both have columns. All have as many steps."""
+    stages = []
+    for target, source in pairs:
+        columns = min(target.shape[-1], source.shape[-1])
+        bench = Bench(workshop, threads, columns)
+        bench.apply(cells.move, target, source)
+        stages.append(bench.stage(waits=False))
+    return sweep(threads, len(pairs[0][0]), stages)
+
+
+def _functions(problem: Rnn) -> cells.Functions:
+    if factors := problem.linear_factors:
+        return cells.Functions(("linear",) * len(factors), factors)
+    if problem.gates == 1:
+        return cells.Functions((problem.activation.lower(),), (problem.relu_slope,))
+    names = ("logistic", "logistic", "tanh", "logistic", "tanh")
+    return cells.Functions(names, (0.0,) * len(names))
