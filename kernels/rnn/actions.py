@@ -1,7 +1,7 @@
 """What a stage can do to a block: multiply, pack, or apply a formula. NumPy views say where the data lies.
 
-An array has the dims `[block,] step, row, [gate,] column`. A dim of 1 is shared. Fewer steps than the sweep has
-must be a power of two, and are used in a ring. Without a dim of their own, blocks lie side by side.
+An array has the dims `[block,] step, row, [gate,] column`. A dim of 1 is shared. Fewer steps than the sweep
+has must be a power of two, and are used in a ring. Without a dim of their own, blocks lie side by side.
 """
 
 from collections.abc import Callable
@@ -33,6 +33,7 @@ from ..simd import (
 from .sweeps import Action, action
 
 MAX_DEPTH = 512  # steps of a tile in one go, so that this part of a panel and the next stay in L2
+STREAMS = 16  # rows that the processor can prefetch side by side
 _DTYPES = {element: name for name, element in NUMPY.items()}
 
 
@@ -69,7 +70,6 @@ class _Product(NamedTuple):
     tiles: gemm.Tiles
     a: _Place
     row_offsets: Ptr
-    a_step: int
     b: _Place
     depth: int
     gates: int
@@ -84,11 +84,10 @@ class _Product(NamedTuple):
 def product(tiles: gemm.Tiles, a: Array, panels: Array, c: Array, start: Array, at_once: int = 1) -> Action:
     """c = start + a @ panels, for each of the panels' gates.
 
-    The rows of `a` may lie in strips, and then take two dims. It may do several steps `at_once`, a power of two, if c's rows are evenly spaced from step to step.
+    It may do several steps `at_once`, a power of two, if c's rows are evenly spaced from step to step.
     """
-    rows, (depth, gates) = _with_gates(c).shape[-3], panels.shape[-3:-1]
-    places = np.indices((at_once, *a.shape[1:-1]), sparse=True)
-    offsets = np.ravel(sum(place * stride for place, stride in zip(places, a.strides, strict=False)))
+    rows, (depth, gates) = a.shape[1], panels.shape[-3:-1]
+    offsets = np.add.outer(np.arange(at_once) * a.strides[0], np.arange(rows) * a.strides[1])
     b, sums, first = (_place(array, tiles.width) for array in (panels, c, start))
     if rows == 1:
         sums, first = sums._replace(row=sums.step), first._replace(row=first.step)
@@ -96,7 +95,6 @@ def product(tiles: gemm.Tiles, a: Array, panels: Array, c: Array, start: Array, 
         tiles=tiles,
         a=_place(a, 0),
         row_offsets=pointer(offsets),
-        a_step=a.strides[-1] * WORD // a.itemsize,
         b=b,
         depth=depth,
         gates=gates,
@@ -127,7 +125,7 @@ def _multiply(plan: _Product, step: int, block: int, columns: int) -> None:
                 following = (gate + 1) * plan.b.gate
             else:
                 following = -plan.b.block if step & 1 else plan.b.block
-            left = a + done * plan.a_step, plan.row_offsets, plan.a_step
+            left = a + done * WORD, plan.row_offsets, WORD
             right = b + here, plan.b.row, following - here if plan.prefetches else 0
             depth = plan.tiles.one_tap, 1, min(MAX_DEPTH, plan.depth - done)
             gemm.multiply(plan.tiles, rows, columns, left, right, depth, c, start)
@@ -139,26 +137,51 @@ class _Packing(NamedTuple):
     source: _Place
     pitch: int
     depth: int
+    band: int  # of the depth, which is packed across all panels before the next is
+    group: int
     gates: int
+    width: int
     panels: _Place
+    per_block: int
+    ring: int
 
 
-def packing(arithmetic: gemm.Arithmetic, width: int, source: Array, panels: Array) -> Action:
-    """Lay a matrix out for products. Its rows are their depth, and either they or its columns are contiguous."""
-    source = _with_gates(source)
+def packing(arithmetic: gemm.Arithmetic, source: Array, panels: Array, per_block: int) -> Action:
+    """Lay a matrix out for products, so many panels to a block. With no more than that, blocks reuse them.
+
+    Its rows are the products' depth, and either they or its columns are contiguous.
+    """
+    source, width = _with_gates(source), panels.shape[-1]
     _, depth, gates, columns = source.shape
     by_columns = columns > 1 and source.strides[3] != source.itemsize
-    packer = gemm.packer(arithmetic.b, _DTYPES[source.dtype], by_columns)
-    pitch = source.strides[3 if by_columns else 1]
-    return action(_pack, _Packing(packer, _place(source, width), pitch, depth, gates, _place(panels, width)))
+    record = _Packing(
+        packer=gemm.packer(arithmetic.b, _DTYPES[source.dtype], by_columns),
+        source=_place(source, width),
+        pitch=source.strides[3 if by_columns else 1],
+        depth=depth,
+        band=depth if by_columns else STREAMS,
+        group=arithmetic.group,
+        gates=gates,
+        width=width,
+        panels=_place(panels, width),
+        per_block=per_block,
+        ring=len(panels),
+    )
+    return action(_pack, record)
 
 
 @compiled
 def _pack(plan: _Packing, step: int, block: int, columns: int) -> None:
-    for gate in range(plan.gates):
-        source = _corner(plan.source, step, block) + gate * plan.source.gate
-        panel = _corner(plan.panels, 0, block) + gate * plan.panels.gate
-        call(plan.packer, source, plan.pitch, plan.depth, columns, panel, plan.panels.row)
+    first = block * plan.per_block
+    for top in range(0, plan.depth, plan.band):
+        depth = min(plan.band, plan.depth - top)
+        for gate in range(plan.gates):
+            source = _corner(plan.source, step, first) + (gate * plan.source.gate + top * plan.source.row)
+            panel = _corner(plan.panels, 0, first % plan.ring)
+            panel += gate * plan.panels.gate + top // plan.group * plan.panels.row
+            for left in range(columns, 0, -plan.width):
+                call(plan.packer, source, plan.pitch, depth, min(left, plan.width), panel, plan.panels.row)
+                source, panel = source + plan.source.block, panel + plan.panels.block
 
 
 @dataclass(frozen=True)

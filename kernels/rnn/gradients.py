@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from .. import gemm
 from ..dtypes import NUMPY, Array
-from ..simd import LANES, buffer
-from .actions import packing, product
-from .sweeps import Stage, Sweep, sweep
-from .workshop import ZEROS, Bench, Workshop
+from ..gemm import WORD
+from ..gemm.tile import VECTOR
+from ..simd import CACHE_LINE, LANES, Ptr, buffer, compiled, pointer, prefetch
+from .actions import packing
+from .sweeps import Stage, Sweep, action, sweep
+from .workshop import Workshop
 
 MAX_DEPTH = 256  # steps of a tile between visits to the gradient
-MAX_ROWS = 256  # of gradients, whose packed factors then stay in L2 while the panels go by
+BLOCK_WORDS = 64 * 1024  # of packed sums, which stay in L2 while the factors go by
 
 Pair = tuple[Array, Array]
 
@@ -27,13 +31,14 @@ class Outer:
 
 
 def outer_products(workshop: Workshop, outers: list[Outer]) -> list[Sweep]:
-    """The columns of all the products are laid end to end, and each thread takes an even share of the work."""
+    """With all the products' columns laid end to end, each thread takes an even share of the work."""
     outers = [part for outer in outers for part in _along_memory(outer)]
     vectors = [-(-outer.sums.shape[1] // LANES) for outer in outers]
     rows = [1 + sum(len(gradient) for _, gradient in outer.pairs) for outer in outers]
-    ends, threads, sweeps = np.cumsum(np.multiply(vectors, rows)), len(workshop.everyone), []
+    ends, threads = np.cumsum(np.multiply(vectors, rows)), len(workshop.everyone)
+    sweeps: list[Sweep] = []
     for thread in workshop.everyone:
-        worker = _Worker(workshop, thread)
+        worker = _Worker(workshop, thread, max(rows))
         for outer, across, height, end in zip(outers, vectors, rows, ends, strict=True):
             cuts = (across + (ends[-1] * cut // threads - end) // height for cut in (thread, thread + 1))
             start, stop = (int(np.clip(cut, 0, across)) * LANES for cut in cuts)
@@ -51,60 +56,95 @@ def _along_memory(outer: Outer) -> list[Outer]:
     return [*turned, Outer(outer.sums, [], outer.bias)]
 
 
-def _in_groups(pairs: list[Pair]) -> Iterator[list[Pair]]:
-    """Cut so that no group has more than `MAX_ROWS`."""
-    if sum(len(gradient) for _, gradient in pairs) <= MAX_ROWS:
-        yield pairs
-        return
-    for factor, gradient in pairs:
-        parts = -(-len(gradient) // MAX_ROWS)
-        for piece in zip(np.array_split(factor, parts, axis=1), np.array_split(gradient, parts), strict=True):
-            yield [piece]
-
-
 class _Worker:
     """One thread, with its scratch for the two packed sides."""
 
-    def __init__(self, workshop: Workshop, thread: int) -> None:
+    def __init__(self, workshop: Workshop, thread: int, rows: int) -> None:
         self.workshop, self.arithmetic, self.threads = (
             workshop,
             workshop.arithmetic,
             range(thread, thread + 1),
         )
-        self.factors = buffer(MAX_DEPTH * (MAX_ROWS + 2 * LANES), "s32")
-        self.panel = buffer(MAX_DEPTH * ZEROS.size, "s32")
-        self.ones = np.ones((1, 1, MAX_DEPTH * self.arithmetic.group), NUMPY[self.arithmetic.a])
+        self.strips = buffer(MAX_DEPTH * (rows + 2 * LANES), "s32")
+        self.panels = buffer(BLOCK_WORDS, "s32")
+        self.ones = np.ones(MAX_DEPTH * LANES * self.arithmetic.group, NUMPY[self.arithmetic.a])
 
     def sweeps(self, outer: Outer, columns: slice) -> Iterator[Sweep]:
-        """The first chunk of the depth takes what the even ones leave over, and is the one that may overwrite."""
+        """The depth goes in even chunks, after a first that takes what is over and may overwrite."""
         depth = len(outer.sums)
         chunks = -(-depth // (MAX_DEPTH * self.arithmetic.group))
         first = depth - (chunks - 1) * -(-depth // chunks)
         bias = None if outer.bias is None else outer.bias[:, columns]
-        for pairs in _in_groups([(factor, gradient[:, columns]) for factor, gradient in outer.pairs]):
-            for samples, steps in ((slice(first), 1), (slice(first, None), chunks - 1)):
-                if steps:
-                    fresh = bool(self.workshop.problem.overwrite) and samples.start is None
-                    chunked = [(_chunked(factor[samples], steps), gradient) for factor, gradient in pairs]
-                    stages = self._stages(_chunked(outer.sums[samples, columns], steps), chunked, bias, fresh)
-                    yield sweep(self.threads, steps, stages)
-            bias = None
+        for samples, steps in ((slice(first), 1), (slice(first, None), chunks - 1)):
+            if steps:
+                adds = not self.workshop.problem.overwrite or samples.start is not None
+                sums = _chunked(outer.sums[samples, columns], steps)
+                pairs = [
+                    (_chunked(left[samples], steps), gradient[:, columns]) for left, gradient in outer.pairs
+                ]
+                yield sweep(self.threads, steps, self._stages(sums, pairs, bias, adds))
 
-    def _stages(self, sums: Array, pairs: list[Pair], bias: Array | None, fresh: bool) -> list[Stage]:
-        depth, bench = self.arithmetic.steps(sums.shape[1]), Bench(self.workshop, self.threads, sums.shape[2])
-        panel = self.panel[: depth * bench.width].reshape(1, 1, depth, 1, bench.width)
-        bench.actions.append(packing(self.arithmetic, bench.width, sums, panel))
-        stages, free = [], self.factors
+    def _stages(self, sums: Array, pairs: list[Pair], bias: Array | None, adds: bool) -> list[Stage]:
+        depth, columns = self.arithmetic.steps(sums.shape[1]), sums.shape[2]
+        tiles, stages, free = gemm.tiles(self.arithmetic, columns), [], self.strips
+        count = min(BLOCK_WORDS // (depth * tiles.width), -(-columns // tiles.width))
+        panels = self.panels[: count * depth * tiles.width].reshape(count, 1, depth, 1, tiles.width)
         sides = [] if bias is None else [(self.ones, bias)]
         for factor, gradient in pairs:
             size = -(-len(gradient) // LANES) * depth * LANES
-            packed, free = free[:size].reshape(-1, 1, depth, 1, LANES), free[size:]
-            stages.append(Stage(len(gradient), LANES, [packing(self.arithmetic, LANES, factor, packed)]))
-            sides.append((packed[:, :, :, 0].transpose(1, 0, 3, 2), gradient))
-        for a, gradient in sides:
-            c = gradient[np.newaxis]
-            bench.actions.append(product(bench.tiles, a, panel, c, ZEROS if fresh else c))
-        return [*stages, bench.stage()]
+            strips, free = free[:size].reshape(-1, 1, depth, 1, LANES), free[size:]
+            stages.append(
+                Stage(len(gradient), len(gradient), [packing(self.arithmetic, factor, strips, len(strips))])
+            )
+            sides.append((strips, gradient))
+        actions = [packing(self.arithmetic, sums, panels, count)]
+        for strips, gradient in sides:
+            rows = np.arange(len(gradient))
+            record = _Update(
+                tiles=tiles,
+                strips=pointer(strips, "u8"),
+                row_offsets=pointer((rows // LANES * depth * LANES + rows % LANES) * WORD),
+                panels=pointer(panels, "u8"),
+                depth=depth,
+                gradient=pointer(gradient, "u8"),
+                pitch=gradient.strides[0],
+                rows=len(gradient),
+                block_width=count * tiles.width,
+                adds=adds,
+            )
+            actions.append(action(_update, record))
+        return [*stages, Stage(columns, count * tiles.width, actions)]
+
+
+class _Update(NamedTuple):
+    tiles: gemm.Tiles
+    strips: Ptr  # of the factor, each a vector wide
+    row_offsets: Ptr
+    panels: Ptr
+    depth: int
+    gradient: Ptr
+    pitch: int
+    rows: int
+    block_width: int
+    adds: bool
+
+
+@compiled
+def _update(plan: _Update, step: int, block: int, columns: int) -> None:
+    """Along the gradient's rows, which may have to come from memory: each tile fetches the next one's."""
+    tiles, corner = plan.tiles, plan.gradient + block * plan.block_width * WORD
+    for top in range(0, plan.rows, tiles.height):
+        rows, a = min(tiles.height, plan.rows - top), (plan.strips, plan.row_offsets + top, VECTOR)
+        for column in range(0, columns, tiles.width):
+            c = corner + (top * plan.pitch + column * WORD), plan.pitch
+            last = column + tiles.width >= columns
+            following = corner + (top + rows) * plan.pitch if last else c[0] + tiles.width * WORD
+            for row in range(rows):
+                for line in range(0, tiles.width * WORD, CACHE_LINE):
+                    prefetch(following + (row * plan.pitch + line), 2)
+            b = plan.panels + column * plan.depth * WORD, tiles.width * WORD, 0
+            width, depth = min(tiles.width, columns - column), (tiles.one_tap, 1, plan.depth)
+            gemm.multiply(tiles, rows, width, a, b, depth, c, c if plan.adds else (tiles.zeros, 0))
 
 
 def _chunked(samples: Array, steps: int) -> Array:

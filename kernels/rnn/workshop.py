@@ -1,4 +1,4 @@
-"""What the forward and the backward schedule are both built with: tensors, scratch, tiles and packed weights."""
+"""What both passes' schedules are built with: tensors, scratch, tiles and packed weights."""
 
 import math
 from collections.abc import Callable
@@ -77,7 +77,8 @@ class Workshop:
             return matrix
         memory = buffer((-(-columns // width), 1, gates, self.arithmetic.steps(depth), width), "s32")
         panels = memory.swapaxes(2, 3)
-        stage = Stage(columns, width, [packing(self.arithmetic, width, matrix, panels)], waits=False)
+        each = -(-len(panels) // len(self.everyone))
+        stage = Stage(columns, each * width, [packing(self.arithmetic, matrix, panels, each)], waits=False)
         self._packing[in_each_call].append(stage)
         return panels
 
