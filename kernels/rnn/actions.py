@@ -14,6 +14,7 @@ import numpy as np
 from .. import gemm
 from ..dtypes import NUMPY, Array
 from ..gemm import WORD
+from ..gemm.blocking import STREAMS
 from ..simd import (
     LANES,
     Ptr,
@@ -33,7 +34,6 @@ from ..simd import (
 from .sweeps import Action, action
 
 MAX_DEPTH = 512  # steps of a tile in one go, so that this part of a panel and the next stay in L2
-STREAMS = 16  # rows that the processor can prefetch side by side
 _DTYPES = {element: name for name, element in NUMPY.items()}
 
 

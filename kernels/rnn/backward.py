@@ -205,7 +205,7 @@ class _Layer:
         return stages
 
     def _attention_gradient(self, terms: Array) -> Stage:
-        """Sum each row's terms, as a product with ones. Two slots let other threads start on the next step."""
+        """Sum each row's terms by a product with ones. With two slots of them, nobody need wait for it."""
         tiles, ones = gemm.tiles(gemm.arithmetic("f32", "f32"), 1), np.ones((1, 1, 1, LANES), np.float32)
         column = np.broadcast_to(ones, (1, terms.shape[2], 1, LANES))[np.newaxis]
         gradient = self.workshop.tensor("diff_augru_attention")[::-1, self.job.rows]

@@ -41,8 +41,8 @@ def new_trace(workshop: Workshop, stack: int, rows: slice) -> Trace:
         return rows_of(sizes.l, count, samples, columns, dtype=dtype)[:, ::order]
 
     gates = problem.gates + problem.is_lbr
-    has_gates = gates > 1 and (trains or (problem.is_gru and not problem.is_lbr))
-    has_inner = problem.with_projection or (problem.is_gru and not problem.is_lbr)
+    has_gates = gates > 1 and (trains or problem.resets_state)
+    has_inner = problem.with_projection or problem.resets_state
     keeps_h = trains or sizes.l > 1 or problem.direction == "sum"
     return Trace(
         x[:, ::order],
@@ -200,7 +200,7 @@ class _Layer:
     def _compensation(self, *matrices: Array) -> Array:
         """Takes the data's shift, and the tiles', out of integer sums."""
         shift = int(self.problem.quantisation[1]) + self.workshop.arithmetic.shift
-        totals = np.sum([matrix.sum(0, np.int32) for matrix in matrices], 0, np.int32)
+        totals = np.array(sum(matrix.sum(0, np.int32) for matrix in matrices))
         return np.asarray(-shift * totals[np.newaxis, np.newaxis])
 
     def _real(self, bench: Bench, sums: Array, scales: str, gates: slice, bias: Array) -> Array:

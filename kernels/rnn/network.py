@@ -19,11 +19,12 @@ Back = Callable[[State], tuple[Array, State]]  # to the gradients of the gates' 
 Pull = Callable[[Array], Array]  # from the gradient of a result to that of its argument
 
 STATES = ("iter", "iter_c")
+ROWS_AT_ONCE = 1024  # of the input's product, which for a whole sequence may not fit in memory
 NO_PEEPHOLE = np.zeros(3)
 
 
 class Network:
-    """One run. An f32 kernel may be off by `doubt`, which matters where a value is rounded or meets a kink."""
+    """One run. A kernel may be off by `doubt`, which matters where a value is rounded or meets a kink."""
 
     def __init__(self, problem: "Rnn", inputs: Mapping[str, Array], doubt: float = 0.0) -> None:
         self.problem, self.inputs, self.doubt = problem, inputs, doubt
@@ -40,7 +41,8 @@ class Network:
     def real(self, name: str, at: tuple[int, ...] = ()) -> Array:
         """An input or a state, as the number that it stands for."""
         stored, (scale, shift) = self.inputs[name][at], self.problem.quantisation
-        return (stored - shift) / scale if stored.itemsize == 1 else stored.astype(np.float64)
+        wide = np.asarray(stored, np.float64)
+        return (wide - shift) / scale if stored.itemsize == 1 else wide
 
     def passed_on(self, values: Array) -> Array:
         """As the next product reads it, which in int8 means quantised."""
@@ -53,7 +55,8 @@ class Network:
         return (whole - shift) / scale
 
     def forward(self) -> dict[str, Array]:
-        tops, outputs = [], {}
+        tops = []
+        outputs: dict[str, Array] = {}
         for order, stack in zip(self.problem.time_orders, self.stacks, strict=True):
             sequence = self.real("src_layer")[::order]
             for layer in stack:
@@ -105,22 +108,24 @@ class _Layer:
         self._input = np.empty(0)
 
     def _matrix(self, name: str, scales: str) -> Array:
-        weights = self.network.inputs[f"weights_{name}"][self.at].astype(np.float64)
+        weights: Array = self.network.inputs[f"weights_{name}"][self.at].astype(np.float64)
         if is_integer(self.problem.types.weights):
             weights /= self.network.inputs[scales].squeeze(0 if name == "projection" else ())
         return weights.reshape(len(weights), -1)
 
     def forward(self, sequence: Array) -> Array:
-        problem, self._input = self.problem, sequence
+        problem = self.problem
         cell = self._lstm if problem.is_lstm else self._gru if problem.is_gru else self._vanilla
         h, *c = (self.network.real(f"src_{name}", self.at) for name in self.states)
         state, outputs = (self.network.passed_on(h), *c), []
-        sums = np.tensordot(sequence, self.weights["layer"], 1) + self.bias[: problem.gates].ravel()
+        parts = np.array_split(sequence, 1 + len(sequence) * problem.shape.mb // ROWS_AT_ONCE)
+        sums = (step for part in parts for step in np.tensordot(part, self.weights["layer"], 1))
         for step, from_input in enumerate(sums):
-            state, back = cell(from_input, state, step)
+            state, back = cell(from_input + self.bias[: problem.gates].ravel(), state, step)
             outputs.append(state[0])
             if problem.is_backward:
                 self._way_back.append(back)
+                self._input = sequence
         self.final = state
         return np.array(outputs)
 

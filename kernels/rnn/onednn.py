@@ -7,6 +7,7 @@ from ...errors import Unsupported
 from ..bindings.dnnl import check, library
 from ..bindings.dnnl_memory import descriptor
 from ..bindings.onednn import Binding, propagation
+from ..tags import OPEN
 from ..workspace import Tensors
 from .problem import PARAMETERS, Rnn
 
@@ -54,18 +55,21 @@ def _refuse_known_faults(problem: Rnn) -> None:
 
 
 def known_fault(problem: Rnn) -> str:
-    """What oneDNN gets wrong here, if anything. benchdnn's own data and reference hide each of these."""
-    if problem.types.layer == "s8" and problem.is_lstm:
-        return "turns the negative states of an s8 LSTM into 0"
-    if not problem.is_backward:
-        return ""
-    if problem.has_attention or problem.skip_nonlinear:
-        return "does not compute the true gradient of an AUGRU or of linear gates"
-    if problem.alg == "VANILLA_GRU" and problem.types.layer == "bf16" and problem.shape.dhc >= 32:
-        return "computes wrong gradients for a bf16 GRU of 32 channels or more"
-    return "leaves the gradients of an empty minibatch unwritten" * (
-        not problem.shape.mb and bool(problem.overwrite)
-    )
+    """What oneDNN gets wrong here, if anything. benchdnn's own checks do not bring these out."""
+    infers_packed = problem.prop == "FWD_I" and problem.tag.split(":")[1] in OPEN
+    faults = {
+        "turns the negative states of an s8 LSTM into 0": problem.types.layer == "s8" and problem.is_lstm,
+        "divides by zero on an empty minibatch": not problem.shape.mb,
+        "does not compute the true gradient of an AUGRU or of linear gates": (
+            problem.is_backward and (problem.has_attention or problem.skip_nonlinear)
+        ),
+        "gives wrong answers for a GRU of 32 channels or more with a bf16 bias": (
+            problem.cfg == "bf16" and problem.resets_state and problem.shape.dhc >= 32 and not infers_packed
+        ),
+        "gives wrong answers for a bf16 projection": problem.types.layer == "bf16"
+        and problem.with_projection,
+    }
+    return next((fault for fault, applies in faults.items() if applies), "")
 
 
 def _arguments(problem: Rnn) -> tuple[list[str], list[str]]:

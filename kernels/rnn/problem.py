@@ -100,6 +100,10 @@ class Rnn(Minibatched, Attributed):
         return self.alg.startswith("LBR")
 
     @property
+    def resets_state(self) -> bool:
+        return self.is_gru and not self.is_lbr
+
+    @property
     def has_attention(self) -> bool:
         return self.alg.endswith("AUGRU")
 
@@ -135,9 +139,9 @@ class Rnn(Minibatched, Attributed):
 
     @property
     def linear_factors(self) -> tuple[float, ...]:
-        """Under `skip-nonlinear`, what stands for the function of each gate, and then for an LSTM's tanh(c)."""
+        """Under `skip-nonlinear`, what replaces each gate's function, and then an LSTM's tanh(c)."""
         count = self.gates + self.is_lstm
-        divisor = 2 << max(count - 1, 1).bit_length() - 1 + self.is_int8
+        divisor = max(2 ** (count - 1).bit_length(), 2) * (1 + self.is_int8)
         return tuple((gate + 1) / divisor for gate in range(count)) if self.skip_nonlinear else ()
 
     def expanded(self) -> Iterator[Self]:

@@ -25,7 +25,7 @@ def expected(problem: "Rnn", inputs: Mapping[str, Array]) -> dict[str, Expected]
     network = Network(problem, inputs, doubt=error)
     outputs = network.forward()
     if problem.is_backward:
-        return _gradients(network, 2 * error)  # it adds errors of its own to those in the saved gates
+        return _gradients(network, 3 * error)  # the saved states, the saved gates, and its own rounding
     if problem.is_int8:
         return {name: _quantised(network, name, values, error) for name, values in outputs.items()}
     return {name: _within(values, error, STATE_SIZE) for name, values in outputs.items()}

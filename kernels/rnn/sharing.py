@@ -11,7 +11,7 @@ from .problem import Rnn
 MAX_ROWS = 128  # of a job, whose state then stays in L2
 CACHED_BYTES = 768 * 1024  # of weights, that stay in one core's L2
 # Costs, in the time that one vector takes to multiply.
-LOAD, LOAD_FROM_AFAR, BARRIER, HANDOVER = 2, 5, 1500, 16
+LOAD, LOAD_FROM_AFAR, BARRIER, HANDOVER = 2, 5, 3000, 64
 
 
 @dataclass(frozen=True)
@@ -61,5 +61,6 @@ def _time(problem: Rnn, arithmetic: Arithmetic, choice: list[Job]) -> float:
     else:
         step = weights * (max(rows, LOAD_FROM_AFAR) + 1)
     if len(crew) > 1:
-        step += BARRIER + HANDOVER * rows * across // arithmetic.group
+        stages = 1 + (problem.with_projection or problem.resets_state)
+        step += stages * (BARRIER + HANDOVER * rows * across // arithmetic.group)
     return step * sum(job.threads == crew for job in choice)

@@ -1,8 +1,8 @@
 """The one kernel under every network: it runs a schedule that Python has laid out.
 
-A **sweep** takes a crew of threads through some steps. Each step has **stages**, whose columns the crew shares
-out in **blocks**. A thread does all of a stage's **actions** on one block before it turns to the next, so
-that sums are still in its cache when the cell reads them.
+A **sweep** takes a crew of threads through some steps. Each step has **stages**, whose columns the crew
+shares out in **blocks**. A thread does all of a stage's **actions** on one block before it turns to the next,
+so that sums are still in its cache when the cell reads them.
 """
 
 from collections.abc import Callable, Sequence

@@ -17,7 +17,7 @@ from .problem import Rnn
 from .sharing import Job, jobs, team_size
 from .sweeps import Action, Stage, Sweep, runner, sweep
 
-ROWS_AT_ONCE = 96  # of the products that do not wait for the step before, and so can take several steps
+ROWS_AT_ONCE = 64  # of the products that do not wait for the step before, and so can take several steps
 ROWS_IN_PLACE = 8  # up to so many read weights as they are, since packing them would take longer
 ZEROS = np.zeros((1, 1, 1, 1, gemm.MAX_WIDTH), np.float32)
 
