@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import Invalid
 from .bounds import Bounded, compared, constant, loaded, rounded, through
-from .dtypes import Array
+from .dtypes import F32_EPS, Array
 from .options import Choice
 
 # Kernels approximate the transcendental functions. This much of a formula's largest term is allowed: 32 steps
@@ -125,7 +125,11 @@ def _linear(x: Bounded, a: float, b: float) -> Bounded:
 
 
 def _hardsigmoid(x: Bounded, a: float, b: float) -> Bounded:
-    return _clip(_linear(x, a, b), 0, 1)
+    gate = _clip(_linear(x, a, b), 0, 1)
+    if math.frexp(a)[0] * 2**12 % 1 == 0:
+        return gate
+    # An alpha such as 1/6 has been rounded. Frameworks do not round it, but clip x + 3 and then divide by 6.
+    return rounded(gate.values, gate.error + F32_EPS * (1 + abs(b)) * (gate.values > 0))
 
 
 def _inside_open_clip(x: Array, a: float, b: float) -> Array:
@@ -170,8 +174,10 @@ FUNCTIONS = {
     "linear": Function(2, _linear, lambda x, a, b: np.full_like(x, a)),
     "pow": Function(
         2,
-        _approximate(lambda x, a, b: a * np.power(x, b), lambda x, y, a: 2 * y),  # a logarithm, then exp
-        lambda x, a, b: a * b * np.power(x, b - 1) if b else np.zeros_like(x),
+        _approximate(
+            lambda x, a, b: a * np.float_power(x, b), lambda x, y, a: 2 * y
+        ),  # a logarithm, then exp
+        lambda x, a, b: a * b * np.float_power(x, b - 1) if b else np.zeros_like(x),
     ),
     "clip": Function(2, _clip, lambda x, a, b: 1.0 * ((a < x) & (x <= b))),
     "clip_v2": Function(2, _clip, _inside_open_clip, _inside_open_clip),

@@ -49,14 +49,14 @@ def finish(
         return Expected(values, absolute=error, max_zeros=max_zeros, rounding=problem.rounding)
 
     results, errors = np.empty(values.shape, np.float32), np.zeros(values.shape, np.float32)
-    for window in _windows(values.shape):
-        result = loaded(values[window], _part(error, window) if np.ndim(error) else error)
+    for window in windows(values.shape):
+        result = loaded(values[window], part(error, window) if np.ndim(error) else error)
         for operation, array in before:
-            result = OPERATIONS[operation](result, loaded(_part(array, window)))
+            result = OPERATIONS[operation](result, loaded(part(array, window)))
         for index, op in chain:
             result = _apply(op, index, result, inputs, window)
         for operation, array in after:
-            result = OPERATIONS[operation](result, loaded(_part(array, window)))
+            result = OPERATIONS[operation](result, loaded(part(array, window)))
         results[window] = result.values
         if not result.is_exact:  # else the pages of `errors` are never touched
             narrowing = np.nan_to_num(np.abs(results[window] - result.values), copy=False, posinf=0)
@@ -72,7 +72,7 @@ def finish(
     return Expected(results, absolute=errors, max_zeros=max_zeros, rounding=problem.rounding)
 
 
-def _windows(shape: tuple[int, ...]) -> Iterator[Window]:
+def windows(shape: tuple[int, ...]) -> Iterator[Window]:
     """Cut `shape` into runs of at most CHUNK elements."""
     if 0 in shape:
         return
@@ -83,7 +83,7 @@ def _windows(shape: tuple[int, ...]) -> Iterator[Window]:
             yield (*(slice(index, index + 1) for index in outer), slice(start, start + step), *inner)
 
 
-def _part(whole: Error, window: Window) -> Array:
+def part(whole: Error, window: Window) -> Array:
     """What a window covers of an array that broadcasts."""
     array = np.asarray(whole)
     cuts = zip(array.shape, window[len(window) - array.ndim :], strict=True)
@@ -92,7 +92,7 @@ def _part(whole: Error, window: Window) -> Array:
 
 def _apply(op: PostOp, index: int, value: Bounded, inputs: Mapping[str, Array], window: Window) -> Bounded:
     def read(name: str) -> Array:
-        return _part(inputs[name], window)
+        return part(inputs[name], window)
 
     match op:
         case Sum():

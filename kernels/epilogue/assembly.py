@@ -58,7 +58,7 @@ class Assembler:
         action, operand, twin = operation.action, operation.tensor, 0
         if operation.constants:
             operand = packed(operation.constants, self.grid, self.dims)
-            twin = operand.array[0].size
+            twin = operand.array.size
         step, mode = self.locate(operand) if operand else (BLANK, "none" if action.algorithm else "kept")
         step = step._replace(alpha=float(operation.alpha), beta=float(operation.beta), twin=twin)
         dtype = operand.dtype if operand else "f32"

@@ -27,12 +27,19 @@ class Operation:
     beta: float = 0.0
 
 
+def loading(source: Operand) -> Operation:
+    """The start of a chain that has no tile of accumulators."""
+    return Operation(Action("load"), source)
+
+
 def eltwise(algorithm: str, alpha: float, beta: float, *, derivative: bool = False) -> Operation:
     name, formula = ("slope", algorithm) if derivative else ("activation", algorithm.removesuffix("_dst"))
     return Operation(Action(name, formula, *shortcuts(algorithm, alpha, beta)), alpha=alpha, beta=beta)
 
 
-def binary(algorithm: str, other: Operand, condition: Operand | None, scale: float = 1.0) -> list[Operation]:
+def binary(
+    algorithm: str, other: Operand, condition: Operand | None = None, scale: float = 1.0
+) -> list[Operation]:
     """Combine the values with `scale * other`. Only `select` has a condition."""
     if condition is None and scale == 1:
         return [Operation(Action(algorithm), other)]
@@ -54,7 +61,7 @@ def like_output(tensors: Tensors, name: str, output: Operand) -> Operand:
     if all(dims[axis.dim] == layout.dims[axis.dim] for axis in layout.axes if axis.step > 1):
         tensors.choose(name, layout.tag)
     else:
-        tensors.choose(name, "".join(LETTERS[axis.dim] for axis in layout.axes if axis.step == 1))
+        tensors.choose(name, "".join(LETTERS[dim] for dim in output.order))
     return Operand.of(tensors, name)
 
 

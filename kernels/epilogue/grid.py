@@ -10,6 +10,7 @@ import numpy as np
 from ..dtypes import Array
 from ..layouts import Axis, Layout
 from ..simd import LANES, buffer
+from ..tags import LETTERS
 from ..workspace import Tensors
 
 Level = tuple[int, ...]  # logical dims, flattened into one index, outermost first
@@ -33,7 +34,7 @@ class Grid:
         return tuple(math.prod(dims[dim] for dim in level) for level in self.levels)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operand:
     """A tensor of the output's rank, which broadcasts along its dims of 1."""
 
@@ -44,6 +45,20 @@ class Operand:
     @classmethod
     def of(cls, tensors: Tensors, name: str) -> Self:
         return cls(tensors[name], tensors.layout(name), tensors.specs[name].dtype)
+
+    @classmethod
+    def plain(cls, array: Array, order: Sequence[int], dtype: str = "f32") -> Self:
+        """An array whose axes are the logical dims in this order."""
+        pairs = zip(order, array.shape, array.strides, strict=True)
+        axes = tuple(Axis(dim, size, 1, stride // array.itemsize) for dim, size, stride in pairs)
+        dims = tuple(array.shape[order.index(dim)] for dim in range(array.ndim))
+        return cls(array, Layout(dims, dims, axes, "".join(LETTERS[dim] for dim in order)), dtype)
+
+    @property
+    def order(self) -> list[int]:
+        """The dims as they are stored, outermost first. A blocked one stands where its last block does."""
+        moving = [axis.dim for axis in self.layout.axes if axis.step == 1 and axis.size > 1]
+        return [*(dim for dim in range(len(self.layout.dims)) if dim not in moving), *moving]
 
     def axes(self, dim: int) -> list[Axis]:
         """Those of a dim along which there is more than one element, outermost first."""
@@ -96,6 +111,4 @@ def packed(arrays: Sequence[Array], grid: Grid, dims: tuple[int, ...]) -> Operan
     stack = buffer((len(arrays), *(kept[dim] for dim in order)))
     for number, array in enumerate(arrays):
         stack[number] = np.broadcast_to(array, kept).transpose(order)
-    strides = zip(order, stack.strides[1:], strict=True)
-    axes = tuple(Axis(dim, kept[dim], 1, stride // stack.itemsize) for dim, stride in strides)
-    return Operand(stack, Layout(kept, kept, axes, ""), "f32")
+    return Operand.plain(stack[0, ...], order)

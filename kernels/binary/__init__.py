@@ -1,0 +1,1 @@
+"""One operation on each pair of elements of two tensors, which broadcast."""

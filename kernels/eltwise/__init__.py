@@ -1,0 +1,1 @@
+"""One function of each element, or its gradient."""

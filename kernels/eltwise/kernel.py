@@ -1,0 +1,20 @@
+"""eltwise in numba: a chain for the epilogue, which starts from a tensor."""
+
+from collections.abc import Callable
+
+from ..epilogue import Operand, chain, output_of, pointwise
+from ..workspace import Tensors
+from .problem import Eltwise
+
+
+def prepare(problem: Eltwise, tensors: Tensors) -> Callable[[], None]:
+    output = output_of(problem, tensors, "dst" if problem.is_forward else "diff_src")
+    operations = [
+        chain.loading(Operand.of(tensors, problem.saved)),
+        chain.eltwise(problem.alg, problem.alpha, problem.beta, derivative=not problem.is_forward),
+    ]
+    if problem.is_forward:
+        operations += chain.attributes(problem, tensors, output)
+    else:
+        operations += chain.binary("mul", Operand.of(tensors, "diff_dst"))
+    return pointwise(operations, output, tensors.threads)

@@ -1,0 +1,1 @@
+"""Resize the spatial axes of a tensor, by the nearest element or by linear interpolation."""
