@@ -234,7 +234,9 @@ class Rnn(Minibatched, Attributed):
         tensors = self._inputs() | self._outputs()
         for name, tensor in tensors.items():
             if name in PARAMETERS:
-                tensors[name] = replace(tensor, role=Role.PARAMETER)
+                # Going back, the weights' tag describes their gradients, and not themselves.
+                layout = "any" if self.is_backward and len(tensor.dims) == 5 else tensor.tag
+                tensors[name] = replace(tensor, tag=layout, role=Role.PARAMETER)
             elif not self.trivial_strides and name != "augru_attention":
                 tensors[name] = _spaced(tensor)
         if is_integer(self.types.weights):

@@ -33,7 +33,7 @@ def rows_of(*dims: int, dtype: str = "f32") -> Array:
 def viewed_as(array: Array, *dims: int) -> Array:
     reshaped = array.reshape(dims)
     if not np.may_share_memory(reshaped, array):
-        raise Unsupported("weights whose gates lie apart from their channels, in a backward pass")
+        raise Unsupported("gradients of weights whose gates lie apart from their channels")
     return reshaped
 
 
