@@ -27,6 +27,7 @@ from ..simd import (
     share,
     store,
     view,
+    zeros,
 )
 from ..spatial import Spatial
 from ..tags import LETTERS
@@ -34,7 +35,8 @@ from . import narrow
 from .staging import Images, Steps, in_place, scratch, staged
 
 CHUNK = 192  # pixels between two visits to the sums
-FEW_CHANNELS = 12  # up to here the source is copied with its padding, so that one tile has several taps
+FEW_CHANNELS = 12  # up to here one tap has too few rows for a tile, so the taps of a line go together
+FEW_CHUNK = 512
 ONES = {"f32": 0x3F800000, "bf16": 0x3F803F80}  # as a word
 SOURCE, GRADIENT, DEPTH, HEIGHT, COLUMN, PIXELS, LINE = range(7)  # the fields of a line, and their number
 
@@ -45,6 +47,7 @@ class Sums(NamedTuple):
     result: Ptr
     copies: Ptr
     size: int
+    cleared: bool  # else each row is in one block, whose first chunk starts from zero
 
 
 class Plan(NamedTuple):
@@ -81,19 +84,31 @@ def correlate(plan: Plan, team: Team) -> None:
     packed = plan.packed + team.thread * plan.chunk_lines * plan.line_bytes
     weights, bias = _own(plan.weights, part), _own(plan.bias, part)
     start, stop = part * plan.line_count // plan.parts, (part + 1) * plan.line_count // plan.parts
+    first, last = peer * plan.panel_count // peers, (peer + 1) * plan.panel_count // peers
+    for number in range(first, last):
+        _clear(plan.weights, weights, plan.columns, plan.panels + 3 * number)
+        _clear(plan.bias, bias, plan.columns, plan.panels + 3 * number)
     line = start
     while line < stop:
         lines, count = plan.lines + line * LINE, 1
         while count < min(plan.chunk_lines, stop - line) and lines[count * LINE + COLUMN] == lines[COLUMN]:
             count += 1
-        for number in range(peer * plan.panel_count // peers, (peer + 1) * plan.panel_count // peers):
+        for number in range(first, last):
             panel = plan.panels + 3 * number
             _pack(plan, lines, count, panel, packed)
             if plan.bias.size:
-                _add_bias(plan, count, lines[PIXELS], panel[1], packed, pairs, bias + panel[0], line == start)
+                _add_bias(plan, count, lines[PIXELS], panel[1], packed, pairs, bias + panel[0])
             for block in range(plan.block_count):
                 _add_block(
-                    plan, plan.blocks + 8 * block, lines, count, panel, packed, pairs, weights, line == start
+                    plan,
+                    plan.blocks + 8 * block,
+                    lines,
+                    count,
+                    panel,
+                    packed,
+                    pairs,
+                    weights,
+                    line == start and not plan.weights.cleared,
                 )
         line += count
     if plan.parts > 1:
@@ -105,6 +120,13 @@ def correlate(plan: Plan, team: Team) -> None:
 @compiled
 def _own(sums: Sums, part: int) -> Ptr:
     return sums.copies + (part - 1) * sums.size if part else sums.result
+
+
+@compiled
+def _clear(sums: Sums, own: Ptr, pitch: int, panel: Ptr) -> None:
+    for row in range(0, sums.size * sums.cleared, pitch):
+        for column in range(0, panel[1], LANES):
+            store(own + (row + panel[0] + column), zeros(), panel[1] - column)
 
 
 @compiled
@@ -120,17 +142,14 @@ def _pack(plan: Plan, lines: Ptr, count: int, panel: Ptr, packed: Ptr) -> None:
 
 
 @compiled
-def _add_bias(
-    plan: Plan, count: int, pixels: int, columns: int, packed: Ptr, pairs: Ptr, sums: Ptr, fresh: bool
-) -> None:
+def _add_bias(plan: Plan, count: int, pixels: int, columns: int, packed: Ptr, pairs: Ptr, sums: Ptr) -> None:
     """A row of ones times the gradient."""
     tiles = plan.bias_tiles
     for line in range(count):
         pairs[2 * line], pairs[2 * line + 1] = 0, line * plan.line_bytes
-    old = view(tiles.zeros, "f32") if fresh else sums
     right = packed, plan.tiles.width * WORD, 0
     gemm.multiply(
-        tiles, 1, columns, (plan.ones, tiles.one_tap, 0), right, (pairs, count, pixels), (sums, 0), (old, 0)
+        tiles, 1, columns, (plan.ones, tiles.one_tap, 0), right, (pairs, count, pixels), (sums, 0), (sums, 0)
     )
 
 
@@ -155,6 +174,8 @@ def _add_block(
     first = max(block[6] - lines[COLUMN], 0)
     steps = min(block[7] - lines[COLUMN], lines[PIXELS]) - first
     sums, pitch = weights + (block[0] * plan.columns + panel[0]), plan.columns * WORD
+    if not (fresh or (listed and steps > 0)):
+        return
     gemm.multiply(
         tiles,
         block[1],
@@ -196,27 +217,30 @@ def _lines(shape: Spatial, images: int, source: Images, gradient: Images, longes
     return np.column_stack([*offsets, place, np.diff(edges)[piece]])
 
 
-def _blocks(shape: Spatial, channels: int, padded: bool) -> Array:
-    spans = [
-        [range(axis.output) if padded else axis.outputs(tap) for tap in range(axis.kernel)]
-        for axis in shape.dhw
-    ]
-    blocks, row = [], 0
-    for outputs, taps in itertools.groupby(itertools.product(*spans)):
-        rows = len(list(taps)) * channels
-        blocks.append([row, rows, *(end for span in outputs for end in (span.start, span.stop))])
-        row += rows
+def _blocks(shape: Spatial, channels: int, together: bool) -> Array:
+    depth, height, width = shape.dhw
+    if together:  # the outputs of a line, in runs that have the same taps
+        runs = ((taps, list(outputs)) for taps, outputs in itertools.groupby(range(width.output), width.taps))
+        across = [(taps, range(outputs[0], outputs[-1] + 1)) for taps, outputs in runs]
+    else:
+        across = [(range(tap, tap + 1), width.outputs(tap)) for tap in range(width.kernel)]
+    blocks = []
+    for line, (d, h) in enumerate(itertools.product(range(depth.kernel), range(height.kernel))):
+        for taps, outputs in across:
+            spans = depth.outputs(d), height.outputs(h), outputs
+            rows = (line * width.kernel + taps.start) * channels, len(taps) * channels
+            blocks.append([*rows, *(end for span in spans for end in (span.start, span.stop))])
     return np.array(blocks)
 
 
-def _sums(target: Operand | None, tag: str, parts: int) -> tuple[Sums, Operand | None]:
+def _sums(target: Operand | None, tag: str, parts: int, cleared: bool) -> tuple[Sums, Operand | None]:
     """Also gives the buffer that stands in for a target of another layout or type."""
     if target is None:
-        return Sums(pointer(buffer(0)), pointer(buffer(0)), 0), None
+        return Sums(pointer(buffer(0)), pointer(buffer(0)), 0, cleared), None
     own, size = scratch(target.layout.dims, "f32", tag), math.prod(target.layout.dims)
     serves = target.dtype == "f32" and target.layout.axes == own.layout.axes
     result = pointer((target if serves else own).array)
-    return Sums(result, pointer(buffer((parts - 1) * size)), size), None if serves else own
+    return Sums(result, pointer(buffer((parts - 1) * size)), size, cleared), None if serves else own
 
 
 def add_gradients(
@@ -228,15 +252,13 @@ def add_gradients(
     pairs_pay = shape.mb > 1 and not side_by_side
     arithmetic = gemm.arithmetic(src.dtype, diff_dst.dtype if pairs_pay else "f32")
     woven, dtype = arithmetic.group, arithmetic.b
-    padding = [(max(axis.pad, 0), max(axis.trailing_pad, 0)) for axis in shape.axes]
-    padded = depth <= FEW_CHANNELS and not side_by_side and any(map(any, padding))
-    source = None if padded or woven > 1 else in_place(src, dtype, side_by_side)
-    source = source or staged(steps, src, dtype, padding=padding * padded, woven=woven)
+    source = None if woven > 1 else in_place(src, dtype, side_by_side)
+    source = source or staged(steps, src, dtype, woven=woven)
     gradient = None if woven > 1 else in_place(diff_dst, dtype, True)
     gradient = gradient or staged(steps, diff_dst, dtype, woven=woven)
 
     if side_by_side:
-        tiles = narrow.gradient_tiles(narrow.Groups(arithmetic, "s32", depth, columns))
+        tiles = narrow.gradient_tiles(narrow.Groups(arithmetic, "s32", depth, columns), shape.oc)
         bias_tiles = narrow.gradient_tiles(narrow.Groups(arithmetic, "s32", 1, 1), tiles.width)
         firsts = np.arange(0, shape.oc, tiles.width)
         widths = np.minimum(shape.oc - firsts, tiles.width)
@@ -246,22 +268,24 @@ def add_gradients(
         widths = np.minimum(columns - firsts % columns, tiles.width)
     panels = np.column_stack([firsts, widths, firsts // columns * depth * source.channel])
 
+    few = depth <= FEW_CHANNELS
+    chunk = FEW_CHUNK if few and not side_by_side else CHUNK
     images = -(-shape.mb // woven)
     pixels = images * math.prod(shape.each("output"))
     threads = steps.team(pixels * taps * depth * (-(-widths // LANES)).sum() / 2)
-    lines = _lines(shape, images, source, gradient, CHUNK)
+    lines = _lines(shape, images, source, gradient, chunk)
     # Threads that share out lines each need all the sums, and those that share out panels all the source.
     sums_are_larger = taps * shape.oc * 4 > pixels * groups
     parts = min(threads // math.gcd(threads, len(panels)) if sums_are_larger else threads, len(lines))
     threads -= threads % parts
     longest = int(lines[:, PIXELS].max())
-    chunk_lines, line_bytes = max(CHUNK // longest, 1), longest * tiles.width * WORD
+    chunk_lines, line_bytes = max(chunk // longest, 1), longest * tiles.width * WORD
     shifts = np.indices([axis.kernel for axis in shape.dhw]).reshape(3, -1).T * [
         axis.step for axis in shape.dhw
     ]
-    blocks = _blocks(shape, depth, padded)
-    weights, own_weights = _sums(diff_wei, sums_tag(shape), parts)
-    bias, own_bias = _sums(diff_bia, "a", parts)
+    blocks = _blocks(shape, depth, few)
+    weights, own_weights = _sums(diff_wei, sums_tag(shape), parts, few)
+    bias, own_bias = _sums(diff_bia, "a", parts, True)
     plan = Plan(
         tiles=tiles,
         bias_tiles=bias_tiles,

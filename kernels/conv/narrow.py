@@ -15,7 +15,6 @@ from ..gemm.tile import Depth, Left, Right, Rows, Target, tile_routine
 from ..simd import (
     LANES,
     REGISTERS,
-    Number,
     Ptr,
     Vec,
     bitcast,
@@ -24,6 +23,7 @@ from ..simd import (
     inline,
     load,
     load_raw,
+    minimum,
     pointer,
     prefetch,
     repeat,
@@ -37,7 +37,7 @@ from ..simd import (
 
 HEIGHT = 8  # of the tallest tile; the others are its halves
 WIDTH = 256  # columns in a panel: a long run of memory, with weights that stay in the first cache
-GRADIENT_VECTORS = 4
+GRADIENT_VECTORS, GRADIENT_TAPS = 4, 3  # of a tile, at most
 ROWS_AHEAD = 16  # tiles jump from pixel to pixel, which the processor's own prefetching does not follow
 
 Sums = tuple[Vec, ...]
@@ -70,7 +70,7 @@ def _stand_in(function: Callable[..., None], width: int, height: int, **constant
     return gemm.Tiles(width, height, tile, tile, pointer(nothing), pointer(nothing, "u8"))
 
 
-def _at_column(groups: Groups, source: Ptr, column: Number) -> Ptr:
+def _at_column(groups: Groups, source: Ptr, column: int) -> Ptr:
     return view(view(source, groups.source) + column // groups.results * groups.words, "u8")
 
 
@@ -192,10 +192,12 @@ def _tile(
     return rows
 
 
-def gradient_tiles(groups: Groups, width: int = 0) -> gemm.Tiles:
-    """For the gradient by weights. Rows come `groups.words` at a time, one for each input of a group."""
-    vectors = width // LANES or max(min(GRADIENT_VECTORS, REGISTERS // 2 // groups.words), 1)
-    return _stand_in(_correlate, vectors * LANES, groups.words, groups=groups, vectors=vectors)
+def gradient_tiles(groups: Groups, columns: int) -> gemm.Tiles:
+    """For the gradient by weights. A tap has `groups.words` rows, one for each input of a group."""
+    room, needed = max(REGISTERS // 2 // groups.words, 1), -(-columns // LANES)
+    taps = min(GRADIENT_TAPS, room)
+    vectors = -(-needed // -(-needed // min(GRADIENT_VECTORS, room // taps)))
+    return _stand_in(_correlate, vectors * LANES, taps, groups=groups, vectors=vectors, most=taps)
 
 
 @compiled
@@ -210,16 +212,23 @@ def _correlate(
     *,
     groups: Groups,
     vectors: int,
+    most: int,
 ) -> None:
     row = 0
     while row < rows:
-        row += _gradient_tile(groups, vectors, row, columns, a, b, depth, c, start)
+        row += _any_gradient_tile(groups, vectors, most, rows - row, row, columns, a, b, depth, c, start)
 
 
 @inline
+def _any_gradient_tile(groups: Groups, vectors: int, most: int, left: int, *rest: Any) -> int:
+    tiles = [partial(_gradient_tile, groups, vectors, taps + 1, *rest) for taps in range(most)]
+    return switch(minimum(left // groups.words, most) - 1, tiles)
+
+
 def _gradient_tile(
     groups: Groups,
     vectors: int,
+    taps: int,
     first_row: int,
     columns: int,
     a: Left,
@@ -228,25 +237,27 @@ def _gradient_tile(
     c: Target,
     start: Rows,
 ) -> int:
-    (taps, tap_count, steps), places = depth, range(0, vectors * LANES, LANES)
-    source = a[0] + a[1][first_row]
-    reads = [select(column < columns, column, 0) for column in places]  # none is wholly past the end
+    (lines, line_count, steps), places, rows = depth, range(0, vectors * LANES, LANES), taps * groups.words
+    sources = [a[0] + a[1][first_row + row] for row in range(0, rows, groups.words)]
 
-    def add_step(_: int, carried: tuple[Any, Ptr, Ptr]) -> tuple[Any, Ptr, Ptr]:
-        sums, inputs, gradients = carried
+    def add_step(_: int, carried: tuple[Any, int, Ptr]) -> tuple[Any, int, Ptr]:
+        sums, offset, gradients = carried
         updated = []
-        for column, read, totals in zip(places, reads, sums, strict=True):
+        for column, totals in zip(places, sums, strict=True):
             gradient = load_raw(view(gradients, "s32") + column)
-            pairs = zip(totals, _spread(groups, _at_column(groups, inputs, read)), strict=True)
+            values = [
+                word for at in sources for word in _spread(groups, _at_column(groups, at + offset, column))
+            ]
+            pairs = zip(totals, values, strict=True)
             updated.append(tuple(_dot(groups, total, [value], [gradient]) for total, value in pairs))
-        return tuple(updated), inputs + a[2], gradients + b[1]
+        return tuple(updated), offset + a[2], gradients + b[1]
 
-    def add_tap(tap: int, sums: Any) -> Any:
-        return repeat(steps, (sums, source + taps[2 * tap], b[0] + taps[2 * tap + 1]), add_step)[0]
+    def add_line(line: int, sums: Any) -> Any:
+        return repeat(steps, (sums, lines[2 * line], b[0] + lines[2 * line + 1]), add_step)[0]
 
-    sums = repeat(tap_count, ((zeros(),) * groups.words,) * vectors, add_tap)
+    sums = repeat(line_count, ((zeros(),) * rows,) * vectors, add_line)
     for column, totals in zip(places, sums, strict=True):
-        for word, total in enumerate(totals):
-            old = load(view(start[0] + (first_row + word) * start[1], "f32") + column, columns - column)
-            store(view(c[0] + (first_row + word) * c[2], "f32") + column, old + total, columns - column)
-    return groups.words
+        for row, total in enumerate(totals):
+            old = load(view(start[0] + (first_row + row) * start[1], "f32") + column, columns - column)
+            store(view(c[0] + (first_row + row) * c[2], "f32") + column, old + total, columns - column)
+    return rows

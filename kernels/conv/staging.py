@@ -1,16 +1,15 @@
 """Get a tensor into a form that a kernel reads: in place where that can be, and else by a reorder."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-
-import numpy as np
 
 from ..dtypes import NUMPY, Array
 from ..epilogue import Operand
-from ..layouts import Axis, Layout, from_tag
+from ..layouts import from_tag
 from ..reorder import transfer
-from ..simd import CACHE_LINE, buffer
+from ..simd import buffer
+from ..tags import LETTERS
+from ..workspace import GUARD
 
 CYCLES_FOR_A_TEAM = 6000  # less work than this is done before other threads would have it
 
@@ -47,11 +46,9 @@ class Images:
 
 
 def scratch(dims: tuple[int, ...], dtype: str, tag: str) -> Operand:
-    """Zeros, with room after them for a vector that is read whole."""
+    """Zeros. As after any tensor, there is room after them for the last vectors to be read whole."""
     layout = from_tag(dims, tag)
-    return Operand(
-        buffer(layout.span + CACHE_LINE, dtype)[: layout.span].reshape(layout.shape), layout, dtype
-    )
+    return Operand(buffer(layout.span + GUARD, dtype)[: layout.span].reshape(layout.shape), layout, dtype)
 
 
 def in_place(operand: Operand, dtype: str, channels_last: bool) -> Images | None:
@@ -83,33 +80,15 @@ def in_blocks(operand: Operand, dtype: str, channels: int, group: int) -> Images
     )
 
 
-def staged(
-    steps: Steps,
-    operand: Operand,
-    dtype: str,
-    *,
-    channels: int = 0,
-    padding: Sequence[tuple[int, int]] = (),
-    woven: int = 1,
-) -> Images:
-    """A channels-last copy, perhaps with zeros up to `channels` and on both sides of each axis.
+def staged(steps: Steps, operand: Operand, dtype: str, *, channels: int = 0, woven: int = 1) -> Images:
+    """A channels-last copy, perhaps with zeros up to `channels`.
 
     Runs of `woven` images are interleaved element by element, and count as one.
     """
-    count, used, *sizes = dims = operand.layout.dims
-    padding = padding or [(0, 0)] * len(sizes)
-    whole = (-(-count // woven), *(size + sum(pads) for size, pads in zip(sizes, padding, strict=True)))
-    shape = (*whole, channels or used, woven)
-    memory = buffer(math.prod(shape) + CACHE_LINE, dtype)[: math.prod(shape)].reshape(shape)
-    inner = (slice(before, before + size) for size, (before, _) in zip(sizes, padding, strict=True))
-    array = memory[:, *inner, :used]
-    pitches = [math.prod(shape[place + 1 :]) for place in range(len(shape))]
-    order = (0, *range(2, len(dims)), 1, 0)
-    axes = [
-        Axis(dim, size, woven if place == 0 else 1, pitch)
-        for place, (dim, size, pitch) in enumerate(zip(order, array.shape, pitches, strict=True))
-    ]
-    layout = Layout(dims, (whole[0] * woven, *dims[1:]), tuple(axes[: None if woven > 1 else -1]), "")
-    steps.copy(operand, Operand(array if woven > 1 else array[..., 0], layout, dtype))
-    image, *others, channel, _ = np.multiply(pitches, array.itemsize).tolist()
-    return Images(array, image, channel, (0, 0, *others)[-3:])
+    dims = operand.layout.dims
+    between = LETTERS[2 : len(dims)]
+    tag = f"aB{between}{channels}b" if channels else f"A{between}b{woven}a" if woven > 1 else "axb"
+    copy = scratch(dims, dtype, tag)
+    steps.copy(operand, copy)
+    image, *others = (axis.stride * copy.array.itemsize for axis in copy.layout.axes if axis.dim != 1)
+    return Images(copy.array, image, woven * copy.array.itemsize, (0, 0, *others[: len(between)])[-3:])
