@@ -22,7 +22,6 @@ from ..simd import (
     compiled,
     launch,
     load,
-    load_raw,
     pointer,
     share,
     store,
@@ -36,7 +35,7 @@ from .staging import Images, Steps, in_place, scratch, staged
 
 CHUNK = 192  # pixels between two visits to the sums
 FEW_CHANNELS = 12  # up to here one tap has too few rows for a tile, so the taps of a line go together
-FEW_CHUNK = 512
+FEW_CHUNK = 512  # for those, whose blocks are smaller
 ONES = {"f32": 0x3F800000, "bf16": 0x3F803F80}  # as a word
 SOURCE, GRADIENT, DEPTH, HEIGHT, COLUMN, PIXELS, LINE = range(7)  # the fields of a line, and their number
 
@@ -57,10 +56,10 @@ class Plan(NamedTuple):
     source_step: int
     gradient: Ptr
     gradient_step: int
+    ahead: int  # from a pixel of the source to the one that narrow tiles prefetch
     lines: Ptr
     line_count: int
     chunk_lines: int
-    line_bytes: int  # in a packed panel
     row_offsets: Ptr
     blocks: (
         Ptr  # of rows with the same taps: the first, how many, and the outputs that have them on each axis
@@ -73,7 +72,6 @@ class Plan(NamedTuple):
     weights: Sums
     bias: Sums
     ones: Ptr
-    packed: Ptr
     tap_pairs: Ptr
 
 
@@ -81,7 +79,6 @@ class Plan(NamedTuple):
 def correlate(plan: Plan, team: Team) -> None:
     part, peers = team.thread % plan.parts, team.threads // plan.parts
     peer, pairs = team.thread // plan.parts, plan.tap_pairs + team.thread * (2 * plan.chunk_lines + LANES)
-    packed = plan.packed + team.thread * plan.chunk_lines * plan.line_bytes
     weights, bias = _own(plan.weights, part), _own(plan.bias, part)
     start, stop = part * plan.line_count // plan.parts, (part + 1) * plan.line_count // plan.parts
     first, last = peer * plan.panel_count // peers, (peer + 1) * plan.panel_count // peers
@@ -90,26 +87,15 @@ def correlate(plan: Plan, team: Team) -> None:
         _clear(plan.bias, bias, plan.columns, plan.panels + 3 * number)
     line = start
     while line < stop:
-        lines, count = plan.lines + line * LINE, 1
+        lines, count, fresh = plan.lines + line * LINE, 1, line == start and not plan.weights.cleared
         while count < min(plan.chunk_lines, stop - line) and lines[count * LINE + COLUMN] == lines[COLUMN]:
             count += 1
         for number in range(first, last):
             panel = plan.panels + 3 * number
-            _pack(plan, lines, count, panel, packed)
             if plan.bias.size:
-                _add_bias(plan, count, lines[PIXELS], panel[1], packed, pairs, bias + panel[0])
+                _add_bias(plan, lines, count, panel, pairs, bias)
             for block in range(plan.block_count):
-                _add_block(
-                    plan,
-                    plan.blocks + 8 * block,
-                    lines,
-                    count,
-                    panel,
-                    packed,
-                    pairs,
-                    weights,
-                    line == start and not plan.weights.cleared,
-                )
+                _add_block(plan, plan.blocks + 8 * block, lines, count, panel, pairs, weights, fresh)
         line += count
     if plan.parts > 1:
         barrier(team)
@@ -130,62 +116,43 @@ def _clear(sums: Sums, own: Ptr, pitch: int, panel: Ptr) -> None:
 
 
 @compiled
-def _pack(plan: Plan, lines: Ptr, count: int, panel: Ptr, packed: Ptr) -> None:
-    """Rows of the gradient are often a power of two apart, and would crowd a few sets of the cache."""
-    for line in range(count):
-        source = plan.gradient + (lines[line * LINE + GRADIENT] + panel[0] * WORD)
-        target = view(packed + line * plan.line_bytes, "s32")
-        for _ in range(lines[PIXELS]):
-            for column in range(0, panel[1], LANES):
-                store(target + column, load_raw(view(source, "s32") + column, panel[1] - column))
-            source, target = source + plan.gradient_step, target + plan.tiles.width
-
-
-@compiled
-def _add_bias(plan: Plan, count: int, pixels: int, columns: int, packed: Ptr, pairs: Ptr, sums: Ptr) -> None:
+def _add_bias(plan: Plan, lines: Ptr, count: int, panel: Ptr, pairs: Ptr, bias: Ptr) -> None:
     """A row of ones times the gradient."""
-    tiles = plan.bias_tiles
     for line in range(count):
-        pairs[2 * line], pairs[2 * line + 1] = 0, line * plan.line_bytes
-    right = packed, plan.tiles.width * WORD, 0
-    gemm.multiply(
-        tiles, 1, columns, (plan.ones, tiles.one_tap, 0), right, (pairs, count, pixels), (sums, 0), (sums, 0)
-    )
+        pairs[2 * line], pairs[2 * line + 1] = 0, lines[line * LINE + GRADIENT]
+    ones, sums = (plan.ones, plan.tiles.one_tap, 0), (bias + panel[0], 0)
+    gradient = plan.gradient + panel[0] * WORD, plan.gradient_step, 0
+    gemm.multiply(plan.bias_tiles, 1, panel[1], ones, gradient, (pairs, count, lines[PIXELS]), sums, sums)
 
 
 @compiled
 def _add_block(
-    plan: Plan,
-    block: Ptr,
-    lines: Ptr,
-    count: int,
-    panel: Ptr,
-    packed: Ptr,
-    pairs: Ptr,
-    weights: Ptr,
-    fresh: bool,
+    plan: Plan, block: Ptr, lines: Ptr, count: int, panel: Ptr, pairs: Ptr, weights: Ptr, fresh: bool
 ) -> None:
-    tiles, step, listed = plan.tiles, plan.tiles.width * WORD, 0
+    listed = 0
     for number in range(count):
         line = lines + number * LINE
         if block[2] <= line[DEPTH] < block[3] and block[4] <= line[HEIGHT] < block[5]:
-            pairs[2 * listed], pairs[2 * listed + 1] = line[SOURCE], number * plan.line_bytes
+            pairs[2 * listed], pairs[2 * listed + 1] = line[SOURCE], line[GRADIENT]
             listed += 1
     first = max(block[6] - lines[COLUMN], 0)
     steps = min(block[7] - lines[COLUMN], lines[PIXELS]) - first
     sums, pitch = weights + (block[0] * plan.columns + panel[0]), plan.columns * WORD
-    if not (fresh or (listed and steps > 0)):
-        return
-    gemm.multiply(
-        tiles,
-        block[1],
-        panel[1],
-        (plan.source + (panel[2] + first * plan.source_step), plan.row_offsets + block[0], plan.source_step),
-        (packed + first * step, step, 0),
-        (pairs, listed, steps),
-        (sums, pitch),
-        (view(tiles.zeros, "f32") if fresh else sums, 0 if fresh else pitch),
-    )
+    if fresh or (listed and steps > 0):
+        gemm.multiply(
+            plan.tiles,
+            block[1],
+            panel[1],
+            (
+                plan.source + (panel[2] + first * plan.source_step),
+                plan.row_offsets + block[0],
+                plan.source_step,
+            ),
+            (plan.gradient + (panel[0] * WORD + first * plan.gradient_step), plan.gradient_step, plan.ahead),
+            (pairs, listed, steps),
+            (sums, pitch),
+            (view(plan.tiles.zeros, "f32") if fresh else sums, 0 if fresh else pitch),
+        )
 
 
 @compiled
@@ -278,8 +245,7 @@ def add_gradients(
     sums_are_larger = taps * shape.oc * 4 > pixels * groups
     parts = min(threads // math.gcd(threads, len(panels)) if sums_are_larger else threads, len(lines))
     threads -= threads % parts
-    longest = int(lines[:, PIXELS].max())
-    chunk_lines, line_bytes = max(chunk // longest, 1), longest * tiles.width * WORD
+    chunk_lines = max(chunk // int(lines[:, PIXELS].max()), 1)
     shifts = np.indices([axis.kernel for axis in shape.dhw]).reshape(3, -1).T * [
         axis.step for axis in shape.dhw
     ]
@@ -293,10 +259,10 @@ def add_gradients(
         source_step=source.dhw[-1] * shape.dhw[-1].stride,
         gradient=pointer(gradient.array, "u8"),
         gradient_step=gradient.dhw[-1],
+        ahead=2 * source.dhw[1] * side_by_side,
         lines=pointer(lines),
         line_count=len(lines),
         chunk_lines=chunk_lines,
-        line_bytes=line_bytes,
         row_offsets=pointer(np.add.outer(shifts @ source.dhw, np.arange(depth) * source.channel)),
         blocks=pointer(blocks),
         block_count=len(blocks),
@@ -307,7 +273,6 @@ def add_gradients(
         weights=weights,
         bias=bias,
         ones=pointer(np.full(tiles.width, ONES[dtype], np.int32), "u8"),
-        packed=pointer(buffer((threads, chunk_lines, line_bytes), "u8")),
         tap_pairs=pointer(buffer((threads, 2 * chunk_lines + LANES), "s64")),
     )
     steps.calls.append(launch(correlate, plan, threads))

@@ -248,6 +248,7 @@ def _gradient_tile(
             values = [
                 word for at in sources for word in _spread(groups, _at_column(groups, at + offset, column))
             ]
+            prefetch(_at_column(groups, sources[-1] + (offset + b[2]), column), 2)
             pairs = zip(totals, values, strict=True)
             updated.append(tuple(_dot(groups, total, [value], [gradient]) for total, value in pairs))
         return tuple(updated), offset + a[2], gradients + b[1]
