@@ -22,6 +22,7 @@ STREAMED_SUMS_BYTES = 128 << 10
 STEPS_PER_THREAD = 6000  # vector operations that are worth waking another thread for
 # What it costs a thread to fetch its share of an operand, as so many more rows or columns to multiply.
 ROWS_TO_FETCH_B, COLUMNS_TO_FETCH_A = 12, 8
+SHARED_ROW_COST = 2048  # in columns of one step: threads that write one row prefetch each other's lines
 
 
 class Access(Enum):
@@ -65,7 +66,7 @@ def useful_threads(threads: int, vector_steps: int) -> int:
     return max(min(threads, vector_steps // STEPS_PER_THREAD), 1)
 
 
-def regions(batches: int, rows: int, columns: int, width: int, threads: int) -> list[Region]:
+def regions(batches: int, rows: int, columns: int, steps: int, width: int, threads: int) -> list[Region]:
     """Cut each matrix so that all of them together deal evenly to the threads."""
     parts, panels = (
         1 if batches >= 8 * threads else threads // math.gcd(batches, threads),
@@ -74,7 +75,9 @@ def regions(batches: int, rows: int, columns: int, width: int, threads: int) -> 
 
     def cost(across: int) -> int:
         tall, wide = -(-rows // (parts // across)), min(-(-panels // across) * width, columns)
-        return (tall + ROWS_TO_FETCH_B) * (wide + COLUMNS_TO_FETCH_A)
+        return (tall + ROWS_TO_FETCH_B) * (
+            wide + COLUMNS_TO_FETCH_A + (across > 1) * SHARED_ROW_COST // max(steps, 1)
+        )
 
     across = min((count for count in range(1, parts + 1) if parts % count == 0), key=cost)
     tops = [rows * part * across // parts for part in range(parts // across + 1)]

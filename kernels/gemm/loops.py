@@ -61,6 +61,7 @@ class Output(NamedTuple):
     row: int
     column: int
     direct: bool  # the tiles store them, as the epilogue would do no more
+    as_row: bool  # the one column goes to the epilogue as a row, which fills its vectors
     prefetches: bool
 
 
@@ -169,7 +170,10 @@ def _chunk(
         while column < right:
             columns = min(tiles.width, right - column)
             b = _panel_of_b(plan, scratch, batch, step, steps, column, columns, left, row == top)
-            c = scratch.sums + (column - left) * plan.open_column, tiles.width * WORD
+            c = (
+                scratch.sums + (column - left) * plan.open_column,
+                WORD if output.as_row else tiles.width * WORD,
+            )
             corner = output.memory + (output.batches[batch] + row * output.row + column * output.column)
             if output.direct:
                 c = corner, output.row
@@ -182,7 +186,10 @@ def _chunk(
                 if correction.a_zero or correction.has_b_zeros:
                     sides = scratch.row_sums + (row - top), scratch.column_sums + (column - left)
                     _correct(correction, sums, tiles.width, rows, columns, sides, correction.b_zeros + column)
-                write(plan.epilogue, sums, tiles.width, batch, row, column, rows, columns)
+                if output.as_row:
+                    write(plan.epilogue, sums, 0, batch, 0, row, 1, rows)
+                else:
+                    write(plan.epilogue, sums, tiles.width, batch, row, column, rows, columns)
             column += columns
         step += steps
 

@@ -33,14 +33,15 @@ def make_plan(
     dots, output = access is Access.DOTS, result.output
     chosen = dot_tiles(arithmetic, (a.dtype, b.dtype), rows, columns) if dots else tiles(arithmetic, columns)
     group, steps = (1, depth) if dots else (arithmetic.group, arithmetic.steps(depth))
-    regions = blocking.regions(batches, rows, columns, chosen.width, threads)
+    regions = blocking.regions(batches, rows, columns, arithmetic.steps(depth), chosen.width, threads)
     tall, wide = max(r.bottom - r.top for r in regions), max(r.right - r.left for r in regions)
     blocks = blocking.blocks(chosen, tall, wide, steps, access)
     keeps_b, keeps_sums = blocks.chunk < blocks.rows, blocks.steps < steps
 
     correction = _correction(arithmetic, b, zero_points, chosen, dots)
     starts, start_rows, result = _starts(arithmetic, b, result, zero_points.a + arithmetic.shift)
-    direct = result.is_only_stored and not (correction.a_zero or correction.has_b_zeros)
+    corrects = bool(correction.a_zero) or correction.has_b_zeros
+    direct, as_row = result.is_only_stored and not corrects, columns == 1 and not corrects
     if direct and output.dtype != arithmetic.total:
         pays = steps <= CONVERTING_STEPS and batches * rows * columns >= CONVERTING_RESULTS
         direct = pays and not (dots or keeps_sums)
@@ -55,7 +56,7 @@ def make_plan(
     sums = blocks.chunk * (blocks.columns if keeps_sums else chosen.width)
     return loops.Product(
         tiles=chosen,
-        epilogue=result.epilogue(arithmetic.total),
+        epilogue=(result.transposed if as_row else result).epilogue(arithmetic.total),
         batches=batches,
         regions=regions,
         blocks=blocks,
@@ -75,7 +76,7 @@ def make_plan(
         start_rows=pointer(start_rows),
         open_column=keeps_sums * blocks.chunk * WORD,
         correction=correction,
-        output=loops.Output(*_start_of(output), *(output.pitches or (0, 0)), direct, prefetches),
+        output=loops.Output(*_start_of(output), *(output.pitches or (0, 0)), direct, as_row, prefetches),
         scratch=[_scratch(blocks, a_bytes, b_words * WORD, sums * WORD) for _ in range(threads)],
     )
 
