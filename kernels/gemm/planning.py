@@ -71,7 +71,7 @@ def make_plan(
         packed_from=packed_from,
         kept_column=keeps_b * steps * WORD,
         kept_step=keeps_b * chosen.width * WORD,
-        ahead=_ahead(chosen, blocks, access),
+        ahead=_ahead(chosen, blocks, access, right),
         starts=pointer(starts, "u8"),
         start_rows=pointer(start_rows),
         open_column=keeps_sums * blocks.chunk * WORD,
@@ -81,10 +81,12 @@ def make_plan(
     )
 
 
-def _ahead(chosen: Tiles, blocks: Blocks, access: Access) -> int:
+def _ahead(chosen: Tiles, blocks: Blocks, access: Access, b: loops.Operand) -> int:
     step = chosen.width * WORD
     if access is not Access.PANELS:
-        return step
+        # The next steps of a narrow B, which the caches can hold beside these; else the next panel.
+        narrow = blocks.steps * blocks.columns * WORD <= blocking.B_BLOCK_BYTES // 2
+        return blocks.steps * b.step if narrow else step
     # Each tile prefetches one cache line of a step. With too few for all of them, it only gets in the way.
     return step * blocks.steps if blocks.chunk >= step // CACHE_LINE * chosen.height else 0
 
