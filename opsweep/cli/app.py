@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import data, database, judge, operate, read, sweep
+from . import capture, data, database, judge, operate, read, sweep
 
 STYLE = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "no_args_is_help": True}
 app = typer.Typer(
@@ -29,7 +29,7 @@ def opsweep(
     """Check, time and track deep-learning kernels. Begin with: opsweep run smoke"""
 
 
-for module in (sweep, read, judge, data, operate):
+for module in (sweep, capture, read, judge, data, operate):
     for name, command in module.COMMANDS.items():
         app.command(name)(command)
 for name, command in database.COMMANDS.items():

@@ -1,0 +1,1 @@
+"""Turn the log that oneDNN writes under ONEDNN_VERBOSE into a batch."""

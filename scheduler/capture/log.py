@@ -1,0 +1,130 @@
+"""Read a log's executions, in any of the formats that oneDNN and MKL-DNN have had."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ...errors import InputError, quoted
+
+# It need not begin its line: a progress bar or a job's prefix may come first.
+EXECUTION = re.compile(r"(onednn|dnnl|mkldnn)_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:(\w+),)?exec,(.*)")
+TIME = re.compile(r"[0-9]{1,12}(\.[0-9]*)?(e[-+]?[0-9]{1,2})?")
+COLUMNS = ("engine", "kind", "kernel", "prop", "tensors", "attributes", "auxiliary", "descriptor")
+# The columns that each library's lines may lack. MKL-DNN gained them one at a time.
+LACKING = {
+    "onednn": [()],
+    "dnnl": [()],
+    "mkldnn": [(), ("attributes",), ("attributes", "engine"), ("attributes", "engine", "kernel")],
+}
+TYPE = r"(?P<dtype>undef|bin|[a-z]{1,2}[0-9]+(?:_e[0-9]m[0-9])?)"
+# As `src:f32:a:blocked:aBcd16b::f0`, or before that `src_f32::blocked:aBcd16b:f0`.
+MEMORY = re.compile(
+    rf"(?P<name>[a-z_]+?)[:_]{TYPE}:(?P<properties>\w*):\w+:(?P<tag>[^:]*):"
+    r"(?:(?P<strides>[0-9x]*):)?(?P<extra>.*)"
+)
+# Before version 1: `in:f32_nchw` in a reorder, and elsewhere `fsrc:nchw`.
+OLDEST_MEMORY = re.compile(rf"f?(?P<name>[a-z]+):(?:{TYPE}_)?(?P<tag>\w+)")
+OLDER_NAMES = {"in": ("src",), "out": ("dst",), "data": ("src", "dst")}
+
+
+@dataclass(frozen=True)
+class Tally:
+    count: int
+    ms: float
+    line: int  # the first
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.count + other.count, self.ms + other.ms, min(self.line, other.line))
+
+
+@dataclass(frozen=True)
+class Record:
+    """A line of the log, without its time."""
+
+    library: str
+    component: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Memory:
+    dtype: str
+    tag: str  # "" for a layout that only oneDNN knows
+    is_chosen: bool = False  # the program asked for `any`
+    strides: str = ""  # only where there are gaps
+    extra: str = ""  # flags, and the masks of a bias or of compensation
+
+
+@dataclass(frozen=True)
+class Execution:
+    kind: str
+    prop: str
+    tensors: Mapping[str, Memory]
+    attributes: str
+    auxiliary: Mapping[str, str]
+    descriptor: str
+
+
+def tally(lines: Iterable[str]) -> dict[Record, Tally]:
+    """Merge repeats as the lines go by, so that memory grows with the problems and not with the log."""
+    sums: dict[tuple[str, ...], list[float]] = {}
+    for number, line in enumerate(lines, 1):
+        if "_verbose," not in line or not (match := EXECUTION.search(line)):
+            continue
+        text, _, time = match[3].strip().rpartition(",")
+        if not TIME.fullmatch(time):
+            text, time = "", "0"
+        found = sums.setdefault((match[1], match[2] or "primitive", text), [0, 0.0, number])
+        found[0] += 1
+        found[1] += float(time)
+    return {Record(*key): Tally(int(count), ms, int(first)) for key, (count, ms, first) in sums.items()}
+
+
+def execution(record: Record) -> Execution:
+    fields = record.text.split(",")
+    layouts = ([name for name in COLUMNS if name not in lacking] for lacking in LACKING[record.library])
+    if not (names := next((names for names in layouts if len(names) == len(fields)), None)):
+        raise InputError("the line is cut short, or mixed with other output")
+    columns = dict(zip(names, fields, strict=True))
+    if not (engine := columns.get("engine", "cpu")).startswith("cpu") or "gpu" in engine:
+        raise InputError(f"{columns['kind']} ran on {quoted(engine)}, and opsweep runs on CPUs")
+    return Execution(
+        columns["kind"].removesuffix("_v2"),
+        columns["prop"],
+        _tensors(columns["tensors"], columns.get("kernel", "")),
+        columns.get("attributes", ""),
+        dict(item.partition(":")[::2] for item in columns["auxiliary"].split()),
+        columns["descriptor"].strip(),
+    )
+
+
+def _tensors(text: str, kernel: str) -> dict[str, Memory]:
+    """By name. A repeated name is numbered: src, src1, src2."""
+    tensors: dict[str, Memory] = {}
+    for word in text.split():
+        written, memory = _memory(word, kernel)
+        if "undef" in (memory.dtype, memory.tag):
+            continue
+        for name in OLDER_NAMES.get(written, (written,)):
+            tensors[_numbered(name, tensors)] = memory
+    if "src_fused" in tensors:  # a convolution's own dst, which its dw post-op reads
+        tensors["dst"] = tensors["src_fused"]
+    return tensors
+
+
+def _numbered(name: str, taken: Mapping[str, Memory]) -> str:
+    return next(spelt for index in range(len(taken) + 1) if (spelt := name + str(index or "")) not in taken)
+
+
+def _memory(word: str, kernel: str) -> tuple[str, Memory]:
+    if match := MEMORY.fullmatch(word):
+        chosen = "a" in match["properties"]
+        return match["name"], Memory(
+            match["dtype"], match["tag"], chosen, match["strides"] or "", match["extra"]
+        )
+    if not (match := OLDEST_MEMORY.fullmatch(word)):
+        raise InputError(f"{quoted(word)} does not describe a tensor")
+    if not match["dtype"] and re.search("int8|[sux]8|s16|s32|bf16", kernel):
+        raise InputError(f"{kernel} is not f32, and this version of MKL-DNN logs no types")
+    is_private = re.fullmatch("blocked|wino_fmt|rnn_packed|.*_s8s8", match["tag"])
+    return match["name"], Memory(match["dtype"] or "f32", "" if is_private else match["tag"])
