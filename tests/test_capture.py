@@ -260,8 +260,10 @@ def test_the_batch_has_weights_and_begins_with_the_slowest(tmp_path, top, count)
     ][:count]
 
 
-def test_a_pipe():
-    assert "label: net:reorder_1*2" in opsweep("-", "--model", "net", input=COPY * 2).stdout
+def test_a_pipe_gives_utf8_in_any_locale():
+    env = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = opsweep("-", "--model", "café", input=COPY * 2, env=env, encoding="utf-8")
+    assert "label: café:reorder_1*2" in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def capture(
         with replacing(output) as draft:
             draft.write_text(text, encoding="utf-8")
     else:
-        print(text, end="")
+        sys.stdout.buffer.write(text.encode())  # a batch is UTF-8 in any locale
     print(batch.summary(found, kept), *omissions, sep="\n", file=sys.stderr)
 
 
