@@ -9,7 +9,7 @@ from .. import gemm
 from ..dtypes import Array
 from ..epilogue import Epilogue, write
 from ..gemm import WORD
-from ..simd import LANES, Ptr, Team, buffer, compiled, launch, pointer, view
+from ..simd import CACHE_LINE, LANES, Ptr, Team, buffer, compiled, launch, pointer, prefetch, view
 from .passes import Pass, Target
 from .schedule import Schedule, schedule, shares, tap_lists
 from .staging import Steps
@@ -17,6 +17,7 @@ from .walks import Walk, walk_of
 from .weights import Packed, compensation, pack
 
 BAND_BYTES = 400 << 10  # of weights, which stay in the second cache while chunks pass
+UNCACHED_BYTES = 16 << 20  # a smaller output is in some cache, and prefetching it only costs
 STEPS_TO_STORE = 8  # what finishing a vector costs
 ORIGIN, PIXEL, PIXELS, FIRST_RUN, END_OF_RUNS, NEXT, CHUNK = range(
     7
@@ -44,6 +45,7 @@ class Plan(NamedTuple):
     bands: Ptr
     shares: Ptr
     stores: bool  # whether tiles store to the output, with no epilogue
+    fetches_output: bool  # for the epilogue, while the tiles work
     output: Ptr
     output_pitch: int
     output_itemsize: int
@@ -60,9 +62,9 @@ def convolve(plan: Plan, team: Team) -> None:
         band, chunk = unit // plan.chunk_count, plan.chunks + CHUNK * (unit % plan.chunk_count)
         for number in range(plan.bands[band], plan.bands[band + 1]):
             panel, target, pitch = plan.panels + PANEL * number, view(sums, "u8"), plan.sums_pitch * WORD
+            corner = plan.output + (chunk[PIXEL] * plan.output_pitch + panel[COLUMN] * plan.output_itemsize)
             if plan.stores:
-                pitch = plan.output_pitch
-                target = plan.output + (chunk[PIXEL] * pitch + panel[COLUMN] * plan.output_itemsize)
+                target, pitch = corner, plan.output_pitch
             ahead = panel[AHEAD] + panel[FETCHES_NEXT] * chunk[NEXT]
             for index in range(chunk[FIRST_RUN], chunk[END_OF_RUNS]):
                 first_row, rows, kind = (
@@ -71,6 +73,10 @@ def convolve(plan: Plan, team: Team) -> None:
                     plan.runs[3 * index + 2],
                 )
                 taps = plan.tap_lists + 3 * kind
+                if plan.fetches_output:
+                    for row in range(first_row, first_row + rows):
+                        for line in range(0, panel[COLUMNS] * plan.output_itemsize, CACHE_LINE):
+                            prefetch(corner + (plan.places[row] * plan.output_pitch + line), 2)
                 gemm.multiply(
                     plan.tiles,
                     rows,
@@ -174,6 +180,7 @@ def add_direct(steps: Steps, work: Pass, target: Target) -> None:
         bands=pointer(bands),
         shares=pointer(shares(costs.ravel(), threads)),
         stores=walk.stores,
+        fetches_output=bool(target.pitch) and not walk.stores and target.output.array.nbytes > UNCACHED_BYTES,
         output=pointer(target.output.array, "u8"),
         output_pitch=target.pitch * itemsize,
         output_itemsize=itemsize,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 from ...errors import Unsupported
@@ -10,9 +9,10 @@ from ..dtypes import Array
 from ..epilogue import Grid, Operand, chain, epilogue
 from ..epilogue.program import output_of, rounds_down
 from ..gemm.product import in_turn
+from ..gemm.results import Result
 from ..simd import LANES, buffer
 from ..workspace import Tensors
-from . import winograd
+from . import pointwise, winograd
 from .direct import add_direct
 from .gradients import add_gradients, sums_tag
 from .passes import Pass, Target
@@ -29,9 +29,7 @@ def prepare(problem: Conv, tensors: Tensors) -> Callable[[], None]:
     if "diff_wei" in tensors:
         _add_gradients(steps, problem, tensors)
     elif shape.mb:
-        name = "dst" if problem.is_forward else "diff_src"
-        with _by_pixels(steps, output_of(problem, tensors, name), bool(problem.post_ops.sums)) as output:
-            (_add_forward if problem.is_forward else _add_backward)(steps, problem, tensors, output)
+        _add_data(steps, problem, tensors)
     return in_turn(steps.calls)
 
 
@@ -49,16 +47,6 @@ def _by_pixels(steps: Steps, output: Operand, is_read: bool) -> Iterator[Operand
     steps.copy(stand_in, output)
 
 
-def _add_backward(steps: Steps, problem: Conv, tensors: Tensors, output: Operand) -> None:
-    work = replace(_pass(problem, tensors, "diff_dst"), backward=True)
-    _add_pass(steps, tensors, problem.alg, work, _target(problem, tensors, work, output))
-
-
-def _pass(problem: Conv, tensors: Tensors, source: str) -> Pass:
-    operands = Operand.of(tensors, source), Operand.of(tensors, "wei")
-    return Pass(problem.shape, *operands, tensors.specs["wei"].is_open)
-
-
 def _add_gradients(steps: Steps, problem: Conv, tensors: Tensors) -> None:
     if problem.alg == "wino":
         raise Unsupported("Winograd's algorithm for the gradient by weights")
@@ -71,20 +59,37 @@ def _add_gradients(steps: Steps, problem: Conv, tensors: Tensors) -> None:
         steps.calls += [partial(target.array.fill, 0) for target in (diff_wei, diff_bia) if target]
 
 
-def _add_forward(steps: Steps, problem: Conv, tensors: Tensors, output: Operand) -> None:
+def _add_data(steps: Steps, problem: Conv, tensors: Tensors) -> None:
+    """Forward, or backward by data."""
+
     def constants(*names: str) -> list[Array | None]:
         return [problem.per_channel(tensors.logical(name)) if name in tensors else None for name in names]
 
-    points = tensors.logical("src_zero_points") if "src_zero_points" in tensors else None
-    work = replace(_pass(problem, tensors, "src"), zero_points=points)
-    fused = problem.fused_shape
-    middle = scratch(problem.shape.dst_dims, problem.dt.dst, "axb") if fused else output
+    source, name = ("src", "dst") if problem.is_forward else ("diff_dst", "diff_src")
+    work = Pass(
+        problem.shape,
+        Operand.of(tensors, source),
+        Operand.of(tensors, "wei"),
+        may_prepare=tensors.specs["wei"].is_open,
+        backward=not problem.is_forward,
+        zero_points=tensors.logical("src_zero_points") if "src_zero_points" in tensors else None,
+    )
+    add = _algorithm(problem.alg, work)
+    tensors.kernel = "direct" if add is add_direct else "winograd"
     *factors, bias = constants("src_scales", "wei_scales", "bia")
-    _add_pass(steps, tensors, problem.alg, work, _target(problem, tensors, work, middle, factors, bias))
-    if fused:
-        *factors, bias = constants("dst_scales", "attr_post_op_dw_wei_scales", "dw_bia")
-        work = Pass(fused, middle, Operand.of(tensors, "dw_wei"), may_prepare=True)
-        add_direct(steps, work, _target(problem, tensors, work, output, factors, bias, stage=1))
+    fused, final = problem.fused_shape, output_of(problem, tensors, name)
+    if not fused and (grid := pointwise.grid_for(work, final)):
+        tensors.kernel, scales = "pointwise", [factor[None] for factor in factors if factor is not None]
+        result = Result(problem, tensors, name, grid, scales, None if bias is None else bias[None])
+        pointwise.add_pointwise(steps, work, result)
+        return
+    with _by_pixels(steps, final, bool(problem.post_ops.sums)) as output:
+        middle = scratch(problem.shape.dst_dims, problem.dt.dst, "axb") if fused else output
+        add(steps, work, _target(problem, tensors, work, middle, factors, bias))
+        if fused:
+            *factors, bias = constants("dst_scales", "attr_post_op_dw_wei_scales", "dw_bia")
+            work = Pass(fused, middle, Operand.of(tensors, "dw_wei"), may_prepare=True)
+            add_direct(steps, work, _target(problem, tensors, work, output, factors, bias, stage=1))
 
 
 def _target(
@@ -119,12 +124,9 @@ def _target(
     )
 
 
-def _add_pass(steps: Steps, tensors: Tensors, algorithm: str, work: Pass, target: Target) -> None:
+def _algorithm(asked: str, work: Pass) -> Callable[[Steps, Pass, Target], None]:
     obstacle = winograd.obstacle(work)
-    if algorithm == "wino" and obstacle:
+    if asked == "wino" and obstacle:
         raise Unsupported(obstacle)
-    if algorithm == "wino" or (algorithm == "auto" and not obstacle and winograd.wins(work)):
-        tensors.kernel = "winograd"
-        winograd.add_winograd(steps, work, target)
-    else:
-        add_direct(steps, work, target)
+    wins = asked == "auto" and not obstacle and winograd.wins(work)
+    return winograd.add_winograd if asked == "wino" or wins else add_direct

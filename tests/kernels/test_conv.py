@@ -131,6 +131,19 @@ def test_a_fused_depthwise_convolution(options):
     assert agrees(f"{options} ic16oc64ih9kh1")
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--stag=abx --dtag=abx --attr-post-ops=sum+add:f32:per_oc mb3ic5oc7ih17kh1",
+        "--stag=abx --dtag=abx --wtag=abx --dir=BWD_D g1mb3ic5oc7iw300kw1",
+        "--dt=s8:s8:s32 --attr-scales=wei:per_oc mb3ic37oc1id4kd1",
+    ],
+)
+def test_a_pointwise_convolution_as_a_product(options):
+    assert agrees(options, threads=2)
+    assert Trial(conv(options), implementation("numba")).tensors.kernel == "pointwise"
+
+
 @pytest.mark.parametrize("direction", ["FWD_B", "BWD_D", "BWD_WB"])
 def test_an_empty_minibatch(direction):
     assert agrees(f"--dir={direction} mb0ic4oc16ih5kh3")
