@@ -18,7 +18,7 @@ from .sharing import Job, jobs, team_size
 from .sweeps import Action, Stage, Sweep, runner, sweep
 
 ROWS_AT_ONCE = 64  # of the products that do not wait for the step before, and so can take several steps
-ROWS_IN_PLACE = 8  # up to so many read weights as they are, since packing them would take longer
+STEPS_IN_PLACE = 3  # up to so many read weights as they are, since packing them would take longer
 ZEROS = np.zeros((1, 1, 1, 1, gemm.MAX_WIDTH), np.float32)
 
 
@@ -71,9 +71,9 @@ class Workshop:
         return self._panels[key]
 
     def _packed(self, in_each_call: bool, matrix: Array, width: int) -> Array:
-        sizes, (_, depth, gates, columns) = self.problem.shape, matrix.shape
+        _, depth, gates, columns = matrix.shape
         readable = matrix.dtype == np.float32 and matrix.strides[3] == gemm.WORD and columns % LANES == 0
-        if in_each_call and readable and sizes.t * sizes.mb <= ROWS_IN_PLACE:
+        if in_each_call and readable and self.problem.shape.t <= STEPS_IN_PLACE:
             return matrix
         memory = buffer((-(-columns // width), 1, gates, self.arithmetic.steps(depth), width), "s32")
         panels = memory.swapaxes(2, 3)
