@@ -12,13 +12,13 @@ from ..postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
 from ..simd.activations import shortcuts
 from ..tags import LETTERS
 from ..workspace import Tensors
+from .actions import Action
 from .grid import Operand
-from .steps import Action
 
 
 @dataclass(frozen=True)
 class Operation:
-    """Its operand is a tensor that is read in every call, or constants, or else what the last one kept."""
+    """Its operand is a tensor that is read in every call, or constants."""
 
     action: Action
     tensor: Operand | None = None
@@ -41,9 +41,13 @@ def binary(
     algorithm: str, other: Operand, condition: Operand | None = None, scale: float = 1.0
 ) -> list[Operation]:
     """Combine the values with `scale * other`. Only `select` has a condition."""
-    if condition is None and scale == 1:
-        return [Operation(Action(algorithm), other)]
-    return [Operation(Action("keep"), other, alpha=scale), Operation(Action(algorithm), condition)]
+    scaled = None if scale != 1 else 1.0
+    if condition is None:
+        return [Operation(Action(algorithm, alpha=scaled), other, alpha=scale)]
+    return [
+        Operation(Action("keep", alpha=scaled), other, alpha=scale),
+        Operation(Action(algorithm), condition),
+    ]
 
 
 def affine(factors: Sequence[Array | None], shift: Array | None = None) -> list[Operation]:
@@ -72,7 +76,11 @@ def _post_op(op: PostOp, index: int, tensors: Tensors, output: Operand) -> list[
     match op:
         case Sum():
             old = Operand(output.array, output.layout, op.dtype or output.dtype)
-            return [Operation(Action("sum"), old, alpha=op.scale, beta=float(op.zero_point))]
+            return [
+                Operation(
+                    Action("sum", alpha=None, beta=None), old, alpha=op.scale, beta=float(op.zero_point)
+                )
+            ]
         case Eltwise():
             return [eltwise(op.algorithm, op.alpha, op.beta), *affine([np.array(op.scale)])]
         case Binary():

@@ -6,22 +6,24 @@ A group of shape k is 2^k vectors wide and 8 / 2^k rows high. Its vectors are nu
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..simd import LANES, Ptr, Vec, inline, switch, view
-from ..simd.links import follow
+from ..simd import ISA, LANES, Ptr, Vec, inline, iota, select, switch, view
+from ..simd.links import follow, linked
 
 T = TypeVar("T")
 
 WIDEST = 3
 SIZE = 1 << WIDEST  # as many vectors as the calling conventions pass in registers
 
-# A frame is one call's scratch, in 32-bit words. It starts with the number of live lanes in each vector.
-WHOLE = SIZE  # nonzero if all lanes are live, and then the numbers are not set
+# A frame is one call's scratch, in 32-bit words. It starts with three s64, which say this of the group:
+OUTER, SHAPE, WHOLE = range(3)  # its outer index, its shape, and whether all of its lanes are live
+COUNTS = SIZE  # if they are not, how many are in each vector
 STAGED = 2 * SIZE  # a group on its way from or to an irregular layout
 KEPT = STAGED + SIZE * LANES  # a group that one step leaves for the next
 FRAME = KEPT + SIZE * LANES
 
 Values = Sequence[Vec]
-Place = tuple[Ptr, int, int, int, int]  # the frame; the group's outer index, first row and column; its shape
+# The frame, and the group's first row and column. With more in registers, a step would have to save some.
+Place = tuple[Ptr, int, int]
 
 
 class Step(NamedTuple):
@@ -36,7 +38,7 @@ class Step(NamedTuple):
     # For a regular layout:
     row_stride: int
     column_stride: int
-    moves: Ptr  # for each shape, the offset that each bit of a vector's number stands for
+    pitch: int  # from one row of a tile to its next
     twin: int  # from the operand to a second one of the same layout
     # For any other:
     row_step: int
@@ -47,19 +49,23 @@ class Step(NamedTuple):
 
 @inline
 def proceed(step: Step, place: Place, values: Values) -> None:
-    follow(step.next_function, step.next_step, step, place, values)
+    follow(step.next_function, linked(step.next_step, step), place, values)
 
 
-def addresses(origin: Ptr, moves: Sequence[int]) -> list[Ptr]:
+def addresses(origin: Ptr, across: Any, down: Any, shape: Any) -> list[Ptr]:
+    """Of each vector, given the elements from one to the next in a row, and from row to row."""
     pointers = [origin]
-    for move in moves:
+    for bit in range(WIDEST):
+        move: Any = select(shape > bit, across << bit, (down << bit) >> shape)
         pointers += [pointer + move for pointer in pointers]
     return pointers
 
 
-def with_counts(frame: Ptr, use: Callable[[Sequence[Any]], T]) -> T:
-    """`use` the number of live lanes in each vector. In a whole group, which is quicker, each is None."""
-    counts = view(frame, "s32")
-    return switch(
-        counts[WHOLE] != 0, [lambda: use([counts[i] for i in range(SIZE)]), lambda: use([None] * SIZE)]
-    )
+def with_lanes(frame: Ptr, use: Callable[[Sequence[Any]], T]) -> T:
+    """`use` the live lanes of each vector: None for all, masks where they are cheap, and else counts."""
+
+    def in_part() -> T:
+        counts = [view(frame, "s32")[COUNTS + number] for number in range(SIZE)]
+        return use([iota() < count for count in counts] if ISA == "avx512" else counts)
+
+    return switch(view(frame, "s64")[WHOLE] != 0, [in_part, lambda: use([None] * SIZE)])

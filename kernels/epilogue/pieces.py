@@ -19,26 +19,27 @@ from ..simd import (
     view,
 )
 from ..simd.threads import atomic_merge
-from .group import SIZE, STAGED, WHOLE, Place, Step
+from .actions import Access
+from .group import COUNTS, OUTER, SHAPE, SIZE, STAGED, WHOLE, Place, Step
 
 SHORTEST_RUN = 3  # fewer adjacent elements go faster one at a time than under a mask
 
 
 @inline
-def read_piece(step: Step, at: int, staged: Ptr, count: int | None, dtype: str, down: bool) -> None:
-    source = view(step.base, dtype) + at
+def read_piece(step: Step, at: int, staged: Ptr, count: int | None, access: Access) -> None:
+    source = view(step.base, access.dtype) + at
     store(staged, load(source, lanes=1) if count is None else load(source, count), count)
 
 
 @inline
-def write_piece(step: Step, at: int, staged: Ptr, count: int | None, dtype: str, down: bool) -> None:
-    if dtype == "bit":
+def write_piece(step: Step, at: int, staged: Ptr, count: int | None, access: Access) -> None:
+    if access.dtype == "bit":
         live = 1 if count is None else count
         bits = sum_lanes(select(first(live), convert(load(staged, live), "s32") << iota(), 0))
         merge_bits(step.base, at, live, bits)
     else:
         value = load(staged, lanes=1) if count is None else load(staged, count)
-        store(view(step.base, dtype) + at, value, count, down)
+        store(view(step.base, access.dtype) + at, value, count, access.down)
 
 
 @inline
@@ -54,24 +55,25 @@ def merge_bits(base: Ptr, at: int, count: int, bits: int) -> None:
 
 
 @compiled
-def each_piece(step: Step, place: Place, *, move: Callable[..., None], dtype: str, down: bool) -> None:
-    frame, outer, row, column, shape = place
-    counts = view(frame, "s32")
+def each_piece(step: Step, place: Place, *, move: Callable[..., None], access: Access) -> None:
+    frame, row, column = place
+    facts, counts = view(frame, "s64"), view(frame, "s32") + COUNTS
+    outer, shape, whole = facts[OUTER], facts[SHAPE], facts[WHOLE]
     for number in range(SIZE):
-        count = LANES if counts[WHOLE] else min(counts[number], LANES)
+        count = LANES if whole else min(counts[number], LANES)
         if count <= 0:
             continue
         origin = step.outer[outer] + step.rows[row + (number >> shape) * step.row_step]
         start = column + (number & (1 << shape) - 1) * LANES
         columns, runs, staged = step.columns + start, step.runs + start, frame + (STAGED + number * LANES)
         if runs[0] >= count:
-            move(step, origin + columns[0], staged, count, dtype, down)
+            move(step, origin + columns[0], staged, count, access)
         elif runs[runs[0]] < SHORTEST_RUN:
             for lane in range(count):
-                move(step, origin + columns[lane], staged + lane, None, dtype, down)
+                move(step, origin + columns[lane], staged + lane, None, access)
         else:
             lane = 0
             while lane < count:
                 run = min(runs[lane], count - lane)
-                move(step, origin + columns[lane], staged + lane, run, dtype, down)
+                move(step, origin + columns[lane], staged + lane, run, access)
                 lane += run

@@ -9,22 +9,26 @@ from ..attributes import Attributed
 from ..dtypes import Array, is_integer
 from ..layouts import from_tag
 from ..problem import Problem
-from ..simd import Ptr, Routine, call, inline, routine, view
+from ..simd import Ptr, Routine, call, inline, routine, view, when
 from ..tags import LETTERS
 from ..workspace import Tensors
 from . import chain
-from .assembly import NO_TILE, Assembler
+from .actions import Action
+from .assembly import Assembler
 from .chain import Operation
 from .grid import Grid, Operand
-from .steps import Action
-from .tiles import Program, write_tile
+from .group import Step
+from .padding import Padding, pad, padding_of
 
 
 class Epilogue(NamedTuple):
     """For a plan. Its type is the same whatever it does, so it makes no variant of a kernel."""
 
     run: Routine
-    program: Program
+    head: Step  # links to the first step, and says where the output lies
+    pads: bool
+    pad: Routine
+    padding: Padding
     direct: bool  # it would only store f32 to adjacent columns, which a kernel may then do itself
     row_stride: int  # of the output, between the rows of a tile, if `direct`
 
@@ -34,13 +38,16 @@ def write(
     epilogue: Epilogue, tile: Ptr, stride: int, outer: int, row: int, column: int, rows: int, columns: int
 ) -> None:
     """Finish and store a tile of accumulators, whose rows are `stride` elements apart."""
-    call(epilogue.run, epilogue.program, view(tile, "f32"), stride, outer, row, column, rows, columns)
+    with when((rows > 0) & (columns > 0)):
+        call(epilogue.run, epilogue.head, view(tile, "f32"), stride, outer, row, column, rows, columns)
+        with when(epilogue.pads):
+            call(epilogue.pad, epilogue.head, epilogue.padding, outer, row, column, rows, columns)
 
 
 @inline
 def destination(epilogue: Epilogue, outer: int, row: int, column: int) -> Ptr:
     """Where an element of the output lies, if the epilogue is `direct`."""
-    output = epilogue.program.head
+    output = epilogue.head
     offset: int = output.outer[outer] + row * output.row_stride + column
     return view(output.base, "f32") + offset
 
@@ -69,12 +76,13 @@ def assemble(
     down: bool = False,
     streams: bool = False,
 ) -> Epilogue:
-    program = Assembler(output, grid).program(operations, down=down, streams=streams)
+    run, head = Assembler(output, grid).program(operations, source, down=down, streams=streams)
     dims = output.layout.dims
     stride, plain = output.stride(grid.rows, dims), output.stride(grid.columns, dims) in (0, 1)
-    only_stores = not operations and not program.pads and source == output.dtype == "f32"
-    run = routine(write_tile, program, NO_TILE, *[0] * 6, source=source)
-    return Epilogue(run, program, only_stores and plain and stride is not None, (stride or 0) * grid.row_step)
+    padding, pads = padding_of(output, grid), output.layout.padded != dims
+    direct = not operations and not pads and source == output.dtype == "f32" and plain and stride is not None
+    padder = routine(pad, head, padding, *[0] * 5)
+    return Epilogue(run, head, pads, padder, padding, direct, (stride or 0) * grid.row_step)
 
 
 def epilogue(

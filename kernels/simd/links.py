@@ -14,7 +14,12 @@ def link(target: Any) -> int:
 
 
 @inline
-def follow(function: int, record: int, like: Any, *args: Any) -> None:
-    """Call a linked routine on a linked record of the kind of `like`. As a routine's last act, it jumps."""
-    args = (like.of.wrap(builder().inttoptr(index(record), ADDRESS)), *args)
+def linked(record: int, like: Any) -> Any:
+    """The record at a link, which is of the kind of `like`."""
+    return like.of.wrap(builder().inttoptr(index(record), ADDRESS))
+
+
+@inline
+def follow(function: int, *args: Any) -> None:
+    """Call the routine at a link. As another routine's last act, this is a jump."""
     call(Routine(RoutineKind(kind_of(args), ()), index(function)), *args)

@@ -10,7 +10,7 @@ from opsweep.errors import Invalid
 from opsweep.kernels import descriptors
 from opsweep.kernels.attributes import Attributed
 from opsweep.kernels.dtypes import dtype
-from opsweep.kernels.epilogue import Epilogue, Grid, destination, epilogue, write
+from opsweep.kernels.epilogue import Epilogue, Grid, assembly, destination, epilogue, write
 from opsweep.kernels.finish import finish
 from opsweep.kernels.options import option
 from opsweep.kernels.postops import POINTWISE, Binarization, Sum
@@ -137,10 +137,11 @@ def random_case(rng):
     return problem, grid, rng.choice((1, 3, 6, 8, 100)), width
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_any_chain_in_any_tiles_to_any_layout_agrees_with_the_reference(seed):
-    rng, checked = random.Random(seed), 0
-    while checked < 100:
+@pytest.mark.parametrize(("fused_from", "cases"), [(2**40, 300), (0, 80)])
+def test_any_chain_in_any_tiles_to_any_layout_agrees_with_the_reference(fused_from, cases, monkeypatch):
+    monkeypatch.setattr(assembly, "FUSED_ELEMENTS", fused_from)
+    rng, checked = random.Random(cases), 0
+    while checked < cases:
         problem, grid, *tile = random_case(rng)
         try:
             verdict = check(problem, in_tiles(grid, *tile), threads=1 + checked % 2)

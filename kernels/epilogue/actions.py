@@ -1,0 +1,82 @@
+"""What each operation of a chain computes, on any number of vectors."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import simd
+from ..simd import Ptr, Vec, fma, load, select, store
+from ..simd.activations import activation, slope
+
+
+@dataclass(frozen=True)
+class Action:
+    """Its alpha and beta are fixed here where that shortens a formula. None leaves them to run time."""
+
+    name: str
+    algorithm: str = ""  # of an `activation` or a `slope`
+    alpha: float | None = 1.0
+    beta: float | None = 0.0
+
+    def parameters(self, step: Any) -> tuple[Any, Any]:
+        return step.alpha if self.alpha is None else self.alpha, step.beta if self.beta is None else self.beta
+
+
+@dataclass(frozen=True)
+class Access:
+    """How an operation reaches its operand.
+
+    The modes are `vectors`, for adjacent columns; `blocks`, for columns that are adjacent only within a
+    vector; `broadcast`, for one value in each row; `staged`, by way of tables; and `none`.
+    """
+
+    mode: str
+    dtype: str = "f32"
+    streams: bool = False  # it is in no cache, and will not stay in one
+    down: bool = False  # a store rounds down
+
+    def column_stride(self, step: Any) -> Any:
+        return {"vectors": 1, "blocks": step.column_stride, "broadcast": 0}[self.mode]
+
+    def read(self, pointer: Ptr, lanes: Any) -> Vec:
+        return simd.splat(load(pointer, lanes=1)[0]) if self.mode == "broadcast" else load(pointer, lanes)
+
+    def write(self, pointer: Ptr, value: Vec, lanes: Any) -> None:
+        if self.streams and lanes is None:
+            simd.stream(pointer, value)
+        else:
+            store(pointer, value, lanes, self.down)
+
+
+def _truth(relation: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec], Vec]:
+    return lambda v, x: select(relation(v, x), 1.0, 0.0)
+
+
+# Each gives a new value from the old one and the operands.
+_COMBINATIONS: dict[str, Callable[..., Vec]] = {
+    **{"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv},
+    **{name: _truth(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "max": lambda v, x: select(v != v, v, simd.maximum(v, x)),
+    "min": lambda v, x: select(v != v, v, simd.minimum(v, x)),
+    "prelu": lambda v, x: select(v > 0, v, v * x),
+    "load": lambda v, x: x,
+    "keep": lambda v, x: x,  # the result is set aside, for `select`
+    "sum": operator.add,
+    "compensate": lambda v, x: simd.convert(simd.bitcast(v, "s32") + simd.bitcast(x, "s32"), "f32"),
+    "affine": fma,  # its second operand is the first one's twin
+    "select": lambda v, condition, kept: select(condition != 0, v, kept),
+}
+
+
+def applied(
+    action: Action, alpha: Any, beta: Any, values: Sequence[Vec], *operands: Sequence[Vec]
+) -> list[Vec]:
+    """An operand x takes part as (x - beta) * alpha."""
+    if action.algorithm:
+        formula = slope if action.name == "slope" else activation
+        return [formula(action.algorithm, v, alpha, beta) for v in values]
+    first, *others = operands
+    if (action.alpha, action.beta) != (1, 0):
+        first = [(x - beta) * alpha for x in first]
+    return list(map(_COMBINATIONS[action.name], values, first, *others))
