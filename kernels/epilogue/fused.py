@@ -56,7 +56,8 @@ def _loops(
     *links, output = links
 
     def vectors(row: Any, column: Any, count: int, lanes: Any = None) -> None:
-        values, kept = [simd.zeros()] * count, []
+        values = [simd.zeros()] * count
+        kept: list[list[Vec]] = []
         if chain.source != "none":
             start = view(tile, chain.source) + row * stride + column
             values = [load(start + number * LANES, lanes) for number in range(count)]
