@@ -31,6 +31,7 @@ from ..simd import (
 from ..spatial import Spatial
 from ..tags import LETTERS
 from . import narrow
+from .schedule import reads_of
 from .staging import Images, Steps, in_place, scratch, staged
 
 CHUNK = 192  # pixels between two visits to the sums
@@ -38,6 +39,9 @@ FEW_CHANNELS = 12  # up to here one tap has too few rows for a tile, so the taps
 FEW_CHUNK = 512  # for those, whose blocks are smaller
 ONES = {"f32": 0x3F800000, "bf16": 0x3F803F80}  # as a word
 SOURCE, GRADIENT, DEPTH, HEIGHT, COLUMN, PIXELS, LINE = range(7)  # the fields of a line, and their number
+FIRST, COLUMNS, CHANNELS, PANEL = range(4)  # of a panel; CHANNELS is its group's offset in the source
+# A block is rows that have the same taps. Each axis has the start and stop of the outputs that have those.
+ROW, ROWS, D_START, D_STOP, H_START, H_STOP, W_START, W_STOP, BLOCK = range(9)
 
 
 class Sums(NamedTuple):
@@ -61,11 +65,9 @@ class Plan(NamedTuple):
     line_count: int
     chunk_lines: int
     row_offsets: Ptr
-    blocks: (
-        Ptr  # of rows with the same taps: the first, how many, and the outputs that have them on each axis
-    )
+    blocks: Ptr
     block_count: int
-    panels: Ptr  # first column, columns, offset in the source
+    panels: Ptr
     panel_count: int
     columns: int
     parts: int  # of the team, which share out the lines; the threads of one share out the panels
@@ -83,19 +85,19 @@ def correlate(plan: Plan, team: Team) -> None:
     start, stop = part * plan.line_count // plan.parts, (part + 1) * plan.line_count // plan.parts
     first, last = peer * plan.panel_count // peers, (peer + 1) * plan.panel_count // peers
     for number in range(first, last):
-        _clear(plan.weights, weights, plan.columns, plan.panels + 3 * number)
-        _clear(plan.bias, bias, plan.columns, plan.panels + 3 * number)
+        _clear(plan.weights, weights, plan.columns, plan.panels + PANEL * number)
+        _clear(plan.bias, bias, plan.columns, plan.panels + PANEL * number)
     line = start
     while line < stop:
         lines, count, fresh = plan.lines + line * LINE, 1, line == start and not plan.weights.cleared
         while count < min(plan.chunk_lines, stop - line) and lines[count * LINE + COLUMN] == lines[COLUMN]:
             count += 1
         for number in range(first, last):
-            panel = plan.panels + 3 * number
+            panel = plan.panels + PANEL * number
             if plan.bias.size:
                 _add_bias(plan, lines, count, panel, pairs, bias)
             for block in range(plan.block_count):
-                _add_block(plan, plan.blocks + 8 * block, lines, count, panel, pairs, weights, fresh)
+                _add_block(plan, plan.blocks + BLOCK * block, lines, count, panel, pairs, weights, fresh)
         line += count
     if plan.parts > 1:
         barrier(team)
@@ -111,8 +113,8 @@ def _own(sums: Sums, part: int) -> Ptr:
 @compiled
 def _clear(sums: Sums, own: Ptr, pitch: int, panel: Ptr) -> None:
     for row in range(0, sums.size * sums.cleared, pitch):
-        for column in range(0, panel[1], LANES):
-            store(own + (row + panel[0] + column), zeros(), panel[1] - column)
+        for column in range(0, panel[COLUMNS], LANES):
+            store(own + (row + panel[FIRST] + column), zeros(), panel[COLUMNS] - column)
 
 
 @compiled
@@ -120,9 +122,11 @@ def _add_bias(plan: Plan, lines: Ptr, count: int, panel: Ptr, pairs: Ptr, bias: 
     """A row of ones times the gradient."""
     for line in range(count):
         pairs[2 * line], pairs[2 * line + 1] = 0, lines[line * LINE + GRADIENT]
-    ones, sums = (plan.ones, plan.tiles.one_tap, 0), (bias + panel[0], 0)
-    gradient = plan.gradient + panel[0] * WORD, plan.gradient_step, 0
-    gemm.multiply(plan.bias_tiles, 1, panel[1], ones, gradient, (pairs, count, lines[PIXELS]), sums, sums)
+    ones, sums = (plan.ones, plan.tiles.one_tap, 0), (bias + panel[FIRST], 0)
+    gradient = plan.gradient + panel[FIRST] * WORD, plan.gradient_step, 0
+    gemm.multiply(
+        plan.bias_tiles, 1, panel[COLUMNS], ones, gradient, (pairs, count, lines[PIXELS]), sums, sums
+    )
 
 
 @compiled
@@ -132,23 +136,27 @@ def _add_block(
     listed = 0
     for number in range(count):
         line = lines + number * LINE
-        if block[2] <= line[DEPTH] < block[3] and block[4] <= line[HEIGHT] < block[5]:
+        if block[D_START] <= line[DEPTH] < block[D_STOP] and block[H_START] <= line[HEIGHT] < block[H_STOP]:
             pairs[2 * listed], pairs[2 * listed + 1] = line[SOURCE], line[GRADIENT]
             listed += 1
-    first = max(block[6] - lines[COLUMN], 0)
-    steps = min(block[7] - lines[COLUMN], lines[PIXELS]) - first
-    sums, pitch = weights + (block[0] * plan.columns + panel[0]), plan.columns * WORD
+    first = max(block[W_START] - lines[COLUMN], 0)
+    steps = min(block[W_STOP] - lines[COLUMN], lines[PIXELS]) - first
+    sums, pitch = weights + (block[ROW] * plan.columns + panel[FIRST]), plan.columns * WORD
     if fresh or (listed and steps > 0):
         gemm.multiply(
             plan.tiles,
-            block[1],
-            panel[1],
+            block[ROWS],
+            panel[COLUMNS],
             (
-                plan.source + (panel[2] + first * plan.source_step),
-                plan.row_offsets + block[0],
+                plan.source + (panel[CHANNELS] + first * plan.source_step),
+                plan.row_offsets + block[ROW],
                 plan.source_step,
             ),
-            (plan.gradient + (panel[0] * WORD + first * plan.gradient_step), plan.gradient_step, plan.ahead),
+            (
+                plan.gradient + (panel[FIRST] * WORD + first * plan.gradient_step),
+                plan.gradient_step,
+                plan.ahead,
+            ),
             (pairs, listed, steps),
             (sums, pitch),
             (view(plan.tiles.zeros, "f32") if fresh else sums, 0 if fresh else pitch),
@@ -246,9 +254,7 @@ def add_gradients(
     parts = min(threads // math.gcd(threads, len(panels)) if sums_are_larger else threads, len(lines))
     threads -= threads % parts
     chunk_lines = max(chunk // int(lines[:, PIXELS].max()), 1)
-    shifts = np.indices([axis.kernel for axis in shape.dhw]).reshape(3, -1).T * [
-        axis.step for axis in shape.dhw
-    ]
+    reads = reads_of(shape.dhw, source.dhw, backward=False)
     blocks = _blocks(shape, depth, few)
     weights, own_weights = _sums(diff_wei, sums_tag(shape), parts, few)
     bias, own_bias = _sums(diff_bia, "a", parts, True)
@@ -263,7 +269,7 @@ def add_gradients(
         lines=pointer(lines),
         line_count=len(lines),
         chunk_lines=chunk_lines,
-        row_offsets=pointer(np.add.outer(shifts @ source.dhw, np.arange(depth) * source.channel)),
+        row_offsets=pointer(np.add.outer(reads.shifts, np.arange(depth) * source.channel)),
         blocks=pointer(blocks),
         block_count=len(blocks),
         panels=pointer(panels),

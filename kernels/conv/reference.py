@@ -22,6 +22,7 @@ BLOCK = 1 << 20  # elements of columns at a time, so that they stay in cache
 # in an element is stated as a share of the size of a typical sum, since a small sum is the difference of
 # large ones. At the usual sizes this is a fraction of one product.
 WINOGRAD_ERROR = 2.0**-12
+LONG_SUM = 10_000  # terms, beyond which the roundings of the sum itself lead, and grow as its root
 
 
 def convolution(problem: "Conv", inputs: Mapping[str, Array]) -> dict[str, Expected]:
@@ -49,7 +50,8 @@ def _error(problem: "Conv", left: Array, right: Array) -> float:
     error = sum_error(problem.terms, left, right)
     if problem.may_use_winograd and left.size and not is_integer(problem.dt.wei):
         squares = (np.mean(np.square(side, dtype=np.float32), dtype=np.float64) for side in (left, right))
-        error += WINOGRAD_ERROR * math.sqrt(problem.terms * math.prod(squares))
+        typical = math.sqrt(problem.terms * math.prod(squares))
+        error += WINOGRAD_ERROR * typical * math.sqrt(max(problem.terms / LONG_SUM, 1))
     return error
 
 

@@ -27,7 +27,7 @@ class Reads:
     line: int  # results along the last axis
 
 
-def axis_reads(axis: Axis, pitch: int, backward: bool) -> Reads:
+def _axis_reads(axis: Axis, pitch: int, backward: bool) -> Reads:
     """`pitch` is the distance between positions of the tensor that is read."""
     reach = np.arange(axis.kernel) * axis.step
     if backward:
@@ -43,7 +43,7 @@ def axis_reads(axis: Axis, pitch: int, backward: bool) -> Reads:
     return Reads(origins * pitch, shifts * pitch, classes, inside[examples], len(origins))
 
 
-def joined(axes: Sequence[Reads]) -> Reads:
+def reads_of(axes: Sequence[Axis], pitches: Sequence[int], backward: bool) -> Reads:
     """Pixels, taps and classes, each numbered with the last axis fastest."""
 
     def join(outer: Reads, inner: Reads) -> Reads:
@@ -56,7 +56,7 @@ def joined(axes: Sequence[Reads]) -> Reads:
             inner.line,
         )
 
-    return reduce(join, axes)
+    return reduce(join, (_axis_reads(*pair, backward) for pair in zip(axes, pitches, strict=True)))
 
 
 @dataclass(frozen=True)

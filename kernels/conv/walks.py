@@ -6,7 +6,7 @@ from .. import gemm
 from ..simd import LANES, REGISTERS
 from . import narrow
 from .passes import Pass, Target
-from .schedule import Reads, axis_reads, joined
+from .schedule import Reads, reads_of
 from .staging import Images, Steps, in_blocks, in_place, staged
 
 PLAIN_CHUNK = 48  # pixels whose sums stay in the first cache
@@ -44,10 +44,6 @@ def is_aligned(work: Pass) -> bool:
     return work.groups == 1 or work.columns % LANES == 0 or bool(_narrow_groups(work))
 
 
-def _reads(work: Pass, source: Images) -> Reads:
-    return joined([axis_reads(*pair, work.backward) for pair in zip(work.shape.dhw, source.dhw, strict=True)])
-
-
 def _stored(work: Pass, target: Target, steps: int) -> str:
     """The output's type, if tiles are to store it. Not any type, or variants would multiply."""
     usual = (work.arithmetic.total, work.source.dtype)[: 1 + (steps <= SHORT_SUM)]
@@ -68,7 +64,11 @@ def _wide_source(steps: Steps, work: Pass) -> tuple[Images, gemm.Arithmetic]:
 
 def _wide_walk(steps: Steps, work: Pass, target: Target) -> Walk:
     source, arithmetic = _wide_source(steps, work)
-    reads, words, line = _reads(work, source), arithmetic.steps(work.depth), work.shape.dhw[-1]
+    reads, words, line = (
+        reads_of(work.shape.dhw, source.dhw, work.backward),
+        arithmetic.steps(work.depth),
+        work.shape.dhw[-1],
+    )
     stored = _stored(work, target, work.taps * words)
     tiles = gemm.tiles(arithmetic, work.columns, stored=stored)
     # Along a line, taps are just more steps if they follow one another as the words of one tap do.
@@ -112,7 +112,11 @@ def _slide(work: Pass, groups: narrow.Groups) -> narrow.Slide | None:
 
 def _narrow_walk(steps: Steps, work: Pass, target: Target, groups: narrow.Groups) -> Walk:
     source = in_place(work.source, work.source.dtype, True) or staged(steps, work.source, work.source.dtype)
-    reads, slide, stored = _reads(work, source), _slide(work, groups), _stored(work, target, 0)
+    reads, slide, stored = (
+        reads_of(work.shape.dhw, source.dhw, work.backward),
+        _slide(work, groups),
+        _stored(work, target, 0),
+    )
     tiles = narrow.product_tiles(groups, slide, stored or groups.arithmetic.total)
     grain = reads.line if reads.line <= NARROW_CHUNK else tiles.height
     pixel = source.dhw[-1]
