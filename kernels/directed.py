@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple, Self
 from ..errors import InputError, Invalid, quoted
 from .attributes import Attributed
 from .dtypes import dtype, is_integer
+from .layouts import same_places
 from .options import direction, option
 from .tensors import Role, Tensor
 
@@ -28,7 +29,7 @@ def type_pair(text: str) -> TypePair:
 
 def in_place_of(name: str, source: Tensor, output: Tensor) -> Tensor:
     """An output that takes the memory of the input `name`."""
-    if output.dtype != source.dtype or not (output.is_open or output.layout.axes == source.layout.axes):
+    if output.dtype != source.dtype or not (output.is_open or same_places(output.layout, source.layout)):
         raise Invalid(f"in place, the output needs the type and layout of {name}")
     return replace(output, tag=source.tag, strides=source.strides, over=name)
 

@@ -89,3 +89,8 @@ def from_strides(dims: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
             raise Invalid("the strides make elements overlap")
         reach += max(axis.size - 1, 0) * axis.stride
     return Layout(tuple(dims), tuple(dims), axes, "".join(LETTERS[dim] for dim in order))
+
+
+def same_places(first: Layout, second: Layout) -> bool:
+    """Whether two layouts put every element in the same place."""
+    return [axis for axis in first.axes if axis.size > 1] == [axis for axis in second.axes if axis.size > 1]

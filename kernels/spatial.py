@@ -147,7 +147,7 @@ def spatial(text: str, form: str) -> Spatial:
 
 
 def _axes(values: Mapping[str, int], letters: list[str]) -> tuple[Axis, ...]:
-    given = {}
+    given: dict[str, Axis] = {}
     for name in AXIS_NAMES:
         said = {letter: values[letter + name] for letter in letters if letter + name in values}
         if any(said == {"d": axis.dilation} for axis in given.values()):

@@ -9,6 +9,7 @@ import torch
 
 from ...errors import Unsupported
 from ..attributes import Attributed
+from ..dtypes import is_integer
 from ..postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
 from ..workspace import Tensors
 
@@ -36,6 +37,18 @@ def view(tensors: Tensors, name: str, open_tag: str = "abx") -> TorchTensor:
     if tensors.specs[name].dtype == "bf16":  # which NumPy itself lacks
         return torch.from_numpy(tensors.logical(name).view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(tensors.logical(name))
+
+
+def require_one_float_type(*names: str) -> None:
+    """An empty name stands for a tensor that the problem lacks."""
+    if len(set(filter(None, names))) > 1 or is_integer(names[0]):
+        raise Unsupported("PyTorch's operator takes one float type for every tensor")
+
+
+def require_usual_layout(out: TorchTensor) -> None:
+    """Some operators write their `out` in one of two layouts, whichever it has."""
+    if not (out.is_contiguous() or out.is_contiguous(memory_format=torch.channels_last)):
+        raise Unsupported("PyTorch's operator writes abx, or axb with two spatial dims")
 
 
 def bind(tensors: Tensors, kernel: str, compute: Callable[[], object]) -> Callable[[], object]:

@@ -5,8 +5,14 @@ from collections.abc import Callable
 import torch
 
 from ...errors import Unsupported
-from ..bindings.torch import TorchTensor, bind, bind_with_post_ops, view
-from ..matmul.torch import require_one_float_type
+from ..bindings.torch import (
+    TorchTensor,
+    bind,
+    bind_with_post_ops,
+    require_one_float_type,
+    require_usual_layout,
+    view,
+)
 from ..norms.torch import gradients_saver, statistics_saver
 from ..workspace import Tensors
 from .problem import BatchNorm
@@ -26,6 +32,7 @@ def prepare(problem: BatchNorm, tensors: Tensors) -> Callable[[], object]:
     given, eps = problem.has("G"), problem.epsilon
     running = (mean, variance) if given else (None, None)
     if problem.is_forward:
+        require_usual_layout(view(tensors, "dst"))
         save_statistics, found = statistics_saver(problem, tensors), (torch.empty(0), torch.empty(0))
 
         def forward(out: TorchTensor) -> TorchTensor:

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ...errors import Unsupported
 from ..bindings.dnnl import Handle
 from ..bindings.dnnl_memory import descriptor, matches
 from ..bindings.onednn import Binding, propagation
+from ..layouts import same_places
 from ..norms.onednn import BACKWARD, FORWARD, flag_bits
 from ..tensors import Tensor
 from ..workspace import Tensors
@@ -22,6 +24,9 @@ def _describe(dnn: Binding, tensors: Tensors, name: str) -> Handle | None:
 
 
 def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:
+    other = "dst" if problem.is_forward else "diff_dst"
+    if not (tensors.specs[other].is_open or same_places(tensors.layout("src"), tensors.layout(other))):
+        raise Unsupported(f"oneDNN's lnorm takes {other} to have the layout of src, whatever it is told")
     dnn, statistics = Binding(problem, tensors), descriptor(Tensor(problem.shape[:-1], tag=problem.stat_tag))
     rest = problem.ss_dt, problem.epsilon, flag_bits(problem.letters)
     if problem.is_forward:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import torch
 
 from ...errors import Unsupported
-from ..bindings.torch import TorchTensor, bind, bind_with_post_ops, view
-from ..matmul.torch import require_one_float_type
+from ..bindings.torch import TorchTensor, bind, bind_with_post_ops, require_one_float_type, view
 from ..norms.torch import gradients_saver, statistics_saver
 from ..workspace import Tensors
 from .problem import LayerNorm

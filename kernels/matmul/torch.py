@@ -5,16 +5,9 @@ from collections.abc import Callable
 import torch
 
 from ...errors import Unsupported
-from ..bindings.torch import bind_with_post_ops, view
-from ..dtypes import is_integer
+from ..bindings.torch import bind_with_post_ops, require_one_float_type, view
 from ..workspace import Tensors
 from .problem import Matmul
-
-
-def require_one_float_type(*names: str) -> None:
-    """An empty name stands for a tensor that the problem lacks."""
-    if len(set(filter(None, names))) > 1 or is_integer(names[0]):
-        raise Unsupported("PyTorch's products take one float type for every tensor")
 
 
 def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], object]:

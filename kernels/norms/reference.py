@@ -56,8 +56,9 @@ def _forward(problem: "Normalisation", inputs: Mapping[str, Array]) -> dict[str,
     mean_error += FORMULA_ERROR * np.abs(mean)
     if not problem.has("G"):
         variance, variance_error = _average(x * x, problem)
-        mean_error += STATISTIC_ERROR * np.sqrt(variance) * (not problem.has("M"))
-        variance_error += STATISTIC_ERROR * (variance + epsilon) + mean_error**2
+        deviation = np.sqrt(variance)
+        mean_error += STATISTIC_ERROR * deviation * (not problem.has("M"))
+        variance_error += STATISTIC_ERROR * (variance + epsilon) + mean_error * (mean_error + deviation)
         expected["mean"] = Expected(mean, absolute=mean_error)
         expected["variance"] = Expected(variance, absolute=variance_error)
     x *= (reciprocal := 1 / np.sqrt(variance + epsilon))
@@ -85,23 +86,19 @@ def _backward(problem: "Normalisation", inputs: Mapping[str, Array]) -> dict[str
     if problem.has("RA"):
         dy = np.where(inputs["dst"] > 0, dy, 0)
     h, expected = centred * reciprocal, {"diff_src_1": Expected(dy)}
+    reach = np.abs(h) + np.abs(mean) * reciprocal  # of the terms of h, for a kernel that multiplies it out
     if problem.dir == "BWD_DW":
         others = tuple(dim for dim in range(h.ndim) if dim != problem.channel_dim())
         total, lost = summed(dy, others)
         expected["diff_shift"] = Expected(total, absolute=lost)
-        total, lost = summed(terms := dy * h, others)
-        lost += FORMULA_ERROR * np.abs(terms).sum(others, keepdims=True)
+        total, lost = summed(dy * h, others)
+        lost += FORMULA_ERROR * (np.abs(dy) * reach).sum(others, keepdims=True)
         expected["diff_scale"] = Expected(total, absolute=lost)
     g = dy * _constant(problem, inputs, "scale", 1)
     dx, error = g, FORMULA_ERROR * np.abs(g)
-    if not problem.has("G"):
-        (level, level_lost), (slope, slope_lost) = _average(g, problem), _average(terms := g * h, problem)
-        slope_lost += (
-            2
-            * FORMULA_ERROR
-            * np.abs(terms).sum(problem.axes, keepdims=True)
-            / max(group_size(h.shape, problem.axes), 1)
-        )
+    if not problem.has("G") and g.size:
+        (level, level_lost), (slope, slope_lost) = _average(g, problem), _average(g * h, problem)
+        slope_lost += 2 * (error * reach).mean(problem.axes, keepdims=True)
         dx = g - level - h * slope
-        error += level_lost + FORMULA_ERROR * np.abs(level) + np.abs(h) * slope_lost
+        error += level_lost + FORMULA_ERROR * np.abs(level) + reach * slope_lost
     return expected | {"diff_src": Expected(dx * reciprocal, absolute=finite(error * reciprocal))}

@@ -51,6 +51,11 @@ class Pool(Minibatched, Directed):
                 return True
         return False
 
+    @property
+    def only_pools(self) -> bool:
+        """Whether results are stored as they come, with no post-op or change of type."""
+        return not self.is_forward or (self.dt.src == self.dt.dst and not self.post_ops)
+
     def tag_rank(self, field: str, position: int) -> int:
         return self.shape.rank
 

@@ -85,10 +85,10 @@ def _gradient(problem: "Pool", inputs: Mapping[str, Array]) -> Expected:
             share = np.where(wins, share, 0)
         dx[read] += share
         magnitudes[read] += np.abs(share)
-    # Most inputs may rightly get nothing, but there is a gradient for each output.
-    reached = min(1, dy.size / max(dx.size, 1)) * (0.01 if problem.has_empty_windows else 0.1)
+    overlap = math.prod(min(axis.output, -(-axis.extent // axis.stride)) for axis in problem.shape.axes)
     rounding = _rounding(problem)
     if problem.alg != "max" and problem.dt.src != "f32":  # oneDNN adds these up in diff_src itself
-        windows = math.prod(min(axis.output, -(-axis.extent // axis.stride)) for axis in problem.shape.axes)
-        rounding += eps(problem.dt.src) * math.sqrt(windows - 1) / 2
+        rounding += eps(problem.dt.src) * math.sqrt(overlap - 1) / 2
+    # Most inputs may rightly get nothing, and windows that overlap may share their maximum.
+    reached = min(1, dy.size / max(dx.size, 1)) / overlap * (0.01 if problem.has_empty_windows else 0.25)
     return Expected(dx, absolute=finite(rounding * magnitudes), max_zeros=1 - reached)

@@ -6,8 +6,14 @@ from collections.abc import Callable
 import torch
 
 from ...errors import Unsupported
-from ..bindings.torch import TorchTensor, bind, bind_with_post_ops, view
-from ..matmul.torch import require_one_float_type
+from ..bindings.torch import (
+    TorchTensor,
+    bind,
+    bind_with_post_ops,
+    require_one_float_type,
+    require_usual_layout,
+    view,
+)
 from ..spatial import Axis
 from ..workspace import Tensors
 from .problem import Pool
@@ -43,7 +49,9 @@ def prepare(problem: Pool, tensors: Tensors) -> Callable[[], object]:
     forward = getattr(torch.ops.aten, name)
 
     def lifted(name: str) -> TorchTensor:
-        return view(tensors, name).unsqueeze(2) if flat else view(tensors, name)
+        tensor = view(tensors, name).unsqueeze(2) if flat else view(tensors, name)
+        require_usual_layout(tensor)
+        return tensor
 
     if problem.is_forward:
         src, dst = lifted("src"), lifted("dst")

@@ -103,7 +103,9 @@ class Reduction(Attributed):
         def each(*values: float) -> Array:
             return for_each_group(rng, tensor.dims, self.axes, values)
 
-        x = drawn(np.sign(TERMS) if self.alg == "mul" else TERMS)
+        # Other powers are inexact, and if they were few, their roundings would all lean one way.
+        terms = np.linspace(-4, 4, 2000) if self.is_norm and self.p not in (1, 2) else TERMS
+        x = drawn(np.sign(terms) if self.alg == "mul" else terms)
         if self.alg == "mul":  # a few factors, or the product would overflow
             for factors in ((2, 3, 5), (2, 3), (2, 3) if is_integer(self.sdt) else (0.5, 0.25)):
                 x[one_of_each_group(rng, tensor.dims, self.axes)] = each(*factors)

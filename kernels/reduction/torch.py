@@ -6,8 +6,7 @@ from functools import partial
 import torch
 
 from ...errors import Unsupported
-from ..bindings.torch import bind_with_post_ops, view
-from ..matmul.torch import require_one_float_type
+from ..bindings.torch import bind_with_post_ops, require_one_float_type, view
 from ..workspace import Tensors
 from .problem import Reduction
 

@@ -105,3 +105,11 @@ def erf(x: Vec) -> Vec:
 def logistic(x: Vec, times: Number = 1.0) -> Vec:
     """times / (1 + exp(-x)). Where exp is infinite the quotient is 0, as it should be."""
     return times / (exp(-x) + 1)
+
+
+@inline
+def decay(x: Vec) -> Vec:
+    """exp(x) for x <= 0, in fewer steps. It errs as much again as rounding x to f32 does."""
+    exponent = maximum(_EXP_LOWEST / LN2, x * (1 / LN2))
+    twos = rint(exponent)
+    return ldexp(_polynomial(exponent - twos, [term * LN2**power for power, term in enumerate(_EXP)]), twos)

@@ -37,7 +37,7 @@ def _forward(problem: "Softmax", inputs: Mapping[str, Array]) -> Expected:
         error = of_total + APPROXIMATION * (offset + 1) + (2 * F32_EPS + interim) * np.abs(y)
     else:
         y = powers / total
-        error = y * (of_total + EXP_ERROR + interim - F32_EPS * x) + F32_TINY
+        error = y * (of_total + EXP_ERROR + interim - 2 * F32_EPS * x) + F32_TINY
     # A logarithm is 0 for a row of one, and is never positive. Other rows have few large elements.
     max_zeros = (
         max(Expected.max_zeros, 1 - 0.25 / max(length, 1)) if problem.ddt != "f32" else Expected.max_zeros

@@ -1,0 +1,374 @@
+"""The passes that a kernel makes over a block of groups. All of this runs while the kernel compiles.
+
+A kernel states its formulas once, on vectors. Whether the lanes of those are one group's elements or
+different groups' is settled here, by the walk's style.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from .. import simd
+from ..epilogue import write
+from ..simd import LANES, Number, Ptr, Team, Vec, call, load, repeat, select, splat, store, when
+from .walk import COUNT, ENTRY, INDEX, LINE, SLOTS, WITHIN, Style, Walk
+
+UNROLL = 4  # totals in flight, which hide the latency of adding to one
+LOOKAHEAD = 2048  # bytes by which the first pass fetches early
+
+Slot = int  # an array in the thread's scratch, with one value for each group of the block
+Totals = tuple[Vec, ...]
+
+
+class Fold(NamedTuple):
+    combine: Callable[[Vec, Vec], Vec]
+    identity: float
+
+
+SUM = Fold(operator.add, -0.0)  # unlike 0.0, adding it changes nothing, and so costs nothing
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One vector's place in each tensor that has the walk's layout."""
+
+    block: "Block"
+    line: Any
+    within: Any
+    position: Any  # of its first element in its group
+    tile: Ptr
+    count: Number | None  # of live lanes, unless all are
+
+    @property
+    def offset(self) -> Any:
+        return self.line * self.block.walk.line + self.within
+
+    @property
+    def positions(self) -> Vec:
+        """Of each lane in its group, as f32."""
+        return splat(self.position, "f32") + simd.vector(
+            [lane * self.block.style.rows for lane in range(LANES)]
+        )
+
+    def load(self, tensor: Ptr) -> Vec:
+        if not self.block.passes:
+            simd.prefetch(tensor + (self.offset + LOOKAHEAD // tensor.itemsize))
+        return load(tensor + self.offset, self.count)
+
+    def store(self, tensor: Ptr, value: Vec) -> None:
+        if self.block.style.streams:
+            simd.stream(tensor + self.offset, value)
+        else:
+            store(tensor + self.offset, value, self.count)
+
+    def put(self, dst: Ptr, value: Vec) -> None:
+        """A result, for dst or else for the epilogue."""
+        if self.block.style.direct:
+            self.store(dst, value)
+        else:
+            self.keep(value)
+
+    def keep(self, value: Vec) -> None:
+        """Hold a vector for a later pass."""
+        store(self.tile, value, self.count)
+
+    def kept(self) -> Vec:
+        return load(self.tile)
+
+    def expect(self, *tensors: Ptr, always: bool = False) -> None:
+        """Start to fetch this place in the next block, so that memory is busy while we compute."""
+        for tensor in tensors if always or self.block.style.far else ():
+            simd.prefetch(tensor + self.block.ahead + self.offset)
+
+    def along(self, values: Ptr) -> Vec:
+        """From an array with one value for each element of a group."""
+        if self.block.style.rows:
+            return load(values + self.position, self.count)
+        return splat(values[self.position])
+
+    def tally(self, totals: Ptr, update: Callable[[Vec], Vec]) -> None:
+        """Add up across groups. There is a total for each element of a group, or else a vector of them."""
+        place = totals + self.position * (1 if self.block.style.rows else LANES)
+        store(place, update(load(place, self.count)), self.count)
+
+    def mark(self, marks: Ptr) -> Ptr:
+        """In an array with one word for each vector."""
+        word: int = self.line * ((self.block.walk.line + LANES - 1) // LANES) + self.within // LANES
+        return marks + word
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Those of a block that fill one vector."""
+
+    index: Any
+    count: Any
+    writes: Any  # the count, for the one thread that stores what all have worked out
+
+    @property
+    def live(self) -> Vec:
+        return simd.first(self.count)
+
+    def read(self, values: Ptr) -> Vec:
+        return load(values + self.index, self.count)
+
+    def write(self, values: Ptr, value: Vec) -> None:
+        store(values + self.index, value, self.writes)
+
+
+class _Work(NamedTuple):
+    """One pass."""
+
+    step: Callable[..., Totals]
+    given: Sequence[Slot]
+    folds: Sequence[Fold] = ()
+    slots: Sequence[Slot] = ()  # for the totals
+
+    @property
+    def identities(self) -> Totals:
+        return tuple(splat(fold.identity) for fold in self.folds)
+
+    def totals(self, count: Any, step: Callable[[Any, Totals], Totals]) -> Totals:
+        """`totals = step(i, totals)` for each i in `range(count)`, several at a time."""
+
+        def several(turn: Any, banks: tuple[Totals, ...]) -> tuple[Totals, ...]:
+            return tuple(step(turn * UNROLL + i, bank) for i, bank in enumerate(banks))
+
+        banks = repeat(count // UNROLL, (self.identities,) * UNROLL, several)
+        totals = tuple(_in_pairs(fold, parts) for fold, *parts in zip(self.folds, *banks, strict=True))
+        return repeat(count % UNROLL, totals, lambda i, so_far: step((count & -UNROLL) + i, so_far))
+
+
+class _Entry(NamedTuple):
+    """A row of one of the walk's tables."""
+
+    line: Any
+    within: Any
+    size: Any
+    first: Any
+
+
+def _entry(table: Ptr, number: Any) -> _Entry:
+    """The mask tells LLVM that nothing is negative, which makes a division a shift."""
+    return _Entry(
+        *(table[number * ENTRY + column] & (1 << 62) - 1 for column in (LINE, WITHIN, COUNT, INDEX))
+    )
+
+
+def _in_pairs(fold: Fold, parts: Sequence[Vec]) -> Vec:
+    half = len(parts) // 2
+    return fold.combine(_in_pairs(fold, parts[:half]), _in_pairs(fold, parts[half:])) if half else parts[0]
+
+
+class Block:
+    def __init__(self, walk: Walk, team: Team, style: Style, number: Any) -> None:
+        self.walk, self.team, self.style = walk, team, style
+        self._line, self._within, self.count, self.first_group = _entry(walk.blocks, number)
+        following = _entry(walk.blocks, simd.minimum(number + 1, walk.block_count - 1))
+        self.ahead = (following.line - self._line) * walk.line + following.within - self._within
+        self._scratch = walk.scratch + team.thread * walk.scratch_size
+        self._slots = self.passes = 0
+
+    @property
+    def _writes(self) -> Any:
+        """Whether this thread is the one to store what belongs to the whole block."""
+        return (self.walk.together == 0) | (self.team.thread == 0)
+
+    def values(self, slot: Slot) -> Ptr:
+        return self._scratch + slot * self.walk.slot_size
+
+    def _new_slot(self) -> Slot:
+        self._slots += 1
+        assert self._slots <= SLOTS
+        return self._slots - 1
+
+    def _each_vector(self, act: Callable[[Any], object]) -> None:
+        if self.style.rows or self.style.narrow:
+            act(0)
+        else:
+            loop((self.count + LANES - 1) // LANES, lambda vector: act(vector * LANES))
+
+    def derive(
+        self, formula: Callable[..., Sequence[Vec]], *given: Slot, into: Sequence[Slot] = ()
+    ) -> list[Slot]:
+        """Values for each group: `formula(groups, *given)`."""
+        slots = list(into)
+
+        def act(at: Any) -> None:
+            count = simd.minimum(self.count, self.walk.groups - self.first_group) - at
+            groups = Groups(self.first_group + at, count, select(self._writes, count, 0))
+            results = formula(groups, *(load(self.values(slot) + at) for slot in given))
+            slots.extend(self._new_slot() for _ in results[len(slots) :])
+            for slot, result in zip(slots, results, strict=True):
+                store(self.values(slot) + at, result)
+
+        self._each_vector(act)
+        return slots
+
+    def first_elements(self, tensor: Ptr) -> Slot:
+        slot, start = self._new_slot(), tensor + (self._line * self.walk.line + self._within)
+        values = self.values(slot)
+        if self.style.rows:
+            loop(self.count, lambda row: store(values + row, load(start + row * self.walk.line, lanes=1)))
+        else:
+            self._each_vector(lambda at: store(values + at, load(start + at, self.count - at)))
+        return slot
+
+    def each(self, act: Callable[..., object], *given: Slot) -> None:
+        """A pass: `act(spot, *given)`."""
+
+        def step(spot: Spot, totals: Totals, *values: Vec) -> Totals:
+            act(spot, *values)
+            return totals
+
+        self._pass(_Work(step, given), finishes=not self.style.direct)
+
+    def reduce(self, folds: Sequence[Fold], step: Callable[..., Totals], *given: Slot) -> list[Slot]:
+        """A pass that gives a total for each fold and group: `totals = step(spot, totals, *given)`."""
+        slots = [self._new_slot() for _ in folds]
+        self._clear(folds, slots)
+        self._pass(_Work(step, given, folds, slots))
+        for fold, slot in zip(folds, slots, strict=True) if self.style.rows else ():
+            rows = [load(self.values(slot) + row * LANES) for row in range(LANES)]
+            store(self.values(slot), simd.fold_each(rows, fold.combine))
+        with when(self.walk.together):
+            self._pool_totals(folds, slots)
+        return slots
+
+    def finish_groups(self, slot: Slot) -> None:
+        """Send one value for each group through the walk's `group_epilogue`."""
+        walk: Any = self.walk
+        with when(self._writes):
+            write(walk.epilogue, self.values(slot), 0, 0, 0, self.first_group, 1, self.count)
+
+    def _clear(self, folds: Sequence[Fold], slots: Sequence[Slot]) -> None:
+        def act(at: Any) -> None:
+            for fold, slot in zip(folds, slots, strict=True):
+                store(
+                    self.values(slot) + at,
+                    splat(fold.identity, lanes=LANES * (LANES if self.style.rows else 1)),
+                )
+
+        self._each_vector(act)
+
+    def _pool_totals(self, folds: Sequence[Fold], slots: Sequence[Slot]) -> None:
+        """Every thread combines all the threads' totals in the same order, and so gets the same bits."""
+        walk = self.walk
+
+        def pooled(groups: Groups) -> Totals:
+            def add(thread: Any, totals: Totals) -> Totals:
+                theirs = walk.scratch + (thread * walk.scratch_size + groups.index - self.first_group)
+                parts = (load(theirs + slot * walk.slot_size) for slot in slots)
+                return tuple(fold.combine(*pair) for fold, *pair in zip(folds, totals, parts, strict=True))
+
+            return repeat(self.team.threads, tuple(splat(fold.identity) for fold in folds), add)
+
+        call(walk.barrier, self.team)
+        spare = self.derive(pooled)
+        call(walk.barrier, self.team)
+        self.derive(lambda _, *totals: totals, *spare, into=slots)
+        self._slots -= len(spare)
+
+    def _pass(self, work: _Work, finishes: bool = False) -> None:
+        walk = self.walk
+        start, stop = _part(self.team, walk.piece_count, walk.together)
+
+        def visit(number: Any) -> None:
+            # Passes go back and forth, so that each starts on what the caches still hold.
+            piece = _entry(walk.pieces, stop - 1 - number if self.passes % 2 else start + number)
+            tile = self.values(SLOTS) + piece.first * (1 if self.style.rows else walk.pitch)
+            columns = self._down_vector if self.style.narrow else self._down_columns
+            (self._along_rows if self.style.rows else columns)(work, piece, tile)
+            if finishes:
+                self._finish(tile, piece)
+
+        loop(stop - start, visit)
+        self.passes += 1
+
+    def _add(self, work: _Work, slots: Sequence[Slot], at: Any, totals: Sequence[Vec]) -> None:
+        for fold, slot, total in zip(work.folds, slots, totals, strict=True):
+            store(self.values(slot) + at, fold.combine(load(self.values(slot) + at), total))
+
+    def _along_rows(self, work: _Work, piece: _Entry, tile: Ptr) -> None:
+        """A row's slot holds a whole vector of totals, which `reduce` folds in the end."""
+        whole, rest = piece.size // LANES, piece.size % LANES
+
+        def follow(row: Any) -> None:
+            given = [splat(self.values(slot)[row]) for slot in work.given]
+            line, kept = self._line + piece.line + row, tile + row * self.walk.pitch
+
+            def step(vector: Any, totals: Totals, count: Any = None) -> Totals:
+                at = vector * LANES
+                spot = Spot(self, line, (piece.within & -LANES) + at, piece.first + at, kept + at, count)
+                return work.step(spot, totals, *given)
+
+            totals = work.totals(whole, step)
+            if self.style.ragged:
+                pairs = zip(step(whole, totals, rest), totals, strict=True)
+                totals = tuple(select(simd.first(rest), *pair) for pair in pairs)
+            self._add(work, work.slots, row * LANES, totals)
+
+        loop(self.count, follow)
+
+    def _column_step(self, work: _Work, piece: _Entry, tile: Ptr, at: Any) -> Callable[[Any, Totals], Totals]:
+        given = [load(self.values(slot) + at) for slot in work.given]
+        count = self.count - at if self.style.ragged else None
+
+        def step(row: Any, totals: Totals) -> Totals:
+            line, kept = self._line + piece.line + row, tile + (row * self.walk.pitch + at)
+            spot = Spot(self, line, (self._within & -LANES) + at, piece.first + row, kept, count)
+            return work.step(spot, totals, *given)
+
+        return step
+
+    def _down_vector(self, work: _Work, piece: _Entry, tile: Ptr) -> None:
+        self._add(work, work.slots, 0, work.totals(piece.size, self._column_step(work, piece, tile, 0)))
+
+    def _down_columns(self, work: _Work, piece: _Entry, tile: Ptr) -> None:
+        """Several lines at a time. They are far apart, so that each load moves steadily through memory."""
+        apart, partials = piece.size // UNROLL, [self._new_slot() for _ in work.folds]
+
+        def across(rows: Sequence[Any], at: Any) -> None:
+            step, totals = self._column_step(work, piece, tile, at), work.identities
+            for row in rows:
+                totals = step(row, totals)
+            self._add(work, partials, at, totals)
+
+        self._clear(work.folds, partials)
+        loop(apart, lambda row: self._each_vector(partial(across, [row + i * apart for i in range(UNROLL)])))
+        loop(piece.size % UNROLL, lambda row: self._each_vector(partial(across, [row + UNROLL * apart])))
+        self._each_vector(
+            lambda at: self._add(work, work.slots, at, [load(self.values(s) + at) for s in partials])
+        )
+        self._slots -= len(partials)
+
+    def _finish(self, tile: Ptr, piece: _Entry) -> None:
+        walk: Any = self.walk
+        if self.style.rows:
+            place = 0, self.first_group, piece.first, self.count, piece.size
+        else:
+            place = self.first_group // walk.line, piece.first, self._within, piece.size, self.count
+        write(walk.epilogue, tile, walk.pitch, *place)
+
+
+def loop(count: Any, act: Callable[[Any], object]) -> None:
+    """`repeat`, with nothing to carry."""
+
+    def body(turn: Any, _: None) -> None:
+        act(turn)
+
+    repeat(count, None, body)
+
+
+def _part(team: Team, total: int, shared: Any) -> tuple[Any, Any]:
+    """This thread's part of `range(total)`: all of it, unless it is shared."""
+    return simd.switch(shared, [lambda: (0, total), lambda: simd.share(team, total)])
+
+
+def for_each_block(walk: Walk, team: Team, style: Style, act: Callable[[Block], None]) -> None:
+    start, stop = _part(team, walk.block_count, walk.together == 0)
+    loop(stop - start, lambda number: act(Block(walk, team, style, start + number)))
+    if style.streams:
+        simd.fence()

@@ -1,0 +1,50 @@
+"""Where the results of a forward pass go."""
+
+from typing import NamedTuple
+
+from ..attributes import Attributed
+from ..epilogue import Epilogue, Grid, epilogue
+from ..layouts import Layout, from_tag, same_places
+from ..workspace import Tensors
+from .data import Axes
+from .walk import grid_of
+
+
+class Results(NamedTuple):
+    layout: Layout  # in which the kernel walks its tensors
+    epilogue: Epilogue | None = None  # unless the kernel stores them itself
+    gain: float = 1.0  # by which it must then multiply them
+
+
+def unblocked(layout: Layout) -> Layout:
+    """The layout itself, or else a plain one to stage its tensors in."""
+    return from_tag(layout.dims, "abx") if len(layout.axes) > len(layout.dims) else layout
+
+
+def unpadded(layout: Layout) -> Layout:
+    return layout if layout.padded == layout.dims else unblocked(layout)
+
+
+def results(problem: Attributed, tensors: Tensors, axes: Axes, *, quantises: bool = False) -> Results:
+    """For a dst that has the dims of src, and groups along one dim.
+
+    A kernel that `quantises` takes common scales and a change of type upon itself.
+    """
+    layout = tensors.layout("src")
+    tensors.choose("dst", layout.tag)
+    scales = {scale.arg: tensors.logical(f"{scale.arg}_scales") for scale in problem.scales}
+    if quantises:
+        simple = all(values.size == 1 for values in scales.values())
+    else:
+        simple = not scales and tensors.specs["src"].dtype == tensors.specs["dst"].dtype
+    if simple and not problem.post_ops and same_places(layout, tensors.layout("dst")):
+        src, dst = (float(scales[arg].item()) if arg in scales else 1.0 for arg in ("src", "dst"))
+        return Results(unpadded(layout), gain=src / dst)
+    layout = unblocked(layout)
+    return Results(layout, epilogue(problem, tensors, grid_of(layout, axes), factors=[scales.get("src")]))
+
+
+def group_epilogue(problem: Attributed, tensors: Tensors, layout: Layout) -> Epilogue:
+    """For a dst with one element for each group of a layout without blocks."""
+    tensors.choose("dst", layout.tag)
+    return epilogue(problem, tensors, Grid((), (), tuple(axis.dim for axis in layout.axes)))

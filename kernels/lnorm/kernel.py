@@ -1,0 +1,15 @@
+"""lnorm in numba."""
+
+from collections.abc import Callable
+
+from ..groups.results import Results, results, unblocked
+from ..norms.kernel import normalise
+from ..workspace import Tensors
+from .problem import LayerNorm
+
+
+def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:
+    way = Results(tensors.layout("src"))
+    if problem.is_forward and 0 not in problem.shape:  # scales cost nothing once they are in scale and shift
+        way = results(problem, tensors, problem.axes, quantises=True)
+    return normalise(problem, tensors, way._replace(layout=unblocked(way.layout)))

@@ -1,0 +1,46 @@
+"""Let a kernel have a tensor in a layout that suits it, at the price of a reorder inside the timed call."""
+
+from collections.abc import Callable
+from functools import partial
+
+from .dtypes import Array
+from .layouts import from_tag, same_places
+from .reorder.transfer import Operand, copy
+from .simd import buffer
+from .tensors import Role
+from .workspace import Tensors
+
+Run = Callable[[], None]
+
+
+def _in_turn(steps: list[Run]) -> None:
+    for step in steps:
+        step()
+
+
+class Staging:
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors = tensors
+        self._before: list[Run] = []
+        self._after: list[Run] = []
+
+    def array(self, name: str, tag: str) -> Array:
+        """The tensor itself if it has, or can be given, this layout. Else a stand-in that has."""
+        tensors = self._tensors
+        tensors.choose(name, tag)
+        spec = tensors.specs[name]
+        own, layout = Operand(tensors[name], tensors.layout(name), spec.dtype), from_tag(spec.dims, tag)
+        if same_places(own.layout, layout):
+            return own.array
+        stand_in = Operand(buffer(layout.shape, spec.dtype), layout, spec.dtype)
+        if spec.role is Role.OUTPUT:
+            self._after.append(copy(stand_in, own, tensors.threads))
+        elif spec.role is Role.INPUT:
+            self._before.append(copy(own, stand_in, tensors.threads))
+        else:
+            layout.write(stand_in.array, tensors.logical(name))
+        return stand_in.array
+
+    def around(self, run: Run) -> Run:
+        """The function to time: a kernel, with the reorders that its stand-ins need."""
+        return partial(_in_turn, [*self._before, run, *self._after]) if self._before or self._after else run
