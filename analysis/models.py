@@ -5,9 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
-from ..storage.database import Row
+from ..storage import queries
+from ..storage.database import Database, Row
+from ..storage.runs import recent_runs
 
+HISTORY_RUNS = 120
 UNNAMED = "all labelled cases"
 SETUP = ("impl", "threads", "machine")
 
@@ -28,6 +32,13 @@ def layers(labels: str | None) -> tuple[Layer, ...]:
         assert match
         found.append(Layer(match[1] or UNNAMED, match[2], int(match[3] or 1)))
     return tuple(found)
+
+
+def model_names(database: Database) -> list[str]:
+    return sorted(
+        {layer.model for label in queries.known_values(database, "label") for layer in layers(label)}
+        - {UNNAMED}
+    )
 
 
 def compare_models(pairs: Iterable[Row]) -> list[Row]:
@@ -69,21 +80,21 @@ def compare_models(pairs: Iterable[Row]) -> list[Row]:
     return sorted(totals, key=lambda total: -abs(total["change"]))
 
 
-def model_history(results: Iterable[Row], model: str) -> list[Row]:
-    """A model's total in each run that timed all of its layers. A partial sum would pass for a speed-up."""
-    members: dict[tuple[object, ...], list[tuple[Layer, Row]]] = defaultdict(list)
-    for row in results:
-        for layer in layers(row["labels"]):
-            if layer.model == model:
-                members[row["run"], row["ordered_at"], *(row[key] for key in (*SETUP, "statistic"))].append(
-                    (layer, row)
-                )
+def model_totals(database: Database, model: str) -> list[Row]:
+    """A model's total in each main-line run that timed all of its layers: a partial sum would pass for a
+    speed-up.
+    """
+    weights = {
+        id: weight
+        for id, labels in queries.labels_with(database, f"{model}:").items()
+        if (weight := sum(layer.weight for layer in layers(labels) if layer.model == model))
+    }
+    totals = queries.weighted_totals(database, weights, recent_runs(database, HISTORY_RUNS))
     whole = {
-        key[2:]: len(own) for key, own in sorted(members.items(), key=lambda item: item[0][1])
-    }  # as of late
-    return [
-        dict(zip(("run", "ordered_at", *SETUP, "statistic"), key, strict=True))
-        | {"total_ms": sum(layer.weight * row["time_ms"] for layer, row in own), "layers": len(own)}
-        for key, own in members.items()
-        if len(own) == whole[key[2:]] and all(row["time_ms"] for _, row in own)
-    ]
+        _setup(row): row["layers"] for row in totals if not row["filtered"]
+    }  # as of the latest whole run
+    return [row for row in totals if row["timed"] == row["layers"] == whole.get(_setup(row), row["layers"])]
+
+
+def _setup(row: Row) -> tuple[Any, ...]:
+    return tuple(row[key] for key in (*SETUP, "statistic"))

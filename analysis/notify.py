@@ -7,14 +7,12 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 
 from ..errors import InputError
-from ..records import Kind, RunState, Triage
+from ..records import BAD_NEWS, RunState, Triage
 from ..storage import runs
 from ..storage.database import Database
 from ..units import counted
 from .render import render
 from .report import run_report
-
-BAD_NEWS = (Kind.FAILING, Kind.MISSING, Kind.SLOWER)
 
 
 class Notifier:

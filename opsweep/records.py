@@ -206,6 +206,9 @@ class Kind(StrEnum):
     RECOVERED = "recovered"
 
 
+BAD_NEWS = (Kind.FAILING, Kind.MISSING, Kind.SLOWER)
+
+
 class Basis(StrEnum):
     """What a finding compares its series with."""
 

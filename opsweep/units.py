@@ -1,7 +1,8 @@
 """Numbers as people read and write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .errors import InputError, quoted
 
@@ -18,6 +19,16 @@ def words(value: Words) -> list[str]:
     return [word.strip() for item in items for word in str(item).split(",") if word.strip()]
 
 
+def option_words(pairs: Sequence[str]) -> dict[str, list[str]]:
+    options: dict[str, list[str]] = {}
+    for word in pairs:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise InputError(f"{quoted(word)} is not OPTION=VALUE, such as ddt=s8")
+        options.setdefault(name.strip(), []).append(value)
+    return options
+
+
 def time_unit(ms: float) -> tuple[str, float]:
     """The unit that suits a time, and how many of it make a millisecond."""
     return next(
@@ -32,6 +43,16 @@ def duration(ms: float | None) -> str:
     unit, per_ms = time_unit(ms)
     value = ms * per_ms
     return f"{value:.0f} {unit}" if value >= 99.95 else f"{value:#.3g} {unit}"
+
+
+def throughput(result: Mapping[str, Any], time_ms: float | None) -> float | None:
+    """In Gop/s where the problem counts operations, and else in GB/s."""
+    amount = result["operations"] or result["bytes"]
+    return amount / time_ms / 1e6 if amount and time_ms else None
+
+
+def throughput_unit(result: Mapping[str, Any]) -> str:
+    return "Gop/s" if result["operations"] else "GB/s"
 
 
 def percent(change: float | None) -> str:

@@ -1,10 +1,8 @@
 """Mutual TLS. Whoever reaches a scheduler can run code on its workers, so off loopback it is the default."""
 
 import datetime
-import ipaddress
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,6 +11,7 @@ from distributed import Security
 from platformdirs import user_config_path
 
 from ..errors import InputError
+from ..network import is_loopback
 
 VALID_DAYS = 3650
 FILES = ("ca.pem", "member.pem", "member.key")
@@ -20,19 +19,6 @@ FILES = ("ca.pem", "member.pem", "member.key")
 
 def certificate_folder(chosen: Path | None) -> Path:
     return Path(chosen or os.environ.get("OPSWEEP_TLS") or user_config_path("opsweep") / "tls").absolute()
-
-
-def is_loopback(address: str) -> bool:
-    """Of a host, `host:port`, or a URL."""
-    try:
-        host = (
-            address
-            if address == "::1"
-            else urlsplit(address if "://" in address else f"//{address}").hostname
-        )
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def choose_security(address: str, folder: Path | None, insecure: bool) -> Security | None:

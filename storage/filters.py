@@ -25,6 +25,7 @@ class Filter:
     impl: Sequence[str] = ()
     machine: Sequence[str] = ()
     threads: Sequence[int] = ()
+    statistic: Sequence[str] = ()
     series: Sequence[int] = ()
     problem: Sequence[str] = ()  # canonical texts
     match: str | None = None  # part of a problem's text, or a regular expression
@@ -49,6 +50,7 @@ class Filter:
             (series.c.impl, self.impl),
             (machine.c.name, self.machine),
             (series.c.threads, self.threads),
+            (series.c.statistic, self.statistic),
             (series.c.id, self.series),
             (problem.c.digest, [digest(text) for text in self.problem]),
         )

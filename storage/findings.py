@@ -202,6 +202,11 @@ def findings_query(
     )
 
 
+def count_findings(database: Database, where: Filter, kinds: Sequence[str], states: Sequence[str]) -> int:
+    query = findings_query(where, kinds, states).with_only_columns(sa.func.count()).order_by(None)
+    return int(database.scalars(query)[0])
+
+
 def find_finding(database: Database, id: int) -> Row:
     if not (0 < id < 2**31 and (rows := database.rows(findings_query(Filter(), ids=[id])))):
         raise InputError(f"there is no finding {id}; `opsweep findings` lists them")

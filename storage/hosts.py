@@ -28,9 +28,12 @@ def probes(database: Database, where: Filter, limit: int | None = None) -> list[
     return database.rows(query.order_by(run.c.started.desc(), host.c.name).limit(limit))
 
 
-def environments(database: Database, runs: Collection[int]) -> dict[tuple[int, str, str], dict[str, str]]:
+def environments(
+    database: Database, runs: Collection[int], names: Collection[str | None] = ()
+) -> dict[tuple[int, str, str], dict[str, str]]:
     """Versions by run, host and implementation."""
     query = sa.select(environment, host.c.name).join(host).where(environment.c.run_id.in_(runs))
+    query = query.where(host.c.name.in_(names)) if names else query
     return {(row["run_id"], row["name"], row["impl"]): row["versions"] for row in database.rows(query)}
 
 

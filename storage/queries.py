@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -42,6 +42,7 @@ RESULT_COLUMNS: dict[str, ColumnElement[Any]] = {
     },
     **{name: result.c[name] for name in ("noisy", "setup_ms", "bytes", "operations", "kernel", "detail")},
 }
+MAX_KNOWN = 50_000
 GROUP_KEYS = ("run", "date", "batch", "revision", "branch", *SERIES_COLUMNS, "label", "host", "status")
 
 
@@ -134,6 +135,51 @@ def retests_of(database: Database, run_id: int) -> list[Row]:
     return database.rows(sa.select(schema.retest).where(schema.retest.c.run_id == run_id))
 
 
+def problems(database: Database, where: Filter, limit: int) -> list[Row]:
+    """Each matching problem, with one of its series."""
+    query = sa.select(problem.c.text.label("problem"), sa.func.min(series.c.id).label("series")).select_from(
+        SERIES
+    )
+    return database.rows(
+        query.where(*where.on_series()).group_by(problem.c.id).order_by(problem.c.id).limit(limit)
+    )
+
+
+def labels_with(database: Database, part: str) -> dict[int, str]:
+    return {
+        row["id"]: row["text"]
+        for row in database.rows(sa.select(label).where(label.c.text.contains(part, autoescape=True)))
+    }
+
+
+def weighted_totals(database: Database, weights: Mapping[int, int], run_ids: Sequence[int]) -> list[Row]:
+    """In the order of history: sums of warm times, each weighted as `weights` says for the id of its
+    labels.
+    """
+    if not weights:
+        return []
+    keys = {
+        name: RESULT_COLUMNS[name]
+        for name in ("run", "ordered_at", "impl", "threads", "machine", "statistic")
+    }
+    keys["filtered"] = run.c.filtered
+    total = sa.func.sum(sa.case(weights, value=result.c.label_id) * result.c.time_ms)
+    sums = {"total_ms": total, "layers": sa.func.count(), "timed": sa.func.count(result.c.time_ms)}
+    own = (
+        sa.select(series.c.id)
+        .join(label, label.c.problem_id == series.c.problem_id)
+        .where(label.c.id.in_(weights), series.c.cache == "none")
+    )
+    conditions = (
+        result.c.series_id.in_(own.correlate(None)),
+        result.c.run_id.in_(run_ids),
+        result.c.label_id.in_(weights),
+    )
+    return database.rows(
+        _select(keys | sums).where(*conditions).group_by(*keys.values()).order_by(run.c.ordered_at)
+    )
+
+
 def all_series(database: Database) -> dict[int, Row]:
     columns = [column.label(name) for name, column in SERIES_COLUMNS.items()]
     query = sa.select(series.c.id.label("series"), series.c.machine_id, *columns).select_from(SERIES)
@@ -191,7 +237,9 @@ def known_values(database: Database, name: str) -> list[str]:
         )
     columns = {**SERIES_COLUMNS, **RUN_COLUMNS, "host": host.c.name, "label": label.c.text}
     if name in columns:
-        values = database.scalars(sa.select(columns[name]).distinct().order_by(columns[name]).limit(10_000))
+        values = database.scalars(
+            sa.select(columns[name]).distinct().order_by(columns[name]).limit(MAX_KNOWN)
+        )
         return [line for value in values if value is not None for line in str(value).split("\n")]
     defaults = option_defaults(database)
     problems = database.rows(sa.select(problem.c.driver, problem.c.text))

@@ -222,6 +222,32 @@ def awaiting_analysis(database: Database) -> list[Row]:
     return database.rows(query.order_by(run.ordered_at, run.started, run.id))
 
 
+def freshness(database: Database) -> tuple[Any, ...]:
+    """Changes whenever a run does, for caches to go by."""
+    latest = [sa.func.count(), sa.func.max(run.id), sa.func.max(run.heartbeat), sa.func.max(run.finished)]
+    return tuple(
+        database.rows(sa.select(*(one.label(f"_{index}") for index, one in enumerate(latest))))[0].values()
+    )
+
+
+def recent_runs(database: Database, count: int) -> list[int]:
+    """Of the main line."""
+    ended = run.main_line, run.state != RunState.RUNNING.value
+    return database.scalars(sa.select(run.id).where(*ended).order_by(run.ordered_at.desc()).limit(count))
+
+
+def running(database: Database) -> list[Row]:
+    return [
+        row
+        for row in list_runs(database, run.state == RunState.RUNNING.value)
+        if row["state"] == RunState.RUNNING
+    ]
+
+
+def is_simulated(database: Database) -> bool:
+    return bool(database.scalars(sa.select(run.id).where(run.origin == "simulated").limit(1)))
+
+
 def run_facts(database: Database) -> dict[int, Row]:
     return {
         row["id"]: row for row in database.rows(sa.select(run.id, run.ordered_at, run.revision, run.code))

@@ -32,7 +32,7 @@ class Delivery:
 def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Delivery) -> None:
     names = [one.host for one in delivery.environments] + [one.host for one in delivery.shifts]
     hosts = host_ids(connection, [*names, *(host.name for host, _ in delivery.probes)])
-    rows = store_results(connection, catalogue, [run] * len(delivery.results), delivery.results)
+    rows = store_results(connection, catalogue, run, delivery.results)
     _remember_placement(connection, rows)
     insert_new(
         connection,
@@ -68,9 +68,9 @@ def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Deli
 
 
 def store_results(
-    connection: Connection, catalogue: Catalogue, runs: Sequence[int], results: Sequence[Result]
+    connection: Connection, catalogue: Catalogue, run: int, results: Sequence[Result]
 ) -> list[Row]:
-    """Each result goes to the run beside it. A series keeps the first result that it gets in a run."""
+    """A series keeps the first result that it gets in a run."""
     series = catalogue.series_ids(connection, [(result.case, result.machine) for result in results])
     labels = catalogue.label_ids(connection, [result.case for result in results])
     hosts = host_ids(connection, {result.host for result in results})
@@ -82,7 +82,7 @@ def store_results(
             "host_id": hosts.get(result.host),
             **_columns(result),
         }
-        for run, id, label, result in zip(runs, series, labels, results, strict=True)
+        for id, label, result in zip(series, labels, results, strict=True)
     ]
     insert_new(connection, schema.result, rows)
     return rows

@@ -58,14 +58,14 @@ def sweep(
     Raises InputError for bad input, and Unavailable if nothing could be run.
     """
     request = Request(
-        tuple(map(os.fspath, batches)),
+        tuple(map(str, batches)),
         driver,
         mode,
         tuple(words(impl)),
         tuple(words(threads)),
         match,
         revision,
-        tuple(map(os.fspath, plugins)),
+        tuple(map(str, plugins)),
     )
     if workers and scheduler:
         raise InputError("--workers starts a local cluster and --scheduler joins another; give one of them")

@@ -1,19 +1,19 @@
 """The list of commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from .. import __version__
 from . import capture, data, database, judge, operate, read, sweep
 
-STYLE = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "no_args_is_help": True}
+STYLE: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "no_args_is_help": True}
 app = typer.Typer(
     **STYLE,
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)  # type: ignore[arg-type]
-db = typer.Typer(**STYLE, help="Migrate, back up, copy and tidy a database.")  # type: ignore[arg-type]
+)
+db = typer.Typer(**STYLE, help="Migrate, back up, copy and tidy a database.")
 
 
 def _version(wanted: bool) -> None:

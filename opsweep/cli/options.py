@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ..errors import InputError, quoted
+from ..units import option_words
 
 Command = Callable[..., None]
 Filters = dict[str, Any]  # the keywords of `analysis.selection.select`
@@ -70,6 +70,7 @@ SERIES_FILTERS = {
     "impl": _several("A,B", "Only these implementations."),
     "threads": _several("N,M", "Only these thread counts."),
     "machine": _several("A,B", "Only these machines."),
+    "statistic": _several("A,B", "median; or of imported times, fastest or mean."),
     "series": _several("N,M", "Series by number."),
 }
 RESULT_FILTERS = {
@@ -88,7 +89,7 @@ def with_filters(available: dict[str, Any]) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
             filters = {name: arguments.pop(name) for name in available}
-            filters["options"] = option_filters(filters.pop("where", None) or [])
+            filters["options"] = option_words(filters.pop("where", None) or [])
             command(filters=filters, **arguments)
 
         own = [one for one in inspect.signature(command).parameters.values() if one.name != "filters"]
@@ -103,23 +104,13 @@ def with_filters(available: dict[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def option_filters(words: list[str]) -> dict[str, list[str]]:
-    options: dict[str, list[str]] = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not equals:
-            raise InputError(f"{quoted(word)} is not OPTION=VALUE, such as ddt=s8")
-        options.setdefault(name.strip(), []).append(value)
-    return options
-
-
 def with_words(filters: Filters, words: list[str] | None, other: str) -> Filters:
     """Take in a command's free words: `ddt=s8` is an option, `impl=numba` a filter, and the rest are
     `other`.
     """
     pairs = [word for word in words or () if re.fullmatch(r"\w[\w-]*=\S*", word)]
     merged = filters | {"options": dict(filters["options"])}
-    for name, values in option_filters(pairs).items():
+    for name, values in option_words(pairs).items():
         is_list = name in RESULT_FILTERS and name not in ("problem", "match", "since", "until", "where")
         target = merged if is_list else merged["options"]
         target[name] = [*(target.get(name) or ()), *values]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..units import sparkline, words
+from ..units import sparkline, throughput, throughput_unit, words
 from .options import (
     BY_RUN,
     RESULT_FILTERS,
@@ -108,9 +108,11 @@ def _print_groups(rows: list[Row], form: Form) -> int:
 
 
 def _with_rate(row: Row) -> Row:
-    amount, unit = (row["operations"], "Gop/s") if row["operations"] else (row["bytes"], "GB/s")
-    rate = f"{amount / row['time_ms'] / 1e6:,.1f} {unit}" if amount and row["time_ms"] else None
-    return row | {"rate": rate, "cold": None if row["cache"] == "none" else row["cache"]}
+    rate = throughput(row, row["time_ms"])
+    return row | {
+        "rate": rate and f"{rate:,.1f} {throughput_unit(row)}",
+        "cold": None if row["cache"] == "none" else row["cache"],
+    }
 
 
 @with_filters(RESULT_FILTERS | BY_RUN)

@@ -1,0 +1,60 @@
+"""The panels that show one result, and one revision range."""
+
+import re
+from urllib.parse import quote
+
+import streamlit as st
+
+from ..analysis.render import case_name
+from ..analysis.reproduce import reproducer
+from ..storage import queries, runs
+from ..storage.database import Database, Row
+from ..units import duration, short_revision
+from .widgets import BadLink, table
+
+
+def revision_link(url: str | None, revision: str | None, since: str | None = None) -> None:
+    if url and revision and re.match("https?://", url):
+        is_range = since and since != revision
+        path = (
+            f"compare/{quote(since or '')}...{quote(revision)}" if is_range else f"commit/{quote(revision)}"
+        )
+        st.link_button(
+            "Commits in between" if is_range else "The commit", f"{url}/{path}", icon=":material/open_in_new:"
+        )
+
+
+def reproduce_box(database: Database, result: Row, *more: str) -> None:
+    if commands := [command for command in (reproducer(database, result), *more) if command]:
+        st.code("\n".join(commands), language=None, wrap_lines=True)
+
+
+def result_panel(database: Database, run: int, series: int, *, with_problem: bool = False) -> None:
+    result = queries.result_details(database, run, series)
+    if result is None:
+        raise BadLink(f"run {run} has no result of series {series}")
+    interval = f" ({duration(result['low_ms'])} to {duration(result['high_ms'])})" if result["low_ms"] else ""
+    retest = result["retest"]
+    facts = {
+        "Case": with_problem and f"{result['problem']}  ({case_name(result)})",
+        "Run": f"{run}, {result['started']:%Y-%m-%d %H:%M} UTC, {short_revision(result['revision'])}",
+        "Status": ": ".join(filter(None, [result["status"], result["reason"]])),
+        "Time": duration(result["time_ms"]) + interval + ", noisy" * result["noisy"],
+        "Measured again": retest and f"{retest['verdict']} {duration(retest['time_ms'])}",
+        "Host": result["host"],
+        "Kernel": result["kernel"],
+        "Set-up": duration(result["setup_ms"]),
+        "Labels": (result["labels"] or "").replace("\n", ", "),
+        "Environment": ", ".join(f"{name} {version}" for name, version in result["environment"].items()),
+    }
+    left, right = st.columns([3, 2])
+    with left:
+        st.text("\n".join(f"{name}: {text}" for name, text in facts.items() if text))
+        revision_link(runs.run_column(database, run, "url"), result["revision"])
+    with right:
+        if result["rounds"]:
+            rounds = [{"round": number, **one} for number, one in enumerate(result["rounds"], 1)]
+            table(rounds, list(rounds[0]), height=215)
+    if result["detail"]:
+        st.code(result["detail"], language=None)
+    reproduce_box(database, result)

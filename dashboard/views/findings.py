@@ -1,0 +1,127 @@
+"""Filter findings, see one beside its series, and triage it."""
+
+import streamlit as st
+
+from ...analysis.render import case_name
+from ...analysis.timeline import timeline
+from ...errors import InputError
+from ...records import Kind, Triage
+from ...storage import findings, queries
+from ...storage.database import Database, Row
+from ...storage.filters import Filter
+from ...units import duration, percent, short_revision
+from ..access import refuse, trusted_user
+from ..details import reproduce_box, revision_link
+from ..series_chart import series_chart
+from ..widgets import cached, choose_many, link, number, remember, table, text_box
+
+MAX_ROWS = 1000
+COLUMNS = ("finding", "kind", "change", "state", "problem", "machine", "impl", "threads", "run", "shared")
+
+
+def draw(database: Database) -> None:
+    rows = _filtered(database)
+    id = number("finding") or (rows[0]["finding"] if rows else None)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        if group := number("group"):
+            row = st.container(horizontal=True, vertical_alignment="center")
+            row.caption(f"Only the group of finding {group}.", width="content")
+            row.button("Show all findings", on_click=remember, args=("group", None), type="tertiary")
+        if rows:
+            table(rows, COLUMNS, select=("finding", "finding"), height=600)
+            st.caption(
+                f"{'The newest ' * (len(rows) == MAX_ROWS)}{len(rows):,} shown. "
+                "Click a row to see it, or a heading to sort."
+            )
+        else:
+            st.info("No finding matches.")
+    if id:
+        remember("finding", id)
+        with right:
+            _finding(database, findings.find_finding(database, id))
+
+
+def _filtered(database: Database) -> list[Row]:
+    known = cached(
+        database,
+        "known",
+        lambda: {name: queries.known_values(database, name) for name in ("driver", "machine")},
+    )
+    choices = {"state": list(map(str, Triage)), "kind": list(map(str, Kind)), **known}
+    *columns, last = st.columns([1, 1, 1, 1, 1.4])
+    chosen = {}
+    for column, (key, options) in zip(columns, choices.items(), strict=True):
+        with column:
+            chosen[key] = choose_many(key.capitalize(), key, options, resets=["finding"])
+    with last:
+        match = text_box("Problem", "match", "Part of it", resets=["finding"])
+    where = Filter(driver=chosen["driver"], machine=chosen["machine"], match=match)
+    ids = findings.group_of(database, group)[: 10 * MAX_ROWS] if (group := number("group")) else []
+    return database.rows(findings.findings_query(where, chosen["kind"], chosen["state"], ids).limit(MAX_ROWS))
+
+
+def _finding(database: Database, row: Row) -> None:
+    st.subheader(
+        f"Finding {row['finding']}: {Kind(row['kind'])} {percent(row['change'])} ({Triage(row['state'])})",
+        anchor=False,
+    )
+    lines = [f"{row['problem']}  ({case_name(row)})"]
+    if row["change"] is not None:
+        lines.append(
+            f"{duration(row['before_ms'])} → {duration(row['after_ms'])}, "
+            f"between {percent(row['change_low'])} and {percent(row['change_high'])}"
+        )
+    good = f"Last good: run {row['last_good_run']} {short_revision(row['last_good_revision'])}. " * bool(
+        row["last_good_run"]
+    )
+    lines.append(f"{good}First seen: run {row['run']} {short_revision(row['revision'])}.")
+    lines += [f"Also changed: {row['also_changed']}"] * bool(row["also_changed"])
+    st.text("\n".join(lines))
+    if points := timeline(database, [row["series"]], row["run"]):
+        st.altair_chart(series_chart(points, (row["series"], row["run"]), height=240))
+    result = queries.result_details(database, row["run"], row["series"])
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if points:
+            link("series", "Open its series", series=row["series"], run=result and row["run"])
+        revision_link(row["url"], row["revision"], row["last_good_revision"])
+    if result:
+        has_range = row["last_good_revision"] not in (None, row["revision"])
+        reproduce_box(database, result, f"opsweep bisect {row['finding']}" * has_range)
+    _triage(database, row)
+
+
+def _triage(database: Database, row: Row) -> None:
+    if not (user := trusted_user()):
+        refuse("Triage")
+    else:
+        group = findings.group_of(database, row["finding"])
+        with st.form(f"triage {row['finding']}", clear_on_submit=True):
+            first, second, third = st.columns(3)
+            states = list(Triage)
+            state = first.selectbox(
+                "New state",
+                states,
+                states.index(Triage.ACKNOWLEDGED if row["state"] == Triage.OPEN else row["state"]),
+            )
+            note, address = second.text_input("Note"), third.text_input("Link", placeholder="https://")
+            buttons = st.container(horizontal=True)
+            one = buttons.form_submit_button("Save", type="primary")
+            whole = len(group) > 1 and buttons.form_submit_button(f"Save for its group of {len(group):,}")
+        if one or whole:
+            try:
+                findings.set_triage(
+                    database, group if whole else [row["finding"]], state, user, note, address.strip()
+                )
+                st.rerun()
+            except InputError as error:
+                st.error("Nothing was saved.")
+                st.text(str(error))
+    for entry in reversed(findings.trail(database, row["finding"])):
+        said = " ".join(filter(None, [entry["note"], entry["link"]]))
+        st.text(
+            f"{entry['at']:%Y-%m-%d %H:%M} {entry['who'] or 'opsweep'}: "
+            f"{entry['state']}{f'. {said}' * bool(said)}"
+        )
+    if row["link"] and row["link"].lower().startswith(("http://", "https://")):
+        st.link_button("Its link", row["link"], icon=":material/open_in_new:")

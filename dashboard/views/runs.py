@@ -1,0 +1,78 @@
+"""Runs, their results, and what went wrong."""
+
+import streamlit as st
+
+from ...analysis.render import status_counts
+from ...records import FAILING, Status
+from ...storage import queries, runs
+from ...storage.database import Database
+from ...storage.filters import Filter
+from ...units import short_revision
+from ..details import result_panel, revision_link
+from ..widgets import choose, link, number, remember, table, text_box
+
+MAX_ROWS = 1000
+RUN_COLUMNS = (
+    "run",
+    "state",
+    "batch",
+    "started",
+    "revision",
+    "branch",
+    "main_line",
+    "filtered",
+    *map(str, Status),
+    "unanswered",
+)
+RESULT_COLUMNS = (
+    "status",
+    "time_ms",
+    "problem",
+    "impl",
+    "threads",
+    "machine",
+    "host",
+    "noisy",
+    "reason",
+    "labels",
+)
+OF_A_RUN = ("status", "series")
+
+
+def draw(database: Database) -> None:
+    listed = [
+        row | {name: row[name] or None for name in (*Status, "unanswered")}
+        for row in runs.list_runs(database, limit=MAX_ROWS)
+    ]
+    table(listed, RUN_COLUMNS, select=("run", "run"), resets=OF_A_RUN, height=215)
+    run = runs.find_run(database, number("run"))
+    remember("run", run["run"])
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.subheader(f"Run {run['run']}", anchor=False, width="content")
+        st.text(
+            f"{run['batch']} at {short_revision(run['revision']) or 'no revision'}, "
+            f"{run['state']}: {status_counts(run)}",
+            width="stretch",
+        )
+        revision_link(run["url"], run["revision"])
+    if run["message"]:
+        st.code(run["message"], language=None, wrap_lines=True)
+
+    statuses = {"failing": FAILING, "all": (), **{str(status): (status,) for status in Status}}
+    first, second = st.columns([1, 3])
+    with first:
+        default = "failing" if any(run[status] for status in FAILING) else "all"
+        status = choose("Status", "status", list(statuses), default=default, resets=["series"])
+    with second:
+        match = text_box("Problem", "match", "Part of it", resets=["series"])
+    rows = list(
+        queries.results(database, Filter(run=[run["run"]], status=statuses[status], match=match), MAX_ROWS)
+    )
+    if not rows:
+        st.info("No result matches.")
+        return
+    table(rows, RESULT_COLUMNS, select=("series", "series"), height=250)
+    st.caption(f"{'The first ' * (len(rows) == MAX_ROWS)}{len(rows):,} shown. Click a row for its details.")
+    series = number("series") or rows[0]["series"]
+    result_panel(database, run["run"], series, with_problem=True)
+    link("series", "Open its series", series=series, run=run["run"])

@@ -1,0 +1,112 @@
+"""Import files: name their problems, store them, and analyse the history that they make."""
+
+import os
+import re
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from ..analysis.judge import analyse, reanalyse
+from ..errors import InputError
+from ..kernels.problem import Problem, find_option, option_defaults
+from ..kernels.registry import Registry
+from ..records import Case
+from ..scheduler.batches.benchdnn_file import Reader, Word
+from ..scheduler.batches.grid import cold_cache
+from ..storage import transfer
+from ..storage.database import open_database
+from ..storage.importing import Staging, files_in, read_file, store_staged
+from ..storage.readers.reading import Hints, Source
+from ..units import counted
+
+EXTERNAL = "external"
+# Flags in the reproducers of `opsweep benchdnn` that are no part of a problem.
+NOT_OF_THE_PROBLEM = re.compile(
+    r"--(threads|plugin|timeout|implementation|batch)=|--impl=(numba|onednn|torch)$"
+)
+
+
+def identify(registry: Registry, source: Source) -> Case:
+    """Our own canonical problem, however the file spells it; else the name as it is, under `external`."""
+    labels = tuple(filter(None, source.labels.split("\n")))
+    case = Case(source.problem, source.impl, source.threads, source.cache, source.statistic, EXTERNAL, labels)
+    try:
+        problem, label, cache = _parse(registry, source)
+    except InputError:
+        is_bare = source.driver not in ("", EXTERNAL) and f"--{source.driver} " not in source.problem
+        # How long benchdnn ran a problem is no part of its name.
+        name = re.sub(r"--(mode|max-ms-per-prb|fix-times-per-prb)=\S* ", "", source.problem)
+        return replace(case, problem=f"{source.driver}: {name}" if is_bare else name)
+    labels += (label.strip('"'),) * bool(label)
+    return replace(
+        case, problem=problem.text, driver=problem.driver, cache=cache or source.cache, labels=labels
+    )
+
+
+def _parse(registry: Registry, source: Source) -> tuple[Problem, str, str]:
+    words = [word for word in source.problem.split() if not NOT_OF_THE_PROBLEM.match(word)]
+    named = next((word[2:] for word in words if re.fullmatch(r"--\w+", word)), source.driver)
+    cls = registry.driver(named)
+    spelt = [_option_of_field(cls, word) if word.startswith("%") else word for word in words]
+    lines = list(Reader(registry, cls).read(Word(word, "") for word in spelt))
+    if len(lines) != 1 or lines[0].grid.size != 1 or len(problems := list(lines[0].grid.problems())) != 1:
+        raise InputError("not one problem")
+    state = {name: word.text for name, word in lines[0].globals.items()}
+    if not state.get("engine", "cpu").startswith("cpu"):
+        raise InputError("not on a CPU")
+    cache = cold_cache(state["cold-cache"].partition("+")[0]) if "cold-cache" in state else ""
+    return problems[0], lines[0].grid.label, cache
+
+
+def _option_of_field(cls: type[Problem], word: str) -> str:
+    """A field of benchdnn's csv report has its option's name, with a few exceptions."""
+    name, _, value = word[1:].partition("=")
+    try:
+        return f"--{find_option(cls, name).name}={value}"
+    except InputError:
+        return f"--{ {'sdt': 'dt', 'stag': 'tag', 'flags': 'oflag'}.get(name, name) }={value}"
+
+
+def import_files(
+    paths: Sequence[Path],
+    db: str | None,
+    hints: Hints,
+    batch: str,
+    registry: Registry,
+    say: Callable[[str], None],
+) -> None:
+    archives = [path for path in paths if os.path.isfile(path) and zipfile.is_zipfile(path)]  # noqa: PTH113
+    staging = Staging(lambda source: identify(registry, source))
+    with closing(staging.connection):
+        csv_fields = {name: registry.driver(name).csv_fields for name in registry.driver_names}
+        for file in (file for path in paths if path not in archives for file in files_in(path)):
+            staging.add(file, read_file(file, hints, csv_fields))
+        for archive in archives:
+            transfer.check_archive(archive)
+        with open_database(db, create=True) as database:
+            for archive in archives:
+                added = transfer.merge(transfer.archive_tables(archive), database)
+                say(f"{archive}: added {counted(added.runs, 'run')}.")
+                if added.runs and not added.was_empty:
+                    reanalyse(database)
+            if staging.runs:
+                drivers = {case.driver for case, _ in staging.series} - {EXTERNAL}
+                tally = store_staged(
+                    database,
+                    staging,
+                    batch,
+                    {name: option_defaults(registry.driver(name)) for name in drivers},
+                )
+                say(f"Added {counted(tally.added, 'result')} in {counted(tally.runs, 'run')}.")
+                notes = {
+                    "results were there already": tally.known,
+                    "repeats were merged into their median": tally.repeats,
+                    "series are no problem of ours, and are under the driver `external`": tally.external,
+                    **{f"{what} were left out": count for what, count in hints.passed_over.items()},
+                }
+                for text, count in notes.items():
+                    if count:
+                        say(f"{count:,} {text}.")
+            analyse(database)
