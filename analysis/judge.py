@@ -129,10 +129,6 @@ def _save(
     }
 
 
-def _places(track: Track, found: Sequence[Finding]) -> dict[int, int]:
-    return {run: place for place, run in enumerate(track.runs.tolist())} if found else {}
-
-
 def _on_main_line(stored: Sequence[Stored]) -> list[Stored]:
     return [old for old in stored if old.main_line and old.finding.basis is not Basis.PLAN]
 
@@ -185,7 +181,7 @@ def _analyse_night(database: Database, series: Mapping[int, Row], history: Seque
                 for one in judge_statuses(track.series, status_points(track, broken))
                 if run in (one.run, one.fixed_in)
             ]
-            changes.merge(found, known, _places(track, found))
+            changes.merge(found, known, {})  # a night's steps are new, or are stored ones in their own place
             if levels:
                 new_levels[track.series] = levels
             trends.add(_trend_key(series[track.series]), track)
@@ -220,7 +216,8 @@ def _analyse_history(
             levels, found = judge_times(track, None, threshold, caution)
             found = [with_recovery(one, levels, threshold) for one in found]
             found += judge_statuses(track.series, status_points(track))
-            unmatched = changes.merge(found, _on_main_line(stored[track.series]), _places(track, found))
+            places = {run: place for place, run in enumerate(track.runs.tolist())} if found else {}
+            unmatched = changes.merge(found, _on_main_line(stored[track.series]), places)
             changes.removed += [
                 old.id for old in unmatched if old.finding.basis is Basis.HISTORY and not old.by_hand
             ]

@@ -16,10 +16,9 @@ from .series import USUAL_NOISE, USUAL_WEIGHT
 SUSPECT_DEVIATIONS = 2.5  # generous, as a suspect costs only a second measurement
 FALSE_DISCOVERY_RATE = 0.05
 MIN_HOST_SHIFT = 0.02
-MIN_PROBE_SHIFT = 0.03
-MIN_WITNESSES = 3  # series that must agree before their host is blamed
+MIN_WITNESSES = 5  # series that must agree before their host is blamed
 USUAL_PROBES = 10
-PROBED = ("f32_gflops", "memory_gbs")
+PROBED = {"f32_gflops": 0.015, "memory_gbs": 0.05}  # each with its usual scatter from night to night
 
 
 @dataclass(frozen=True)
@@ -98,22 +97,30 @@ def usual_probes(database: Database) -> dict[str, list[Row]]:
 
 
 def common_shift(deviations: Sequence[float]) -> float:
-    """What a host's cases did together, if they did anything."""
-    shift = statistics.median(deviations) if len(deviations) >= MIN_WITNESSES else 0.0
-    return shift if abs(shift) >= MIN_HOST_SHIFT else 0.0
+    """What a host's cases did together, if three in four of them did it."""
+    if len(deviations) < MIN_WITNESSES or abs(shift := statistics.median(deviations)) < MIN_HOST_SHIFT:
+        return 0.0
+    return (
+        shift if sum(deviation / shift >= 0.5 for deviation in deviations) >= 0.75 * len(deviations) else 0.0
+    )
 
 
 def probed_shift(common: float, usual: Sequence[Row], tonight: Sequence[Peaks]) -> float:
-    """As much of a common shift as the host's probes bear out. The probes do not run the code under test."""
-    sign, borne_out = math.copysign(1, common), 0.0
+    """A common shift, if the host's probes bear out most of it. They do not run the code under test."""
     for name in PROBED if common and usual and tonight else ():
         speeds = [math.log(row[name]) for row in usual]
         centre = statistics.median(speeds)
         scatter = 1.48 * statistics.median(abs(speed - centre) for speed in speeds)
-        shift = min(sign * (centre - math.log(getattr(peaks, name))) for peaks in tonight)
-        if shift >= max(MIN_PROBE_SHIFT, 3 * scatter):
-            borne_out = max(borne_out, shift)
-    return sign * min(abs(common), 2 * borne_out)
+        scatter = max(scatter, PROBED[name] / len(speeds) ** 0.5)  # a few probes may agree by luck
+        shift = min(math.copysign(1, common) * (centre - math.log(getattr(peaks, name))) for peaks in tonight)
+        if shift >= max(MIN_HOST_SHIFT, 3 * scatter, 2 / 3 * abs(common)):
+            return common
+    return 0.0
+
+
+def excused(deviation: float, shift: float) -> float:
+    """The part of a deviation that its host's shift explains. A shift never makes a steady case a suspect."""
+    return statistics.median([0.0, deviation, shift])
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 
+from ..records import Level
 from ..storage import hosts, queries
 from ..storage.database import Database, Row
 from ..storage.filters import Filter
@@ -31,7 +32,8 @@ def timeline(database: Database, series: Sequence[int], with_run: int | None = N
     environments = hosts.environments(database, {row["run"] for row in rows}, {row["host"] for row in rows})
     points = []
     for id, group in groupby(rows, itemgetter("series")):
-        starts, level, before = {level.run: level for level in levels[id]}, None, None
+        starts, before = {level.run: level for level in levels[id]}, None
+        level: Level | None = None
         for row in group:
             step = starts[row["run"]].time_ms / level.time_ms - 1 if level and row["run"] in starts else None
             level, now = starts.get(row["run"], level), circumstances(row, environments)

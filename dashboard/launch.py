@@ -67,4 +67,4 @@ def _keep_address_lookups_local() -> None:
     """
     from streamlit import net_util
 
-    net_util.get_external_ip = lambda: None
+    net_util.get_external_ip = lambda: None  # type: ignore[assignment]

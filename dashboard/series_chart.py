@@ -21,7 +21,7 @@ VALUES = ("time_ms", "level_ms", "band_low_ms", "band_high_ms")
 
 
 def series_name(row: Row) -> str:
-    return case_name(row) + f", {row['statistic']}" * (row["statistic"] != "median")
+    return case_name(row) if row["statistic"] == "median" else f"{case_name(row)}, {row['statistic']}"
 
 
 def _frame(points: Sequence[Row], as_throughput: bool) -> tuple[pd.DataFrame, str]:

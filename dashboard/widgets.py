@@ -141,7 +141,8 @@ def table(
 
 def _framed(rows: Sequence[Row], columns: Sequence[str]) -> tuple[pd.DataFrame, Mapping[str, Any]]:
     """Numbers stay numbers, so that they sort. A column of times takes the unit of its median."""
-    frame, config = pd.DataFrame.from_records(rows, columns=list(columns)), {}
+    frame = pd.DataFrame.from_records(rows, columns=list(columns))
+    config: dict[str, Any] = {}
     for name in columns:
         title = name.removesuffix("_ms").replace("_", " ").capitalize()
         if frame[name].isna().all():

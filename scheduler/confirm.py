@@ -6,7 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..analysis.suspects import MIN_HOST_SHIFT, Evidence, Expectation, common_shift, probed_shift, verdicts
+from ..analysis.suspects import (
+    MIN_HOST_SHIFT,
+    Evidence,
+    Expectation,
+    common_shift,
+    excused,
+    probed_shift,
+    verdicts,
+)
 from ..records import HostShift, Retest, Timing, Verdict
 from ..storage.database import Row
 from ..storage.writes import Delivery
@@ -50,9 +58,9 @@ class Confirmation:
         stayed, moved = [one for one in timed if not one.has_moved], [one for one in timed if one.has_moved]
         shifts = self._host_shifts(stayed)
         controls = self._controls(moved)
-        offsets = {one.series: shifts.get(one.host, 0.0) for one in stayed} | self._moved_offsets(
-            moved, controls
-        )
+        offsets = {
+            one.series: excused(one.deviation, shifts.get(one.host, 0.0)) for one in stayed
+        } | self._moved_offsets(moved, controls)
         suspects = [
             one
             for one in timed
@@ -142,9 +150,9 @@ class Confirmation:
         def offset(one: Timed) -> float:
             if one.series in controls:
                 return one.expected.deviation(controls[one.series])
-            return (
-                one.deviation if one.expected.code == self.code else probed[one.host, one.expected.host or ""]
-            )
+            if one.expected.code == self.code:
+                return one.deviation
+            return excused(one.deviation, probed[one.host, one.expected.host or ""])
 
         return {one.series: offset(one) for one in moved}
 

@@ -1,14 +1,27 @@
 import importlib.util
+import itertools
 import os
+import shutil
+import sys
+from contextlib import suppress
 from ctypes.util import find_library
 
 import pytest
+
+from opsweep.errors import InputError
+from opsweep.kernels.bindings import require
+
+with suppress(InputError):
+    require("onednn")  # before NumPy, which would load a C++ library too old for it
+
+from support import Answer, Postgres
 
 
 def need(present, what):
     """Skip without an outside program, except in CI, which installs them all."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return present
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +32,59 @@ def onednn():
 @pytest.fixture(scope="session")
 def torch():
     need(importlib.util.find_spec("torch"), "PyTorch: install the torch extra")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on the PATH")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(need(Postgres.programs(), "PostgreSQL's initdb and pg_ctl")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_user(tmp_path_factory):
+    """Tests touch none of the user's results, secrets or sweeps.
+
+    They do share the cache of compiled kernels.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("OPSWEEP_STATE", "OPSWEEP_LOCKS"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("opsweep")))
+        for name in ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "OPSWEEP_TLS", "OPSWEEP_MACHINE", "OPSWEEP_HOST"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+_databases = itertools.count()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, tmp_path, monkeypatch):
+    """The address of a database that does not hold anything yet. Commands use it by default."""
+    if request.param == "sqlite":
+        address = str(tmp_path / "opsweep.db")
+    else:
+        address = request.getfixturevalue("postgres").create(f"test_{next(_databases)}")
+    monkeypatch.setenv("OPSWEEP_DB", address)
+    return address
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run `opsweep` in this process, in an empty folder."""
+    from opsweep.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["opsweep", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return Answer(ending.value.code or 0, *capsys.readouterr())
+
+    return run

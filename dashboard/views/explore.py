@@ -115,7 +115,8 @@ def _by_filters(database: Database, columns: list[Any]) -> Answer:
     if not chosen["since"]:
         with st.columns([2, 3])[0]:
             chosen["run"] = choose_run("Run", "run", runs.list_runs(database))["run"]
-    where = select(database, **chosen | {"options": option_words(chosen["options"].split())})
+    chosen["options"] = option_words(chosen["options"].split())
+    where = select(database, **chosen)
     if not queries.any_result(database, where):
         raise InputError(why_nothing(database, where))
     return lambda limit: (

@@ -1,6 +1,6 @@
 """What the `onednn` and `torch` implementations of every driver share."""
 
-from importlib import import_module
+from importlib import import_module, metadata
 
 from ...errors import InputError
 
@@ -14,6 +14,7 @@ def require(name: str) -> str:
 
         return library().version
     try:
-        return str(import_module(name).__version__)
+        # A process whose kernels are all compiled never imports numba, which would triple its start.
+        return metadata.version(name) if name == "numba" else str(import_module(name).__version__)
     except ImportError as error:
         raise InputError(f"{name} does not load ({error}); install it with: {INSTALL[name]}") from None

@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ def serve(descriptor: int) -> None:
     parent: Connection[Any, Any] = Connection(descriptor)
     setup: Setup = parent.recv()
     name = setup.implementation
+    sys.meta_path.insert(0, _NumbaWatch(parent))
     try:
         # Before NumPy, which would load a C++ library too old for some builds of oneDNN.
         library = {name: require(name)} if name in BUILT_IN_IMPLEMENTATIONS else {}
@@ -37,8 +38,6 @@ def serve(descriptor: int) -> None:
     except InputError as error:
         parent.send(error)
         return
-    if "numba" in sys.modules:
-        _report_compiling(parent)
     declared = {
         one.name: str(one.version) for one in registry.implementations if one.name == name and one.version
     }
@@ -68,6 +67,17 @@ def _versions() -> dict[str, str]:
     }
     system = {"opsweep": __version__, "python": platform.python_version(), "linux": platform.release()}
     return system | {name: str(version) for name, version in (libraries | steering).items()}
+
+
+@dataclass
+class _NumbaWatch:
+    """An import hook that finds nothing. It notices when numba is imported, which most runners never do."""
+
+    parent: "Connection[Any, Any]"
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "numba.core.dispatcher":
+            _report_compiling(self.parent)
 
 
 def _report_compiling(parent: "Connection[Any, Any]") -> None:

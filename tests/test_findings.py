@@ -1,0 +1,204 @@
+"""Findings and triage, on both databases."""
+
+import pytest
+from nights import COPY, QUANTISE, TRANSPOSE, Nights
+
+from opsweep.analysis.judge import analyse, reanalyse
+from opsweep.analysis.series import WINDOW
+from opsweep.records import Revision, Thresholds
+
+
+@pytest.fixture
+def nights(db):
+    return Nights(db)
+
+
+def test_a_confirmed_step_is_found_at_once_alerts_once_and_closes_on_recovery(nights, cli):
+    nights.steady(6, {COPY: 1.0, QUANTISE: 2.0})
+    nights.add({COPY: 1.2, QUANTISE: 2.0}, confirmed=[COPY], versions={"numba": "2"})
+    nights.steady(8, {COPY: 1.2, QUANTISE: 2.0}, versions={"numba": "2"})
+    (found,) = nights.findings()
+    assert (found["kind"], found["state"], found["problem"], found["also_changed"]) == (
+        "slower",
+        "open",
+        COPY,
+        "numba 1 -> 2",
+    )
+    assert (found["last_good_run"], found["run"], found["last_good_revision"], found["revision"]) == (
+        6,
+        7,
+        "r5",
+        "r6",
+    )
+    assert found["change_low"] < found["change"] == pytest.approx(0.2, abs=0.01)
+    assert found["change"] < found["change_high"]
+    nights.add({COPY: 1.0, QUANTISE: 2.0}, confirmed=[COPY])
+    assert nights.findings("kind", "state", "fixed_in") == [
+        ("slower", "fixed", 16),
+        ("faster", "fixed", None),
+    ]
+    assert "recovered in run 16" in cli("triage", 1).out
+
+
+def test_an_unconfirmed_step_waits_until_it_is_no_spike(nights):
+    nights.steady(10, {COPY: 1.0})
+    nights.add({COPY: 2.0})
+    nights.steady(5, {COPY: 1.0})
+    nights.steady(4, {COPY: 1.2})
+    assert nights.findings() == []
+    nights.steady(3, {COPY: 1.2})
+    assert nights.findings("kind", "run", "found_in") == [("slower", 17, 21)]
+
+
+def test_a_batch_sets_its_threshold(nights):
+    for threshold, problem in ((0.05, COPY), (0.02, QUANTISE)):
+        for time in (1.0, 1.035):
+            nights.steady(8, {problem: time}, thresholds=Thresholds(threshold))
+    assert nights.findings("problem") == [(QUANTISE,)]
+
+
+def test_failing_recovered_and_missing(nights):
+    nights.add({COPY: 1.0, QUANTISE: 1.0, TRANSPOSE: "unsupported"})
+    nights.steady(2, {COPY: "failed", QUANTISE: "unsupported", TRANSPOSE: "unsupported"})
+    nights.add({COPY: "unchecked"})
+    assert nights.findings("kind", "problem", "run", "state") == [
+        ("newly failing", COPY, 2, "open"),
+        ("missing", QUANTISE, 2, "open"),
+    ]
+    nights.add({COPY: 1.0})
+    assert nights.findings("kind", "state") == [
+        ("newly failing", "fixed"),
+        ("missing", "open"),
+        ("recovered", "fixed"),
+    ]
+    before = nights.findings()
+    reanalyse(nights.database)
+    assert nights.findings() == before
+
+
+def test_a_planned_case_without_an_answer_is_missing_once(nights):
+    nights.steady(2, {COPY: 1.0}, unanswered=[QUANTISE])
+    assert nights.findings("kind", "problem", "run", "state") == [("missing", QUANTISE, 1, "open")]
+    nights.add({COPY: 1.0, QUANTISE: 1.0})
+    assert nights.findings("state") == [("fixed",)]
+
+
+def test_the_stored_level_bridges_a_gap_longer_than_the_window(nights):
+    nights.steady(3, {COPY: 1.0, TRANSPOSE: "failed"})
+    nights.steady(WINDOW + 1, {QUANTISE: 1.0})
+    nights.add({COPY: 1.5, TRANSPOSE: 1.0}, confirmed=[COPY])
+    assert nights.findings("kind", "last_good_run", "state") == [
+        ("newly failing", None, "fixed"),
+        ("slower", 3, "open"),
+        ("recovered", None, "fixed"),
+    ]
+
+
+def test_a_late_result_narrows_the_range_and_triage_survives(nights, cli):
+    for day in (*range(8), *range(10, 18)):
+        nights.add({COPY: 1.0 if day < 9 else 1.3}, day=day)
+    assert nights.findings("finding", "last_good_revision", "revision") == [(1, "r7", "r10")]
+    assert cli("triage", 1, "acknowledged", "--note", "mine", "--link", "https://example.com/1").code == 0
+    nights.add({COPY: 1.3}, day=9)
+    nights.add({COPY: 1.0}, day=8)
+    assert cli("db", "reanalyse").code == 0
+    assert nights.findings("finding", "last_good_revision", "revision", "state", "note") == [
+        (1, "r8", "r9", "acknowledged", "mine")
+    ]
+    assert [(entry["state"], entry["link"]) for entry in cli("triage", 1, "--format", "json").rows] == [
+        ("acknowledged", "https://example.com/1")
+    ]
+
+
+def test_history_analysed_in_bulk_gives_what_night_by_night_gives(db, tmp_path):
+    labs = Nights(db), Nights(tmp_path / "bulk.db")
+    for lab, judged in zip(labs, (True, False), strict=True):
+        for copy, quantise in ((1.0, 1.0), (1.4, "crashed"), (1.0, 0.7)):
+            lab.steady(7, {COPY: copy, QUANTISE: quantise}, judged=judged)
+        analyse(lab.database)
+    fields = ("kind", "problem", "run", "last_good_run", "state", "fixed_in")
+    assert set(labs[0].findings(*fields)) == set(labs[1].findings(*fields))
+    assert len(labs[1].findings()) == 5
+
+
+def test_muting_covers_later_findings_and_expected_is_the_new_baseline(nights, cli):
+    nights.steady(3, {COPY: 1.0, QUANTISE: 1.0})
+    nights.add({COPY: 1.5, QUANTISE: 1.5}, confirmed=[COPY, QUANTISE])
+    cli("triage", 1, "muted")
+    cli("triage", 2, "--state", "expected")
+    nights.add({COPY: 2.0, QUANTISE: 1.5}, confirmed=[COPY])
+    assert nights.findings("problem", "state") == [(COPY, "muted"), (QUANTISE, "expected"), (COPY, "muted")]
+
+
+def test_creep_against_a_pinned_run_is_reported_once(nights):
+    for night in range(30):
+        nights.add(
+            {COPY: 1 + 0.006 * night, QUANTISE: 1.0},
+            thresholds=Thresholds(step=0.3, pinned=1 if night else None),
+        )
+    assert nights.findings("kind", "basis", "problem", "last_good_run") == [("slower", "pinned", COPY, 1)]
+
+
+def test_a_run_off_the_main_line_stays_out_of_history(nights, cli):
+    base = nights.steady(3, {COPY: 1.0, QUANTISE: 1.0})
+    branch = nights.add(
+        {COPY: 2.0, QUANTISE: "failed"},
+        confirmed=[COPY],
+        revision=Revision("x", "topic", main_line=False),
+        baseline=base,
+    )
+    nights.add({COPY: 1.0, QUANTISE: 1.0})
+    assert nights.findings("kind", "basis", "run", "last_good_run") == [
+        ("slower", "baseline", branch, base),
+        ("newly failing", "baseline", branch, base),
+    ]
+    assert branch not in [row["run"] for row in cli("history", "--format", "json").rows]
+    assert {row["run"] for row in cli("history", "--branch", "topic", "--format", "json").rows} == {branch}
+
+
+def test_findings_are_grouped_by_what_their_cases_share(nights, cli):
+    problems = [
+        f"--reorder{types}{tags} {size}x4x4"
+        for types in ("", " --sdt=s8", " --sdt=u8")
+        for tags in ("", " --dtag=axb")
+        for size in (2, 3, 4)
+    ]
+    slowed = [problem for problem in problems if "sdt=s8" in problem]
+    nights.steady(2, dict.fromkeys(problems, 1.0), machines=("zen5", "arm"))
+    nights.add(
+        dict.fromkeys(problems, 1.0) | dict.fromkeys(slowed, 1.18), confirmed=slowed, machines=("zen5", "arm")
+    )
+    (group,) = cli("findings", "--groups", "--format", "json").rows
+    assert group["group"].startswith("6 cases, all numba reorder with sdt=s8 on zen5, +18.")
+    cli("triage", group["finding"], "expected", "--group")
+    assert nights.findings("state") == [("expected",)] * 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("9 fixed", "no finding 9"),
+        ("1 ack", "unknown state 'ack'"),
+        ("1 open --link javascript:alert(1)", "https://"),
+        ("fixed", "numbers of findings"),
+    ],
+)
+def test_bad_triage_changes_nothing(nights, cli, arguments, message):
+    nights.add({COPY: "failed"})
+    answer = cli("triage", *arguments.split())
+    assert answer.code == 2
+    assert message in answer.err
+    assert cli("triage", 1, "--format", "json").rows == []
+
+
+def test_a_trend_does_not_jump_when_cases_are_added(nights):
+    from opsweep.analysis.overview import overview
+
+    nights.add({COPY: 1.0})
+    nights.add({COPY: 1.0, QUANTISE: 500.0})
+    nights.add({COPY: 1.21, QUANTISE: 500.0})
+    nights.add({COPY: 9.0}, filtered=True, day=3, batch="nightly", revision=Revision("x", main_line=False))
+    state = overview(nights.database, "nightly")
+    assert [row["total_change"] for row in state.trends] == pytest.approx([0, 0.1])
+    assert state.latest["run"] == 3
+    assert state.overdue_by.days > 90
