@@ -15,9 +15,12 @@ INSTALL = (
     "install oneDNN 3 with: conda install -c conda-forge 'onednn>=3=omp*', "
     "and set OPSWEEP_ONEDNN to the path of its libdnnl"
 )
+LOAD_FIRST = (
+    "it needs a newer libstdc++ than this process has: call opsweep.kernels.bindings.require('onednn') "
+    "before NumPy is imported, or set LD_PRELOAD to the libstdc++.so.6 that came with oneDNN"
+)
 OUT_OF_MEMORY, INVALID_ARGUMENTS, UNIMPLEMENTED, LAST_IMPL_REACHED = 1, 2, 3, 4
 OPENMP_RUNTIME = 2
-NEW_NAMESPACE = -1  # glibc's LM_ID_NEWLM
 CPU_ENGINE = IN_ORDER_STREAM = 1
 
 
@@ -82,33 +85,16 @@ class _Version(ctypes.Structure):
     )
 
 
-def _load(path: str) -> ctypes.CDLL:
-    """Load a library, apart from the rest of the process if it must be.
-
-    conda's build needs its own, newer libstdc++. Once NumPy has loaded the system's, only a linker
-    namespace of its own gives it that one. It then has its own OpenMP threads too.
-    """
-    try:
-        return ctypes.CDLL(path)
-    except OSError as error:
-        if "libstdc++" not in str(error):
-            raise
-        dlmopen = ctypes.CDLL(None).dlmopen
-        dlmopen.restype = c_void_p
-        if not (handle := dlmopen(ctypes.c_long(NEW_NAMESPACE), os.fsencode(path), os.RTLD_NOW)):
-            raise
-        return ctypes.CDLL(path, handle=handle)
-
-
 class Library:
     """A loaded libdnnl, with the one engine and stream that this process uses."""
 
     def __init__(self, path: str) -> None:
         try:
-            self.c = _load(path)
+            self.c = ctypes.CDLL(path)
             self.c.dnnl_version.restype = ctypes.POINTER(_Version)
         except (OSError, AttributeError) as error:
-            raise InputError(f"{path} does not load as oneDNN ({error}); {INSTALL}") from None
+            remedy = LOAD_FIRST if "libstdc++" in str(error) else INSTALL
+            raise InputError(f"{path} does not load as oneDNN ({error}); {remedy}") from None
         found = self.c.dnnl_version().contents
         self.version = f"{found.major}.{found.minor}.{found.patch}"
         if found.major != 3:

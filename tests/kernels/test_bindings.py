@@ -173,9 +173,18 @@ def test_a_missing_onednn_says_how_to_install_it(tmp_path):
         dnnl.Library(str(tmp_path / "libdnnl.so"))
 
 
+def test_an_older_cpp_library_in_the_process_says_what_to_load_first(monkeypatch):
+    def refuse(path):
+        raise OSError("libstdc++.so.6: version `CXXABI_1.3.15' not found")
+
+    monkeypatch.setattr(ctypes, "CDLL", refuse)
+    with pytest.raises(InputError, match=r"before NumPy.*LD_PRELOAD"):
+        dnnl.Library("libdnnl.so")
+
+
 def test_onednn_2_is_refused(monkeypatch):
     old = SimpleNamespace(dnnl_version=lambda: ctypes.pointer(dnnl._Version(2, 6, 3)))
-    monkeypatch.setattr(dnnl, "_load", lambda path: old)
+    monkeypatch.setattr(ctypes, "CDLL", lambda path: old)
     with pytest.raises(InputError, match=r"is oneDNN 2\.6\.3.*conda install"):
         dnnl.Library("libdnnl.so.2")
 
