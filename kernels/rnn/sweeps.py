@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..simd import Team, barrier, buffer, compiled, launch, length, pointer, routine, share
-from ..simd.links import follow, link
+from ..simd.links import follow, link, linked
 from ..simd.plans import word
 from ..simd.threads import LINE_PAIR
 
@@ -80,7 +80,8 @@ def _sweep(sweep: Sweep, crew: Team) -> None:
                 columns = min(stage.width, stage.columns - block * stage.width)
                 for position in range(length(stage.actions)):
                     todo = stage.actions[position]
-                    follow(todo.run, todo.record, todo, step, block, columns)  # any record passes alike
+                    record = linked(todo.record, todo)  # any record passes alike
+                    follow(todo.run, record, step, block, columns)
             if stage.waits:
                 barrier(crew)
     if not sweep.stages[length(sweep.stages) - 1].waits:
