@@ -25,7 +25,7 @@ from .quantisation import (
     masked_dims,
     policy_mask,
 )
-from .tags import LETTERS, canonical_tag
+from .tags import LETTERS, OPEN, canonical_tag
 from .tensors import Role, Tensor, deal
 
 # Powers of two, so that scaling is exact. They differ, so that a scale on the wrong dim shows.
@@ -200,6 +200,11 @@ class Attributed(Problem):
         for op in self.post_ops.sums:
             if op.dtype and dst.dtype in NUMPY and NUMPY[op.dtype].itemsize != NUMPY[dst.dtype].itemsize:
                 raise Invalid(f"sum cannot read {dst.dtype} as {op.dtype}, which has another size")
+        if self.dropout:  # an element's random number follows from its place in memory
+            layouts = {canonical_tag(tag, len(dst.dims)) for tag in (dst.tag, self.dropout.tag)}
+            if layouts - {"abx", *OPEN} or dst.strides or self.post_ops.binarizes or self.output_scale:
+                raise Unsupported("dropout with attr-oscale, or with a dst or mask that is not plain")
+            dst = replace(dst, tag="abx")
         if not self.post_ops.binarizes:
             return replace(dst, role=Role.UPDATED if self.post_ops.sums else Role.OUTPUT)
         if dst.over or dst.strides:
@@ -237,6 +242,8 @@ class Attributed(Problem):
         if self.output_scale:
             varying = self._varying_dims("dst", self.output_scale.policy)
             tensors["output_scales"] = Tensor(varying, role=Role.PARAMETER)
+        if self.dropout and self.dropout.tag != "undef":
+            tensors["dropout_mask"] = Tensor(self.argument_dims("dst"), "u8", role=Role.OUTPUT)
         for index, op in enumerate(self.post_ops):
             whole = self.post_op_dims(index)
             parts = operand_tensors(op, masked_dims(whole, self.operand_mask(op)), whole)

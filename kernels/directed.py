@@ -64,7 +64,7 @@ class Directed(Attributed):
             return
         if self.dir not in self.backward_directions:
             raise Invalid(f"the backward pass of {self.driver} is {' or '.join(self.backward_directions)}")
-        if self.scales or self.zero_points or self.output_scale or self.post_ops:
-            raise Invalid("a backward direction takes no scales, zero points or post-ops")
+        if self.scales or self.zero_points or self.output_scale or self.post_ops or self.dropout:
+            raise Invalid("a backward direction takes no scales, zero points, post-ops or dropout")
         if any(is_integer(tensor.dtype) for tensor in self.tensors().values()):
             raise Invalid("integers have no gradients")

@@ -8,6 +8,7 @@ import numpy as np
 from .attributes import Attributed, spread
 from .bounds import Bounded, Error, compared, constant, loaded, selected
 from .compare import Expected
+from .dropout import kept
 from .dtypes import F32_EPS, NUMPY, Array
 from .elementwise import COMPARISONS, OPERATIONS, eltwise, leaky
 from .postops import Binarization, Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
@@ -70,6 +71,28 @@ def finish(
         spare = [(0, -size % 8 * (dim == problem.channel_dim())) for dim, size in enumerate(values.shape)]
         return Expected(np.pad(results, spare), absolute=np.pad(errors, spare), max_zeros=max_zeros)
     return Expected(results, absolute=errors, max_zeros=max_zeros, rounding=problem.rounding)
+
+
+def finish_with_dropout(
+    problem: Attributed,
+    inputs: Mapping[str, Array],
+    values: Array,
+    error: Error,
+    factors: Sequence[Array],
+    bias: Array | None,
+    max_zeros: float,
+) -> dict[str, Expected]:
+    """`dst`, and the mask of the dropout if there is one."""
+    mask = {}
+    if dropout := problem.dropout:
+        keeps = kept(dropout, values.size).reshape(values.shape)
+        inputs = {**inputs, "output_scales": keeps * dropout.gain}  # it acts in the same place
+        mask["dropout_mask"] = Expected(keeps, max_zeros=1)
+        max_zeros = 1 - (1 - max_zeros) * keeps.sum() / max(keeps.size, 1)
+    return {
+        "dst": finish(problem, inputs, values, error, factors=factors, bias=bias, max_zeros=max_zeros),
+        **mask,
+    }
 
 
 def windows(shape: tuple[int, ...]) -> Iterator[Window]:

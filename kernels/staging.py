@@ -1,9 +1,9 @@
 """Let a kernel have a tensor in a layout that suits it, at the price of a reorder inside the timed call."""
 
 from collections.abc import Callable
-from functools import partial
 
 from .dtypes import Array
+from .epilogue.whole import in_turn
 from .layouts import from_tag, same_places
 from .reorder.transfer import Operand, copy
 from .simd import buffer
@@ -11,11 +11,6 @@ from .tensors import Role
 from .workspace import Tensors
 
 Run = Callable[[], None]
-
-
-def _in_turn(steps: list[Run]) -> None:
-    for step in steps:
-        step()
 
 
 class Staging:
@@ -43,4 +38,4 @@ class Staging:
 
     def around(self, run: Run) -> Run:
         """The function to time: a kernel, with the reorders that its stand-ins need."""
-        return partial(_in_turn, [*self._before, run, *self._after]) if self._before or self._after else run
+        return in_turn(*self._before, run, *self._after)

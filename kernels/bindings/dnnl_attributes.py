@@ -2,8 +2,11 @@
 
 from ctypes import c_int64
 
+import numpy as np
+
 from ...errors import Unsupported
 from ..attributes import Attributed
+from ..dropout import Dropout
 from ..dtypes import is_integer
 from ..postops import Binary, Depthwise, Eltwise, FusedConv, PostOp, Prelu, Sum, operand
 from ..quantisation import Quantity, is_common
@@ -15,6 +18,7 @@ from .dnnl_memory import descriptor, host_scalar, memory
 QUANTITY_FLAGS = {"scales": 4096, "zero_points": 8192}
 FUSED_CONVOLUTION = 16384
 POST_OP_BASE = 32768  # times one more than the post-op's place in oneDNN's chain
+DROPOUT_OFFSET, DROPOUT_MASK, DROPOUT_PROBABILITY, DROPOUT_SEED = 507, 509, 510, 511
 QUANTISED_ARGUMENTS = {
     "src": ARGUMENTS["src"],
     "src1": ARGUMENTS["src_1"],
@@ -44,6 +48,8 @@ class Attributes:
         if problem.rounding != "nearest" and dst and is_integer(dst.dtype):
             raise Unsupported("oneDNN 3 only rounds to nearest")
         self._steer(problem)
+        if problem.dropout:
+            self._drop_out(problem.dropout)
         for kind, quantities in (("scales", problem.scales), ("zero_points", problem.zero_points)):
             for quantity in quantities:
                 self._quantise(kind, quantity, problem.mask(quantity.arg, quantity.policy))
@@ -110,6 +116,24 @@ class Attributes:
             self.set("accumulation_mode", f"accumulation_mode_{problem.acc_mode}")
         if problem.deterministic:
             self.set("deterministic", 1)
+
+    def _drop_out(self, dropout: Dropout) -> None:
+        if spec := self._tensors.specs.get("dropout_mask"):
+            mask = descriptor(spec)
+        else:
+            mask = Handle("memory_desc", "memory_desc_create_with_tag", 0, (), "undef", 0)
+        self.set("dropout_v2", mask, "s64", int(dropout.offset > 0), int(dropout.host_scalars))
+        self.arguments[DROPOUT_MASK] = "dropout_mask"
+        scalars = {DROPOUT_PROBABILITY: ("f32", dropout.probability), DROPOUT_SEED: ("s64", dropout.seed)}
+        if dropout.offset:
+            scalars[DROPOUT_OFFSET] = "s64", dropout.offset
+        for number, (dtype, value) in scalars.items():
+            array = np.array([value], np.float32 if dtype == "f32" else np.int64)
+            self.arguments[number] = (
+                host_scalar(dtype, array)
+                if dropout.host_scalars
+                else memory(descriptor(Tensor((1,), dtype)), array)
+            )
 
     def _quantise(self, kind: str, quantity: Quantity, mask: int) -> None:
         name, number = f"{quantity.arg}_{kind}", QUANTISED_ARGUMENTS[quantity.arg]

@@ -130,6 +130,8 @@ def bind_with_post_ops(
     """
     if problem.scales or problem.zero_points or problem.output_scale or problem.rounding != "nearest":
         raise Unsupported("PyTorch's plain operators do not quantise")
+    if problem.dropout:
+        raise Unsupported("PyTorch's dropout draws other random numbers")
     steps = [step for index, op in enumerate(problem.post_ops) for step in _steps(op, index, tensors)]
     dst = view(tensors, "dst")
     if steps and any(tensors.specs[name].dtype != "f32" for name in ("src", "dst")):

@@ -53,7 +53,7 @@ class Spot:
         )
 
     def load(self, tensor: Ptr) -> Vec:
-        if not self.block.passes:
+        if not self.block.passes and tensor.itemsize > 1:
             simd.prefetch(tensor + (self.offset + LOOKAHEAD // tensor.itemsize))
         return load(tensor + self.offset, self.count)
 

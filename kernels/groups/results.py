@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..attributes import Attributed
-from ..epilogue import Epilogue, Grid, epilogue
+from ..epilogue import Epilogue, Grid, Operand, chain, epilogue
 from ..layouts import Layout, from_tag, same_places
 from ..workspace import Tensors
 from .data import Axes
@@ -25,10 +25,18 @@ def unpadded(layout: Layout) -> Layout:
     return layout if layout.padded == layout.dims else unblocked(layout)
 
 
-def results(problem: Attributed, tensors: Tensors, axes: Axes, *, quantises: bool = False) -> Results:
+def results(
+    problem: Attributed,
+    tensors: Tensors,
+    axes: Axes,
+    *,
+    quantises: bool = False,
+    multiplier: Operand | None = None,
+) -> Results:
     """For a dst that has the dims of src, and groups along one dim.
 
-    A kernel that `quantises` takes common scales and a change of type upon itself.
+    A kernel that `quantises` takes common scales and a change of type upon itself. A `multiplier` is read in
+    each call, and comes before the post-ops.
     """
     layout = tensors.layout("src")
     tensors.choose("dst", layout.tag)
@@ -37,11 +45,12 @@ def results(problem: Attributed, tensors: Tensors, axes: Axes, *, quantises: boo
         simple = all(values.size == 1 for values in scales.values())
     else:
         simple = not scales and tensors.specs["src"].dtype == tensors.specs["dst"].dtype
-    if simple and not problem.post_ops and same_places(layout, tensors.layout("dst")):
+    if simple and not (problem.post_ops or multiplier) and same_places(layout, tensors.layout("dst")):
         src, dst = (float(scales[arg].item()) if arg in scales else 1.0 for arg in ("src", "dst"))
         return Results(unpadded(layout), gain=src / dst)
     layout = unblocked(layout)
-    return Results(layout, epilogue(problem, tensors, grid_of(layout, axes), factors=[scales.get("src")]))
+    grid, then = grid_of(layout, axes), chain.binary("mul", multiplier, None) if multiplier else ()
+    return Results(layout, epilogue(problem, tensors, grid, factors=[scales.get("src")], then=then))
 
 
 def group_epilogue(problem: Attributed, tensors: Tensors, layout: Layout) -> Epilogue:

@@ -26,14 +26,15 @@ ENTRY = 4
 SLOTS = 12  # arrays of one value for each group of a block, in a thread's scratch
 
 # In elements.
-FIRST_CACHE = 1 << 13  # a block of this size stays there from one pass to the next
 SECOND_CACHE = 1 << 17
 STREAK = 1024  # adjacent ones that make the processor's own prefetching work
 LONGEST_PIECE = 4096  # a longer sum is a sum of sums, which rounds less
 WIDEST_BLOCK = 2048
 PER_THREAD = 8192  # fewer are not worth waking one
 
-STREAM_FROM = 24 << 20  # bytes that a kernel touches; more than the caches hold
+# In bytes.
+FIRST_CACHE = 20 << 10  # a block of this size stays there from one pass to the next
+STREAM_FROM = 24 << 20  # of all the tensors; more than the caches hold
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ def route(
     line, summed, kept = runs[-1], [r for r in runs if r.summed], [r for r in runs if not r.summed]
     size = math.prod(run.size for run in summed)
     threads = max(1, min(tensors.threads, layout.span // PER_THREAD))
-    fits = FIRST_CACHE // size if passes > 1 else WIDEST_BLOCK
+    read = sum(spec.nbytes for spec in tensors.specs.values() if spec.role is Role.INPUT) / layout.span
+    fits = FIRST_CACHE // (size * max(round(read), 4 * tiled, 1)) if passes > 1 else WIDEST_BLOCK
     if line.summed:
         width = min(max(fits, -(-STREAK // line.size)), LANES, -(-layout.span // size // threads))
     else:

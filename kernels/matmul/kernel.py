@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..epilogue import Grid, Operand
+from ..epilogue import Grid, Operand, dropout
 from ..gemm import Arithmetic, arithmetic
 from ..gemm.matrices import Matrices
 from ..gemm.product import in_turn, product
@@ -13,7 +13,6 @@ from ..gemm.results import NO_ZERO_POINTS, Result, ZeroPoints
 from ..layouts import from_tag
 from ..reorder.operands import SRC_SCALE, SRC_ZERO_POINT
 from ..workspace import Tensors
-from . import dropout
 from .problem import Matmul
 
 MIDDLE_OF_U8 = 128

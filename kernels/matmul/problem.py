@@ -16,7 +16,7 @@ from ..options import natural, option, word
 from ..postops import POINTWISE, Binarization, Sum
 from ..problem import driver
 from ..quantisation import masked_dims, policy_mask
-from ..tags import OPEN, canonical_tag, tag
+from ..tags import OPEN, tag
 from ..tensors import Role, Tensor
 from ..weighted import Multiplied, Types
 from .reference import matmul
@@ -122,15 +122,6 @@ class Matmul(Multiplied):
             if point.arg != "dst" and not is_integer(getattr(self.dt, point.arg)):
                 raise Invalid(f"a {point.arg} zero point is for integers")
         super().validate()
-        if self.dropout:  # an element's random number follows from its place in memory
-            layouts = {canonical_tag(layout, self.rank) for layout in (self.dtag, self.dropout.tag)}
-            if (
-                layouts - {"abx", *OPEN}
-                or any(self.strides[2:])
-                or self.post_ops.binarizes
-                or self.output_scale
-            ):
-                raise Unsupported("dropout with attr-oscale, or with a dst or mask that is not plain")
 
     def varies_in_sum(self, name: str) -> bool:
         """Whether the scales or zero points of src or wei are grouped, or differ between terms of a sum."""
@@ -156,10 +147,6 @@ class Matmul(Multiplied):
         }
         if self.bia_dt != "undef":
             tensors["bia"] = Tensor(masked_dims(dst.dims, self.bia_mask), self.bia_dt, role=Role.PARAMETER)
-        if self.dropout:
-            dst = replace(dst, tag="abx")
-        if self.dropout and self.dropout.tag != "undef":
-            tensors["dropout_mask"] = Tensor(dst.dims, "u8", role=Role.OUTPUT)
         return {**tensors, "dst": self.destination(dst), **self.attribute_tensors()}
 
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:

@@ -7,9 +7,8 @@ import numpy as np
 
 from ..attributes import GENERATED_SCALES, spread
 from ..compare import Expected
-from ..dropout import kept
 from ..dtypes import Array
-from ..finish import finish
+from ..finish import finish_with_dropout
 from ..weighted import sum_error
 
 if TYPE_CHECKING:
@@ -41,11 +40,4 @@ def matmul(problem: "Matmul", inputs: Mapping[str, Array]) -> dict[str, Expected
         operands.append(values)
     sums, error = product(operands[0], operands[1], unit)
     zeros = Expected.max_zeros if operands[0].size else 1
-    expected = {}
-    if dropout := problem.dropout:
-        keeps = kept(dropout, sums.size).reshape(sums.shape)
-        inputs = {**inputs, "output_scales": keeps * dropout.gain}  # it acts in the same place
-        expected["dropout_mask"] = Expected(keeps, max_zeros=1)
-        zeros = 1 - (1 - zeros) * keeps.sum() / max(keeps.size, 1)
-    dst = finish(problem, inputs, sums, error, factors=factors, bias=inputs.get("bia"), max_zeros=zeros)
-    return {"dst": dst, **expected}
+    return finish_with_dropout(problem, inputs, sums, error, factors, inputs.get("bia"), zeros)

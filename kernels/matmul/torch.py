@@ -12,8 +12,6 @@ from .problem import Matmul
 
 def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], object]:
     require_one_float_type(*problem.dt, problem.bia_dt.replace("undef", ""))
-    if problem.dropout:
-        raise Unsupported("PyTorch's dropout draws other random numbers")
     src, wei, bia = (view(tensors, name) for name in ("src", "wei", "bia"))
     if bia is not None and problem.rank == 2:
         return bind_with_post_ops(problem, tensors, "addmm", lambda out: torch.addmm(bia, src, wei, out=out))

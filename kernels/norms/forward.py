@@ -89,20 +89,24 @@ def _measure_squares(block: Block, plan: Forward) -> list[Slot]:
 
 @inline
 def _forward(plan: Forward, team: Team, style: Style, form: Form) -> None:
+    # Bytes have no digits to lose by it, and their conversions leave no time for a subtraction.
+    mean_in_shift = form.per_group and plan.src.itemsize == 1
+
     def factors(groups: Groups, *measured: Vec) -> list[Vec]:
         mean, variance = measured or (groups.read(plan.mean), groups.read(plan.variance))
         if measured:
             groups.write(plan.mean, mean)
             groups.write(plan.variance, variance)
         factor = reciprocal_deviation(groups, variance, plan.epsilon)
-        if form.per_group:
-            return [mean, factor * groups.read(plan.scale), groups.read(plan.shift)]
-        return [mean, factor]
+        if not form.per_group:
+            return [mean, factor]
+        factor, shift = factor * groups.read(plan.scale), groups.read(plan.shift)
+        return [mean, factor, fma(-mean, factor, shift) if mean_in_shift else shift]
 
     def apply(spot: Spot, mean: Vec, factor: Vec, *shift: Vec) -> None:
         if not form.given:
             spot.expect(plan.src)
-        y = spot.load(plan.src) - mean if form.centred else spot.load(plan.src)
+        y = spot.load(plan.src) - mean if form.centred and not mean_in_shift else spot.load(plan.src)
         y = (
             fma(y, factor, *shift)
             if shift

@@ -13,7 +13,8 @@ from .windowed import Windowed
 
 def _workable(layout: Layout) -> Layout:
     """Channels last, planes, or blocks of channels. Any other layout is staged."""
-    candidates = [from_tag(layout.dims, tag) for tag in ("axb", "abx", f"aBx{layout.axes[-1].size}b")]
+    tags = ("axb", "abx") if layout.dims[1] > 1 else ("abx",)  # one channel leaves the lanes to the images
+    candidates = [from_tag(layout.dims, tag) for tag in (*tags, f"aBx{layout.axes[-1].size}b")]
     return next((known for known in candidates if same_places(known, layout)), candidates[0])
 
 

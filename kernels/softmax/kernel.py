@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..epilogue import dropout
+from ..epilogue.whole import in_turn
 from ..groups.block import SUM, Block, Fold, Spot, Totals, for_each_block
 from ..groups.results import results, unpadded
 from ..groups.walk import STREAK, Style, Walk, route
@@ -90,7 +92,8 @@ def backward(plan: Backward, team: Team, *, style: Style, is_log: bool) -> None:
 
 
 def _prepare_forward(problem: Softmax, tensors: Tensors, staging: Staging) -> Callable[[], None]:
-    layout, epilogue, _ = results(problem, tensors, (problem.axis,))
+    multiplier, draw = dropout.factors(problem.dropout, tensors) if problem.dropout else (None, None)
+    layout, epilogue, _ = results(problem, tensors, (problem.axis,), multiplier=multiplier)
     src = staging.array("src", layout.tag)
     dst = src if epilogue else staging.array("dst", layout.tag)
     walk, style, threads = route(layout, (problem.axis,), tensors, passes=3, tiled=True, epilogue=epilogue)
@@ -98,7 +101,8 @@ def _prepare_forward(problem: Softmax, tensors: Tensors, staging: Staging) -> Ca
     may_wait = style.rows and style.direct and problem.ddt == "f32" and not (style.streams or problem.is_log)
     waits_in_dst = may_wait and (not style.ragged or walk.line >= STREAK)
     plan = Forward(walk, pointer(src), pointer(dst))
-    return launch(forward, plan, threads, style=style, is_log=problem.is_log, waits_in_dst=waits_in_dst)
+    run = launch(forward, plan, threads, style=style, is_log=problem.is_log, waits_in_dst=waits_in_dst)
+    return in_turn(draw, run) if draw else run
 
 
 def _prepare_backward(problem: Softmax, tensors: Tensors, staging: Staging) -> Callable[[], None]:

@@ -38,6 +38,7 @@ class Softmax(Minibatched, Directed):
     csv_fields = ("dir", "sdt", "ddt", "stag", "dtag", "alg", "axis")
     takes_scales = ("src", "dst")
     takes_post_ops = POINTWISE
+    takes_dropout = True
 
     shape: Dims
     sdt: str = option(dtype, "f32")
@@ -64,7 +65,7 @@ class Softmax(Minibatched, Directed):
                 output(Tensor(self.shape, self.ddt, self.dtag)),
             )
             dst = in_place_of("src", src, dst) if self.inplace else dst
-            return {"src": src, "dst": dst, **self.attribute_tensors()}
+            return {"src": src, "dst": self.destination(dst), **self.attribute_tensors()}
         layout = self.stag if self.dtag in OPEN else self.dtag
         dst, dx = Tensor(self.shape, self.ddt, layout), output(Tensor(self.shape, self.sdt, layout))
         return {

@@ -9,7 +9,7 @@ from ..attributes import spread
 from ..compare import F32_TINY, Expected
 from ..dtypes import F32_EPS, Array, eps
 from ..elementwise import APPROXIMATION
-from ..finish import finish
+from ..finish import finish_with_dropout
 from ..groups.data import finite, rounding_of_sum, summed
 
 if TYPE_CHECKING:
@@ -19,12 +19,10 @@ EXP_ERROR = 8 * F32_EPS  # relative
 
 
 def softmax(problem: "Softmax", inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    return (
-        {"dst": _forward(problem, inputs)} if problem.is_forward else {"diff_src": _backward(problem, inputs)}
-    )
+    return _forward(problem, inputs) if problem.is_forward else {"diff_src": _backward(problem, inputs)}
 
 
-def _forward(problem: "Softmax", inputs: Mapping[str, Array]) -> Expected:
+def _forward(problem: "Softmax", inputs: Mapping[str, Array]) -> dict[str, Expected]:
     length, x = problem.shape[problem.axis], inputs["src"].astype(np.float64)
     x -= x.max(problem.axis, keepdims=True, initial=-np.inf)
     powers = np.exp(x)
@@ -45,7 +43,7 @@ def _forward(problem: "Softmax", inputs: Mapping[str, Array]) -> Expected:
     if problem.is_log and (length == 1 or problem.ddt == "u8"):
         max_zeros = 1
     factors = [spread(inputs, "src_scales", y.shape, 1)]
-    return finish(problem, inputs, y, finite(error), factors=factors, max_zeros=max_zeros)
+    return finish_with_dropout(problem, inputs, y, finite(error), factors, None, max_zeros)
 
 
 def _backward(problem: "Softmax", inputs: Mapping[str, Array]) -> Expected:

@@ -32,6 +32,14 @@ def test_random_problems(monkeypatch):
     assert statuses(random_lines(0, 70), threads=(1, 2, 3))[Status.PASSED] > 60
 
 
+@pytest.mark.parametrize("name", ["numba", "onednn"])
+def test_dropout(name, request):
+    if name == "onednn":
+        request.getfixturevalue(name)
+    lines = [f"--softmax --attr-dropout={value} 9x32x5" for value in ("0.5:7", "0.25:7:undef:1000")]
+    assert statuses(lines, name)[Status.PASSED] == 2
+
+
 def test_stores_past_the_caches(monkeypatch):
     monkeypatch.setattr(walk, "STREAM_FROM", 0)
     lines = ["--softmax 300x64", "--softmax 2x21x320", "--softmax --dir=BWD_D 3x9008"]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..dropout import KEY_STEPS, LOW_HALF, MULTIPLIERS, OLDER_COUNTER, OLDER_WORD, ROUNDS, Dropout
-from ..epilogue import Operand
 from ..simd import (
     LANES,
     Ptr,
@@ -24,6 +23,7 @@ from ..simd import (
     store,
 )
 from ..workspace import Tensors
+from .grid import Operand
 
 SPAN = 4 * LANES  # elements from one vector of counters
 
