@@ -60,6 +60,7 @@ _COMBINATIONS: dict[str, Callable[..., Vec]] = {
     "max": lambda v, x: select(v != v, v, simd.maximum(v, x)),
     "min": lambda v, x: select(v != v, v, simd.minimum(v, x)),
     "prelu": lambda v, x: select(v > 0, v, v * x),
+    "mask": lambda v, x: select(x != 0, v, 0.0),
     "load": lambda v, x: x,
     "keep": lambda v, x: x,  # the result is set aside, for `select`
     "sum": operator.add,

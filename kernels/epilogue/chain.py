@@ -13,7 +13,7 @@ from ..simd.activations import shortcuts
 from ..tags import LETTERS
 from ..workspace import Tensors
 from .actions import Action
-from .grid import Operand
+from .grid import Level, Operand, ranked
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,16 @@ class Operation:
     beta: float = 0.0
 
 
+def tensors_of(operations: Sequence[Operation]) -> list[Operand]:
+    return [operation.tensor for operation in operations if operation.tensor]
+
+
+def varies_evenly(operations: Sequence[Operation], level: Level, dims: Sequence[int]) -> bool:
+    """Whether each constant varies along all of a level or none of it. Else it is packed with repeats."""
+    shapes = (ranked(array, len(dims)).shape for operation in operations for array in operation.constants)
+    return all(len({shape[dim] == 1 for dim in level if dims[dim] > 1}) < 2 for shape in shapes)
+
+
 def loading(source: Operand) -> Operation:
     """The start of a chain that has no tile of accumulators."""
     return Operation(Action("load"), source)
@@ -37,17 +47,18 @@ def eltwise(algorithm: str, alpha: float, beta: float, *, derivative: bool = Fal
     return Operation(Action(name, formula, *shortcuts(algorithm, alpha, beta)), alpha=alpha, beta=beta)
 
 
+def _scaled(name: str, other: Operand, scale: float, zero_point: float = 0) -> Operation:
+    action = Action(name, alpha=1.0 if scale == 1 else None, beta=None if zero_point else 0.0)
+    return Operation(action, other, alpha=scale, beta=zero_point)
+
+
 def binary(
     algorithm: str, other: Operand, condition: Operand | None = None, scale: float = 1.0
 ) -> list[Operation]:
     """Combine the values with `scale * other`. Only `select` has a condition."""
-    scaled = None if scale != 1 else 1.0
     if condition is None:
-        return [Operation(Action(algorithm, alpha=scaled), other, alpha=scale)]
-    return [
-        Operation(Action("keep", alpha=scaled), other, alpha=scale),
-        Operation(Action(algorithm), condition),
-    ]
+        return [_scaled(algorithm, other, scale)]
+    return [_scaled("keep", other, scale), Operation(Action(algorithm), condition)]
 
 
 def affine(factors: Sequence[Array | None], shift: Array | None = None) -> list[Operation]:
@@ -76,11 +87,7 @@ def _post_op(op: PostOp, index: int, tensors: Tensors, output: Operand) -> list[
     match op:
         case Sum():
             old = Operand(output.array, output.layout, op.dtype or output.dtype)
-            return [
-                Operation(
-                    Action("sum", alpha=None, beta=None), old, alpha=op.scale, beta=float(op.zero_point)
-                )
-            ]
+            return [_scaled("sum", old, op.scale, op.zero_point)]
         case Eltwise():
             return [eltwise(op.algorithm, op.alpha, op.beta), *affine([np.array(op.scale)])]
         case Binary():

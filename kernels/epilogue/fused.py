@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .. import simd
@@ -71,13 +72,16 @@ def _loops(
     chunk = UNROLL * LANES
     chunks, done, rest = columns // chunk, columns // chunk * chunk, columns % chunk
 
-    def one_row(row: Any, _: None) -> None:
+    def wide_row(row: Any, _: None) -> None:
         repeat(chunks, None, lambda i, _: vectors(row, i * chunk, UNROLL))
         repeat(rest // LANES, None, lambda i, _: vectors(row, done + i * LANES, 1))
         with simd.when(rest % LANES):
             vectors(row, columns - rest % LANES, 1, rest % LANES)
 
-    repeat(rows, None, one_row)
+    def narrow_row(row: Any, _: None) -> None:
+        vectors(row, 0, 1, columns)
+
+    simd.switch(columns > LANES, [partial(repeat, rows, None, each) for each in (narrow_row, wide_row)])
 
 
 @compiled

@@ -102,10 +102,16 @@ def runs(offsets: Array) -> Array:
     return np.asarray(np.minimum(ends[np.searchsorted(ends, indices, "right")] - indices, LANES), np.int8)
 
 
+def ranked(array: Array, rank: int) -> Array:
+    """With leading dims of 1, as NumPy would broadcast it."""
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+
 def packed(arrays: Sequence[Array], grid: Grid, dims: tuple[int, ...]) -> Operand:
     """Constants that broadcast to `dims`, as f32, one after the other, each laid out to suit the grid."""
     shape = np.broadcast_shapes((1,) * len(dims), *(array.shape for array in arrays))
-    varying = {dim for level in grid.levels if any(shape[dim] != 1 for dim in level) for dim in level}
+    levels = grid.rows, grid.columns, *((dim,) for dim in grid.outer)
+    varying = {dim for level in levels if any(shape[dim] != 1 for dim in level) for dim in level}
     kept = tuple(size if dim in varying else 1 for dim, size in enumerate(dims))
     order = [*grid.outer, *grid.rows, *grid.columns]
     stack = buffer((len(arrays), *(kept[dim] for dim in order)))

@@ -5,13 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from ..dtypes import Array
-from ..layouts import Axis, Layout
 from ..simd import LANES, Ptr, Team, buffer, compiled, fence, launch, share
 from .assembly import NO_TILE
-from .chain import Operation, loading
+from .blocks import unblocked
+from .chain import Operation, loading, tensors_of, varies_evenly
 from .grid import Grid, Level, Operand
 from .group import SIZE
 from .program import Epilogue, assemble, write
@@ -52,77 +49,27 @@ def _sweep(plan: Plan, team: Team) -> None:
         fence()
 
 
-def _split_dims(dims: tuple[int, ...], dim: int, block: int) -> tuple[int, ...]:
-    inner = min(dims[dim], block)
-    return (*dims[:dim], dims[dim] // inner, inner, *dims[dim + 1 :])
-
-
-def _split(operand: Operand, dim: int, block: int) -> Operand:
-    """The same memory with a dim seen as two: its blocks, and the elements of one."""
-    axes = []
-    for axis in operand.layout.axes:
-        if axis.dim != dim:
-            axes.append(replace(axis, dim=axis.dim + (axis.dim > dim)))
-            continue
-        inner = min(axis.size, max(block // axis.step, 1))
-        axes.append(Axis(dim, axis.size // inner, axis.step * inner // block or 1, axis.stride * inner))
-        axes.append(Axis(dim + 1, inner, axis.step, axis.stride))
-    dims, padded = (_split_dims(sizes, dim, block) for sizes in (operand.layout.dims, operand.layout.padded))
-    return replace(operand, layout=Layout(dims, padded, tuple(axes), ""))
-
-
-def _unblocked(operations: Sequence[Operation], output: Operand) -> tuple[Sequence[Operation], Operand]:
-    """Make the output's block a dim of its own, where all tensors allow that."""
-    block, layout = output.layout.axes[-1], output.layout
-    alike = all(
-        axis.step in (1, block.size) and operand.layout.padded[block.dim] == operand.layout.dims[block.dim]
-        for operand in (output, *_tensors(operations))
-        for axis in operand.layout.axes
-        if axis.dim == block.dim
-    )
-    if not alike or block.size == layout.dims[block.dim] or layout.padded != layout.dims:
-        return operations, output
-
-    def split(operation: Operation) -> Operation:
-        shapes = [_shape(array, len(layout.dims)) for array in operation.constants]
-        dims = [_split_dims(shape, block.dim, block.size) for shape in shapes]
-        tensor = operation.tensor and _split(operation.tensor, block.dim, block.size)
-        return replace(operation, tensor=tensor, constants=tuple(map(np.reshape, operation.constants, dims)))
-
-    return list(map(split, operations)), _split(output, block.dim, block.size)
-
-
-def _shape(array: Array, rank: int) -> tuple[int, ...]:
-    return (1,) * (rank - array.ndim) + array.shape
-
-
-def _tensors(operations: Sequence[Operation]) -> list[Operand]:
-    return [operation.tensor for operation in operations if operation.tensor]
-
-
 def _grid(operations: Sequence[Operation], output: Operand) -> Grid:
     """In the output's order: the longest columns, then rows, along which the operands stay regular."""
-    dims, operands = output.layout.dims, [output, *_tensors(operations)]
+    dims, operands = output.layout.dims, [output, *tensors_of(operations)]
     order = [dim for dim in output.order if dims[dim] > 1]
-    patterns = [_shape(array, len(dims)) for operation in operations for array in operation.constants]
 
-    def take(is_regular: Callable[[Operand, Level], bool]) -> Level:
+    def take(is_regular: Callable[[Operand, Level], bool], enough: int) -> Level:
+        """Up to `enough` indices, a level grows even if that repeats constants or lengthens tables."""
         level = tuple(order[-1:])
         regular = [operand for operand in operands if is_regular(operand, level)]
         while len(level) < len(order):
             longer = (order[-len(level) - 1], *level)
-            even = all(len({pattern[dim] == 1 for dim in longer}) == 1 for pattern in patterns)
-            short = math.prod(dims[dim] for dim in level) < SHORT_ROW
-            if not (short or (even and regular == operands)) or not all(
-                is_regular(o, longer) for o in regular
-            ):
+            free = regular == operands and varies_evenly(operations, longer, dims)
+            short = math.prod(dims[dim] for dim in level) < enough
+            if not ((free or short) and all(is_regular(operand, longer) for operand in regular)):
                 break
             level = longer
         del order[len(order) - len(level) :]
         return level
 
-    columns = take(lambda operand, level: operand.stride(level, dims) in (0, 1))
-    rows = take(lambda operand, level: operand.stride(level, dims) is not None)
+    columns = take(lambda operand, level: operand.stride(level, dims) in (0, 1), SHORT_ROW)
+    rows = take(lambda operand, level: operand.stride(level, dims) is not None, SIZE)
     return Grid((*(dim for dim, size in enumerate(dims) if size <= 1), *order), rows, columns, aligned=True)
 
 
@@ -146,7 +93,7 @@ def _launched(
     outers, rows, columns = grid.extents(output.layout.dims)
     work = sum(TRANSCENDENTAL_WORK if operation.action.algorithm else 1 for operation in operations)
     threads = max(1, min(threads, outers * rows * columns * work // (2 * PARALLEL_WORK)))
-    traffic = {operand.array.ctypes.data: operand.array.nbytes for operand in _tensors(operations)}
+    traffic = {operand.array.ctypes.data: operand.array.nbytes for operand in tensors_of(operations)}
     streams = output.array.ctypes.data not in traffic and (
         sum(traffic.values()) + output.array.nbytes > STREAMED_BYTES
     )
@@ -178,9 +125,9 @@ def pointwise(
     dims = output.layout.dims
     if 0 in dims:
         return in_turn()
-    operations, output = _unblocked(operations, output)
-    operations, preludes = list(operations), []
-    if _grid(operations, output).extents(output.layout.dims)[2] < SHORT_ROW:
+    operations, output = unblocked(operations, output)
+    preludes, columns = [], _grid(operations, output).extents(output.layout.dims)[2]
+    if columns < SHORT_ROW and columns % LANES:
         for position, operation in enumerate(operations):
             small = operation.tensor
             if small and math.prod(small.layout.dims) > 1 and (room := _repeated(small, output)):

@@ -1,34 +1,48 @@
 """resampling in numba: see each layout as planes of lines, and choose where the epilogue goes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..dtypes import NUMPY
-from ..epilogue import Grid, Operand, chain, epilogue, in_turn, output_of, pointwise
-from ..layouts import Layout, from_tag
+from ..epilogue import Grid, Operand, chain, in_turn, output_of, pointwise
+from ..epilogue.blocks import unblocked
+from ..epilogue.chain import Operation
+from ..epilogue.grid import Level
+from ..epilogue.program import assemble
+from ..layouts import from_tag
 from ..postops import POINTWISE, Binary
-from ..simd import LANES, buffer
+from ..simd import buffer
 from ..workspace import Tensors
 from .planes import Ending, Planes, resample
 from .problem import Resampling
 from .taps import Taps
 
 WORD = 4  # bytes in the f32 that copies are made in
-
-
-def _around_planes(layout: Layout) -> tuple[list[int], list[int], int] | None:
-    """The dims outside the spatial ones, those inside, and the elements of a pixel; if it has planes."""
-    order, rank = [axis.dim for axis in layout.axes], len(layout.dims)
-    start = order.index(2)
-    outer, inner = order[:start], order[start + rank - 2 :]
-    if order != [*outer, *range(2, rank), *inner] or (len(order) > rank and (outer, inner) != ([0, 1], [1])):
-        return None
-    return outer, inner, math.prod(layout.shape[start + rank - 2 :])
+NARROWEST_PIXEL = 4  # with fewer channels, a vector for each pixel loses even to an epilogue by tables
 
 
 def _room(dims: tuple[int, ...], tag: str, dtype: str) -> Operand:
     layout = from_tag(dims, tag)
     return Operand(buffer(layout.shape, dtype), layout, dtype)
+
+
+def _levels(plain: Operand, axes: int) -> tuple[Level, Level, Level] | None:
+    """The dims that are stored outside the spatial ones, those, and the rest; if that is how it is stored."""
+    dims = plain.layout.dims
+    spatial = tuple(range(len(dims) - axes, len(dims)))
+    order = [axis.dim for axis in plain.layout.axes if axis.size > 1 or axis.dim in spatial]
+    start = order.index(spatial[0])
+    if (
+        len(set(order)) < len(order)
+        or tuple(order[start : start + axes]) != spatial
+        or plain.layout.padded != dims
+    ):
+        return None
+    return (
+        tuple(order[:start]) + tuple(set(range(len(dims))) - set(order)),
+        spatial,
+        tuple(order[start + axes :]),
+    )
 
 
 def _commutes(problem: Resampling) -> bool:
@@ -41,55 +55,58 @@ def _commutes(problem: Resampling) -> bool:
     )
 
 
+def _ending(operations: Sequence[Operation], output: Operand, levels: Sequence[Level]) -> Ending:
+    """With the longest columns and rows along which the operands are regular."""
+    (outer, spatial, inside), dims = levels, output.layout.dims
+    operands = [output, *chain.tensors_of(operations)]
+    pixel_rows = math.prod(dims[dim] for dim in inside) >= NARROWEST_PIXEL and any(
+        operand.stride((spatial[-1], *inside), dims) not in (0, 1) for operand in operands
+    )
+    rows, columns = (spatial, inside) if pixel_rows else (spatial[:-1], (spatial[-1], *inside))
+    lines = math.prod(dims[dim] for dim in spatial[:-1])
+    if chain.varies_evenly(operations, outer + rows, dims) and all(
+        operand.stride(outer + rows, dims) is not None for operand in operands
+    ):
+        outer, rows, lines = (), outer + rows, lines * math.prod(dims[dim] for dim in outer)
+    return Ending(assemble(operations, output, Grid(outer, rows, columns), "f32"), lines, pixel_rows)
+
+
 def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
-    source_name, name = ("src", "dst") if problem.is_forward else ("diff_dst", "diff_src")
-    source, output = Operand.of(tensors, source_name), output_of(problem, tensors, name)
-    dims, threads = source.layout.dims, tensors.threads
+    source = Operand.of(tensors, "src" if problem.is_forward else "diff_dst")
+    output = output_of(problem, tensors, "dst" if problem.is_forward else "diff_src")
+    dims, axes, threads = source.layout.dims, len(problem.shape.axes), tensors.threads
     if 0 in dims:
         return in_turn()
     taps = [Taps.of(axis, problem.alg, forward=problem.is_forward) for axis in problem.shape.dhw]
-    preludes, has_post_ops = [], bool(problem.post_ops)
+    operations, preludes = list(chain.attributes(problem, tensors, output)), []
 
-    def replace_source(room: Operand, *operations: chain.Operation) -> Operand:
-        preludes.append(pointwise([chain.loading(source), *operations], room, threads))
+    def through(room: Operand, *before: Operation) -> Operand:
+        preludes.append(pointwise([chain.loading(source), *before], room, threads))
         return room
 
-    if not _around_planes(source.layout):
-        source = replace_source(_room(dims, "abx", "f32"))
-    outer, inside, inner = _around_planes(source.layout) or ([], [], 0)
+    plain_operations, plain_output = unblocked(operations, output)
+    plain_source = unblocked([], source)[1]
+    levels = _levels(plain_source, axes)
+    if (
+        not levels
+        or len(plain_source.layout.dims) != len(plain_output.layout.dims)
+        or any(axis.step > 1 and axis.dim > 1 for axis in source.layout.axes)
+    ):
+        source = plain_source = through(_room(dims, "abx", "f32"))
+        plain_operations, plain_output, levels = operations, output, ((0, 1), tuple(range(2, 2 + axes)), ())
+    inner = math.prod(plain_source.layout.dims[dim] for dim in levels[2])
     alike = source.layout.tag == output.layout.tag and output.dtype != "bit"
 
     # A copy needs no conversion, and its post-ops are less work before it makes more pixels.
-    dtype, words = source.dtype, inner
+    dtype, words, direct = source.dtype, inner, alike and not operations and output.dtype == "f32"
     if alike and all(axis.copies for axis in taps) and not inner * NUMPY[output.dtype].itemsize % WORD:
-        grows = output.array.size >= 2 * source.array.size
-        if grows and _commutes(problem) and (has_post_ops or source.dtype != output.dtype):
-            room = _room(dims, source.layout.tag, output.dtype)
-            source, has_post_ops = replace_source(room, *chain.attributes(problem, tensors, room)), False
-        if source.dtype == output.dtype and not has_post_ops:
-            dtype, words = "f32", inner * NUMPY[output.dtype].itemsize // WORD
-    direct = (
-        alike
-        and not has_post_ops
-        and (output.dtype == "f32" or (dtype, source.dtype) == ("f32", output.dtype))
-    )
+        ready = not operations and source.dtype == output.dtype
+        if not ready and _commutes(problem) and output.array.size >= 2 * source.array.size:
+            source, ready = through(_room(dims, source.layout.tag, output.dtype), *operations), True
+        if ready:
+            dtype, words, direct = "f32", inner * NUMPY[output.dtype].itemsize // WORD, True
 
-    blocked = bool(set(outer) & set(inside))
-    pixels = words >= LANES or (not direct and (blocked or words >= LANES // 2))
-    *rows, last = range(2, len(dims))
-    if pixels:
-        grid = Grid(
-            (0,) if blocked else tuple(outer), (*rows, last), tuple(inside), aligned=not inner % LANES
-        )
-    else:
-        grid = Grid((0,) if blocked else tuple(outer), tuple(rows), (last, *inside))
-    ending = Ending(
-        epilogue(problem, tensors, grid, output=name),
-        blocks=source.layout.shape[1] if blocked else 1,
-        channels=dims[1] if blocked else inner,
-    )
+    ending = None if direct else _ending(plain_operations, plain_output, levels)
     sizes = (1, 1, *dims[2:])[-3:]
     planes = Planes(source.array, dtype, source.array.size // (math.prod(sizes) * inner), sizes, words)
-    return in_turn(
-        *preludes, resample(planes, output.array, taps, ending, threads, pixels=pixels, direct=direct)
-    )
+    return in_turn(*preludes, resample(planes, output.array, taps, ending, threads))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..dtypes import NUMPY, Array
-from ..epilogue import Epilogue, write
+from ..epilogue import Epilogue, Grid, Operand, write
+from ..epilogue.program import assemble
 from ..simd import (
     LANES,
     Ptr,
@@ -44,11 +45,11 @@ class Planes(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """How the planes lie in the epilogue's grid, for results that cannot go straight to their place."""
+    """The epilogue, for results that cannot go straight to their place, and how lines lie in its grid."""
 
     epilogue: Epilogue
-    blocks: int  # planes in one outer index, which are blocks of its channels
-    channels: int
+    lines: int  # in one outer index
+    pixel_rows: bool  # its rows are pixels, and else whole lines
 
 
 class Plan(NamedTuple):
@@ -81,19 +82,26 @@ class Plan(NamedTuple):
 
 
 @compiled
-def _finish(plan: Plan, tile: Ptr, plane: int, line: int, lines: int, first: int, stop: int) -> None:
+def _finish(plan: Plan, tile: Ptr, pitch: int, done: int, lines: int, first: int, stop: int) -> None:
     ending, size = plan.ending, plan.output_elements
-    pitch = plan.segment_outputs * size
+    outer, line = done // ending.lines, done % ending.lines
     while lines:
-        count = min(lines, plan.plane_lines - line)
-        if plan.by_pixels:
-            outer, column = plane // ending.blocks, plane % ending.blocks * size
-            row, columns = line * plan.outputs + first, min(size, ending.channels - column)
-            write(ending.epilogue, tile, size, outer, row, column, count * (stop - first), columns)
+        count = min(lines, ending.lines - line)
+        if ending.pixel_rows:  # several lines come only whole
+            write(
+                ending.epilogue,
+                tile,
+                size,
+                outer,
+                line * plan.outputs + first,
+                0,
+                count * (stop - first),
+                size,
+            )
         else:
             columns = min(stop * size, plan.line_elements) - first * size
-            write(ending.epilogue, tile, pitch, plane, line, first * size, count, columns)
-        tile, plane, line, lines = tile + count * pitch, plane + 1, 0, lines - count
+            write(ending.epilogue, tile, pitch, outer, line, first * size, count, columns)
+        tile, outer, line, lines = tile + count * pitch, outer + 1, 0, lines - count
 
 
 @compiled
@@ -105,13 +113,12 @@ def _resample(plan: Plan, team: Team) -> None:
     start, end = share(team, -(-plan.lines // plan.batch) * plan.segment_count)
     for item in range(start, end):
         done, segment = item // plan.segment_count * plan.batch, item % plan.segment_count
-        lines, first_plane, first_line = (
+        lines, plane, line = (
             min(plan.batch, plan.lines - done),
             done // plan.plane_lines,
             done % plan.plane_lines,
         )
         low, high = plan.segments[2 * segment], plan.segments[2 * segment + 1]
-        plane, line = first_plane, first_line
         for i in range(lines):
             if plan.blends:
                 image = plan.src + plane * plan.plane_elements * plan.element_bytes
@@ -132,7 +139,7 @@ def _resample(plan: Plan, team: Team) -> None:
         width = plan.output_elements if plan.by_pixels else plan.line_elements
         call(plan.resize, plan.across, base, sources, lines, first, stop, out, pitch, width)
         if not plan.direct:
-            _finish(plan, resized, first_plane, first_line, lines, first, stop)
+            _finish(plan, resized, pitch, done, lines, first, stop)
     if plan.streams:
         fence()
 
@@ -142,10 +149,15 @@ def _fixed_taps(taps: Taps) -> int:
     return 1 if taps.copies else 2 * (taps.weights.shape[1] == 2 and bool(taps.weights.all()))
 
 
+def _unused_ending() -> Ending:
+    return Ending(assemble([], Operand.plain(buffer(1), [0]), Grid((), (), (0,)), "f32"), 1, False)
+
+
 def resample(
-    src: Planes, dst: Array, taps: Sequence[Taps], ending: Ending, threads: int, *, pixels: bool, direct: bool
+    src: Planes, dst: Array, taps: Sequence[Taps], ending: Ending | None, threads: int
 ) -> Callable[[], None]:
-    """`direct` stores f32 to `dst`, past the epilogue. `pixels` makes vectors of a pixel's channels."""
+    """Without an ending, the results go to `dst` as f32."""
+    direct, pixels = ending is None, src.inner >= LANES or bool(ending and ending.pixel_rows)
     (depth, height, width), inner = taps, src.inner
     source_line, line = src.sizes[2] * inner, len(width.inputs) * inner
     down = depth.times(height, src.sizes[1]).paired()
@@ -203,6 +215,6 @@ def resample(
         scratch_elements=scratch_elements,
         direct=direct,
         streams=streams,
-        ending=ending,
+        ending=ending or _unused_ending(),
     )
     return launch(_resample, plan, threads)

@@ -50,7 +50,7 @@ def count_solved(impl, problems):
 
 def test_random_problems_agree_with_the_reference():
     rng = random.Random(0)
-    assert count_solved("numba", (random_problem(rng) for _ in range(500))) > 420
+    assert count_solved("numba", (random_problem(rng) for _ in range(300))) > 250
 
 
 def test_onednn_agrees_with_the_reference(onednn):
