@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from .dtypes import Array
-from .epilogue.whole import in_turn
 from .layouts import from_tag, same_places
 from .reorder.transfer import Operand, copy
-from .simd import buffer
+from .simd import buffer, in_turn
 from .tensors import Role
 from .workspace import Tensors
 
@@ -38,4 +37,4 @@ class Staging:
 
     def around(self, run: Run) -> Run:
         """The function to time: a kernel, with the reorders that its stand-ins need."""
-        return in_turn(*self._before, run, *self._after)
+        return in_turn([*self._before, run, *self._after])

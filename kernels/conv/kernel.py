@@ -8,9 +8,8 @@ from ...errors import Unsupported
 from ..dtypes import Array
 from ..epilogue import Grid, Operand, chain, epilogue
 from ..epilogue.program import output_of, rounds_down
-from ..gemm.product import in_turn
 from ..gemm.results import Result
-from ..simd import LANES, buffer
+from ..simd import LANES, buffer, in_turn
 from ..workspace import Tensors
 from . import pointwise, winograd
 from .direct import add_direct

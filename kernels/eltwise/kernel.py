@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from ..epilogue import Operand, chain, output_of, pointwise
+from ..epilogue import Operand, chain, dropout, output_of, pointwise
+from ..simd import in_turn
 from ..workspace import Tensors
 from .problem import Eltwise
 
@@ -13,8 +14,12 @@ def prepare(problem: Eltwise, tensors: Tensors) -> Callable[[], None]:
         chain.loading(Operand.of(tensors, problem.saved)),
         chain.eltwise(problem.alg, problem.alpha, problem.beta, derivative=not problem.is_forward),
     ]
+    draws = []
+    if problem.dropout:
+        factors, draw = dropout.factors(problem.dropout, tensors)
+        operations, draws = [*operations, *chain.binary("mul", factors)], [draw]
     if problem.is_forward:
         operations += chain.attributes(problem, tensors, output)
     else:
         operations += chain.binary("mul", Operand.of(tensors, "diff_dst"))
-    return pointwise(operations, output, tensors.threads)
+    return in_turn([*draws, pointwise(operations, output, tensors.threads)])

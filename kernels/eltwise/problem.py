@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ...errors import Invalid
+from ...errors import Invalid, Unsupported
 from ..attributes import Attributed
 from ..bounds import loaded
 from ..compare import Expected
@@ -30,6 +30,7 @@ MAGNITUDES = (*USUAL, *USUAL[:48] + 0.013, 9.5, 12, 17.25, 24, 40, 0.03, 2**-7, 
 class Eltwise(Attributed, Minibatched):
     csv_fields = ("dir", "dt", "tag", "alg")
     takes_post_ops = (Sum, *POINTWISE, Binarization)
+    takes_dropout = True
 
     shape: Dims
     dir: str = option(direction, "FWD_D")
@@ -64,6 +65,8 @@ class Eltwise(Attributed, Minibatched):
             return
         if function_of(self.alg).derivative is None:
             raise Invalid(f"{self.alg} has no derivative")
+        if self.dropout:
+            raise Unsupported("dropout in a backward pass")
         if is_integer(self.dt) or self.post_ops:
             raise Invalid("a backward pass takes neither integers nor post-ops")
 
@@ -105,4 +108,4 @@ class Eltwise(Attributed, Minibatched):
         return deal(rng, tensor, values)
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return {"dst": forward(self, inputs)} if self.is_forward else {"diff_src": backward(self, inputs)}
+        return forward(self, inputs) if self.is_forward else {"diff_src": backward(self, inputs)}

@@ -9,7 +9,7 @@ from ..bounds import Bounded, constant, loaded, rounded, through
 from ..compare import Expected
 from ..dtypes import F32_EPS, Array, limits
 from ..elementwise import APPROXIMATION, UNDERFLOW, derivative, eltwise
-from ..finish import finish, windows
+from ..finish import finish_with_dropout, windows
 
 if TYPE_CHECKING:
     from .problem import Eltwise
@@ -23,13 +23,13 @@ PRODUCTS = ("elu", "exp", "log", "sqrt", "sqrt_dst", "soft_relu", "pow")
 GATED = {"tanh": 0, "logistic": 0, "swish": 18, "mish": 18, "gelu_erf": 8, "gelu_tanh": 8}
 
 
-def forward(problem: "Eltwise", inputs: Mapping[str, Array]) -> Expected:
+def forward(problem: "Eltwise", inputs: Mapping[str, Array]) -> dict[str, Expected]:
     src = inputs["src"]
     values, errors = np.empty(src.shape), np.zeros(src.shape, np.float32)
     for window in windows(src.shape):
         y = eltwise(problem.alg, loaded(src[window]), problem.alpha, problem.beta)
         values[window], errors[window] = y.values, y.error
-    return finish(problem, inputs, values, errors, max_zeros=MAX_ZEROS)
+    return finish_with_dropout(problem, inputs, values, errors, (), None, MAX_ZEROS)
 
 
 def backward(problem: "Eltwise", inputs: Mapping[str, Array]) -> Expected:

@@ -2,7 +2,7 @@
 
 from .grid import Grid, Operand
 from .program import Epilogue, destination, epilogue, output_of, write
-from .whole import in_turn, pointwise
+from .whole import pointwise
 
 __all__ = [
     "Epilogue",
@@ -10,7 +10,6 @@ __all__ = [
     "Operand",
     "destination",
     "epilogue",
-    "in_turn",
     "output_of",
     "pointwise",
     "write",

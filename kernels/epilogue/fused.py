@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from .. import simd
@@ -13,6 +12,8 @@ from .group import Step
 
 UNROLL = 4
 AHEAD = 4096  # bytes that a streamed operand is fetched ahead
+
+Places = Sequence[tuple[Any, Any]]  # the row and the column of each of some vectors, within the tile
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,13 @@ class _Link:
             self.origin = view(step.base, access.dtype) + origin
             self.shifts = [0, step.twin] if action.name == "affine" else [0]
 
-    def pointers(self, row: Any, column: Any, count: int) -> list[Ptr]:
-        start = self.origin + row * self.pitch + column * self.stride
-        return [start + number * LANES * self.stride for number in range(count)]
+    def pointers(self, places: Places) -> list[Ptr]:
+        return [self.origin + row * self.pitch + column * self.stride for row, column in places]
 
-    def operands(self, row: Any, column: Any, count: int, lanes: Any) -> list[list[Vec]]:
+    def operands(self, places: Places, lanes: Any) -> list[list[Vec]]:
         if self.access.mode == "none":
             return []
-        pointers = self.pointers(row, column, count)
+        pointers = self.pointers(places)
         if self.access.streams and lanes is None:
             for pointer in pointers[:: max(CACHE_LINE // (LANES * self.origin.itemsize), 1)]:
                 simd.prefetch(pointer + AHEAD // pointer.itemsize)
@@ -56,32 +56,30 @@ def _loops(
         links.append(_Link(step, action, access, *place))
     *links, output = links
 
-    def vectors(row: Any, column: Any, count: int, lanes: Any = None) -> None:
-        values = [simd.zeros()] * count
-        kept: list[list[Vec]] = []
+    def finish(places: Places, lanes: Any = None) -> None:
+        values = [simd.zeros()] * len(places)
         if chain.source != "none":
-            start = view(tile, chain.source) + row * stride + column
-            values = [load(start + number * LANES, lanes) for number in range(count)]
+            values = [load(view(tile, chain.source) + row * stride + column, lanes) for row, column in places]
+        kept: list[list[Vec]] = []
         for link in links:
-            operands = link.operands(row, column, count, lanes)
-            results = applied(link.action, *link.parameters, values, *operands, *kept)
+            results = applied(link.action, *link.parameters, values, *link.operands(places, lanes), *kept)
             values, kept = (values, [results]) if link.action.name == "keep" else (results, [])
-        for pointer, value in zip(output.pointers(row, column, count), values, strict=True):
+        for pointer, value in zip(output.pointers(places), values, strict=True):
             output.access.write(pointer, value, lanes)
 
-    chunk = UNROLL * LANES
-    chunks, done, rest = columns // chunk, columns // chunk * chunk, columns % chunk
+    # Rows of one vector go several at a time. All others go one by one: in chunks, in vectors, and the rest.
+    stacks: Any = simd.select(columns == LANES, rows // UNROLL, 0)
+    repeat(stacks, None, lambda i, _: finish([(i * UNROLL + j, 0) for j in range(UNROLL)]))
+    chunks, vectors, rest = columns // (UNROLL * LANES), columns // LANES % UNROLL, columns % LANES
 
-    def wide_row(row: Any, _: None) -> None:
-        repeat(chunks, None, lambda i, _: vectors(row, i * chunk, UNROLL))
-        repeat(rest // LANES, None, lambda i, _: vectors(row, done + i * LANES, 1))
-        with simd.when(rest % LANES):
-            vectors(row, columns - rest % LANES, 1, rest % LANES)
+    def one_row(number: Any, _: None) -> None:
+        row = stacks * UNROLL + number
+        repeat(chunks, None, lambda i, _: finish([(row, (i * UNROLL + j) * LANES) for j in range(UNROLL)]))
+        repeat(vectors, None, lambda i, _: finish([(row, (chunks * UNROLL + i) * LANES)]))
+        with simd.when(rest):
+            finish([(row, columns - rest)], rest)
 
-    def narrow_row(row: Any, _: None) -> None:
-        vectors(row, 0, 1, columns)
-
-    simd.switch(columns > LANES, [partial(repeat, rows, None, each) for each in (narrow_row, wide_row)])
+    repeat(rows - stacks * UNROLL, None, one_row)
 
 
 @compiled

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..simd import LANES, Ptr, Team, buffer, compiled, fence, launch, share
+from ..simd import LANES, Ptr, Team, buffer, compiled, fence, in_turn, launch, share
 from .assembly import NO_TILE
 from .blocks import unblocked
 from .chain import Operation, loading, tensors_of, varies_evenly
@@ -110,21 +110,13 @@ def _launched(
     return launch(_sweep, plan, threads)
 
 
-def in_turn(*calls: Callable[[], None]) -> Callable[[], None]:
-    def run() -> None:
-        for call in calls:
-            call()
-
-    return calls[0] if len(calls) == 1 else run
-
-
 def pointwise(
     operations: Sequence[Operation], output: Operand, threads: int, *, down: bool = False
 ) -> Callable[[], None]:
     """The function to time. The first operation loads the values."""
     dims = output.layout.dims
     if 0 in dims:
-        return in_turn()
+        return in_turn([])
     operations, output = unblocked(operations, output)
     preludes, columns = [], _grid(operations, output).extents(output.layout.dims)[2]
     if columns < SHORT_ROW and columns % LANES:
@@ -133,4 +125,4 @@ def pointwise(
             if small and math.prod(small.layout.dims) > 1 and (room := _repeated(small, output)):
                 preludes.append(_launched([loading(small)], room, threads, False))
                 operations[position] = replace(operation, tensor=room)
-    return in_turn(*preludes, _launched(operations, output, threads, down))
+    return in_turn([*preludes, _launched(operations, output, threads, down)])

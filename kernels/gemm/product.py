@@ -1,6 +1,6 @@
 """A whole product of batches of matrices, in any types and layouts: which way round, and by which tiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ..simd import CACHE_LINE, LANES, launch
 from . import blocking
@@ -19,14 +19,6 @@ DOT_ROWS = 16  # up to here, dots beat transposing B
 STEPS_TO_SUM_LANES = 3
 # However few its rows, a tile waits some four cycles for each step. The caches could bring a line in each.
 NARROW_PANELS = MAX_WIDTH * WORD < 4 * CACHE_LINE
-
-
-def in_turn(runs: Sequence[Run]) -> Run:
-    def run_all() -> None:
-        for run in runs:
-            run()
-
-    return runs[0] if len(runs) == 1 else run_all
 
 
 def product(

@@ -7,9 +7,10 @@ import numpy as np
 from ..epilogue import Grid, Operand
 from ..gemm import arithmetic
 from ..gemm.matrices import Matrices
-from ..gemm.product import in_turn, product
+from ..gemm.product import product
 from ..gemm.results import Result
 from ..layouts import from_tag
+from ..simd import in_turn
 from ..tags import LETTERS
 from ..workspace import Tensors
 from .problem import InnerProduct

@@ -8,10 +8,11 @@ import numpy as np
 from ..epilogue import Grid, Operand, dropout
 from ..gemm import Arithmetic, arithmetic
 from ..gemm.matrices import Matrices
-from ..gemm.product import in_turn, product
+from ..gemm.product import product
 from ..gemm.results import NO_ZERO_POINTS, Result, ZeroPoints
 from ..layouts import from_tag
 from ..reorder.operands import SRC_SCALE, SRC_ZERO_POINT
+from ..simd import in_turn
 from ..workspace import Tensors
 from .problem import Matmul
 

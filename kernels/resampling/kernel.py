@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..dtypes import NUMPY
-from ..epilogue import Grid, Operand, chain, in_turn, output_of, pointwise
+from ..epilogue import Grid, Operand, chain, output_of, pointwise
 from ..epilogue.blocks import unblocked
 from ..epilogue.chain import Operation
 from ..epilogue.grid import Level
 from ..epilogue.program import assemble
 from ..layouts import from_tag
 from ..postops import POINTWISE, Binary
-from ..simd import buffer
+from ..simd import buffer, in_turn
 from ..workspace import Tensors
 from .planes import Ending, Planes, resample
 from .problem import Resampling
@@ -26,23 +26,15 @@ def _room(dims: tuple[int, ...], tag: str, dtype: str) -> Operand:
     return Operand(buffer(layout.shape, dtype), layout, dtype)
 
 
-def _levels(plain: Operand, axes: int) -> tuple[Level, Level, Level] | None:
-    """The dims that are stored outside the spatial ones, those, and the rest; if that is how it is stored."""
+def _levels(plain: Operand, axes: int) -> Sequence[Level]:
+    """The dims stored outside the spatial ones, those, and the rest; nothing if it is not stored so."""
     dims = plain.layout.dims
     spatial = tuple(range(len(dims) - axes, len(dims)))
-    order = [axis.dim for axis in plain.layout.axes if axis.size > 1 or axis.dim in spatial]
-    start = order.index(spatial[0])
-    if (
-        len(set(order)) < len(order)
-        or tuple(order[start : start + axes]) != spatial
-        or plain.layout.padded != dims
-    ):
-        return None
-    return (
-        tuple(order[:start]) + tuple(set(range(len(dims))) - set(order)),
-        spatial,
-        tuple(order[start + axes :]),
-    )
+    order = tuple(axis.dim for axis in plain.layout.axes if axis.size > 1 or axis.dim in spatial)
+    start, unit = order.index(spatial[0]), tuple(set(range(len(dims))) - set(order))
+    if len(set(order)) < len(order) or order[start : start + axes] != spatial or plain.layout.padded != dims:
+        return ()
+    return unit + order[:start], spatial, order[start + axes :]
 
 
 def _commutes(problem: Resampling) -> bool:
@@ -59,15 +51,19 @@ def _ending(operations: Sequence[Operation], output: Operand, levels: Sequence[L
     """With the longest columns and rows along which the operands are regular."""
     (outer, spatial, inside), dims = levels, output.layout.dims
     operands = [output, *chain.tensors_of(operations)]
-    pixel_rows = math.prod(dims[dim] for dim in inside) >= NARROWEST_PIXEL and any(
+
+    def size(level: Level) -> int:
+        return math.prod(dims[dim] for dim in level)
+
+    pixel_rows = size(inside) >= NARROWEST_PIXEL and any(
         operand.stride((spatial[-1], *inside), dims) not in (0, 1) for operand in operands
     )
     rows, columns = (spatial, inside) if pixel_rows else (spatial[:-1], (spatial[-1], *inside))
-    lines = math.prod(dims[dim] for dim in spatial[:-1])
+    lines = size(spatial[:-1])
     if chain.varies_evenly(operations, outer + rows, dims) and all(
         operand.stride(outer + rows, dims) is not None for operand in operands
     ):
-        outer, rows, lines = (), outer + rows, lines * math.prod(dims[dim] for dim in outer)
+        outer, rows, lines = (), outer + rows, size(outer) * lines
     return Ending(assemble(operations, output, Grid(outer, rows, columns), "f32"), lines, pixel_rows)
 
 
@@ -76,7 +72,7 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     output = output_of(problem, tensors, "dst" if problem.is_forward else "diff_src")
     dims, axes, threads = source.layout.dims, len(problem.shape.axes), tensors.threads
     if 0 in dims:
-        return in_turn()
+        return in_turn([])
     taps = [Taps.of(axis, problem.alg, forward=problem.is_forward) for axis in problem.shape.dhw]
     operations, preludes = list(chain.attributes(problem, tensors, output)), []
 
@@ -87,11 +83,8 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     plain_operations, plain_output = unblocked(operations, output)
     plain_source = unblocked([], source)[1]
     levels = _levels(plain_source, axes)
-    if (
-        not levels
-        or len(plain_source.layout.dims) != len(plain_output.layout.dims)
-        or any(axis.step > 1 and axis.dim > 1 for axis in source.layout.axes)
-    ):
+    blocks_space = any(axis.step > 1 and axis.dim > 1 for axis in source.layout.axes)
+    if blocks_space or not levels or len(plain_source.layout.dims) != len(plain_output.layout.dims):
         source = plain_source = through(_room(dims, "abx", "f32"))
         plain_operations, plain_output, levels = operations, output, ((0, 1), tuple(range(2, 2 + axes)), ())
     inner = math.prod(plain_source.layout.dims[dim] for dim in levels[2])
@@ -109,4 +102,4 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     ending = None if direct else _ending(plain_operations, plain_output, levels)
     sizes = (1, 1, *dims[2:])[-3:]
     planes = Planes(source.array, dtype, source.array.size // (math.prod(sizes) * inner), sizes, words)
-    return in_turn(*preludes, resample(planes, output.array, taps, ending, threads))
+    return in_turn([*preludes, resample(planes, output.array, taps, ending, threads)])

@@ -55,7 +55,7 @@ from .shuffles import (
     transpose,
 )
 from .target import CACHE_LINE, ISA, LANES, REGISTERS
-from .threads import Team, atomic_add, barrier, launch, share
+from .threads import Team, atomic_add, barrier, in_turn, launch, share
 from .values import Number, Vec
 
 __all__ = [
@@ -93,6 +93,7 @@ __all__ = [
     "fold",
     "fold_each",
     "gather",
+    "in_turn",
     "inline",
     "interleave",
     "iota",

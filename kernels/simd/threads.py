@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -231,3 +231,13 @@ def launch(
     run = _bound(_lead, job)
     vars(run)["keeps_alive"] = laid_out, teams
     return run
+
+
+def in_turn(runs: Sequence[Callable[[], None]]) -> Callable[[], None]:
+    """One function to time that makes several launches, each after the last has ended."""
+
+    def run_all() -> None:
+        for run in runs:
+            run()
+
+    return runs[0] if len(runs) == 1 else run_all

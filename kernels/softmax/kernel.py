@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..epilogue import dropout
-from ..epilogue.whole import in_turn
 from ..groups.block import SUM, Block, Fold, Spot, Totals, for_each_block
 from ..groups.results import results, unpadded
 from ..groups.walk import STREAK, Style, Walk, route
-from ..simd import Ptr, Team, Vec, compiled, fma, inline, launch, maximum, pointer
+from ..simd import Ptr, Team, Vec, compiled, fma, in_turn, inline, launch, maximum, pointer
 from ..simd.maths import decay, exp, log
 from ..staging import Staging
 from ..workspace import Tensors
@@ -102,7 +101,7 @@ def _prepare_forward(problem: Softmax, tensors: Tensors, staging: Staging) -> Ca
     waits_in_dst = may_wait and (not style.ragged or walk.line >= STREAK)
     plan = Forward(walk, pointer(src), pointer(dst))
     run = launch(forward, plan, threads, style=style, is_log=problem.is_log, waits_in_dst=waits_in_dst)
-    return in_turn(draw, run) if draw else run
+    return in_turn([draw, run]) if draw else run
 
 
 def _prepare_backward(problem: Softmax, tensors: Tensors, staging: Staging) -> Callable[[], None]:

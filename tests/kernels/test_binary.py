@@ -3,15 +3,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from judging import parse, solved, status_of, statuses
 
-from opsweep.errors import InputError, Invalid, Unsupported
+from opsweep.errors import InputError, Invalid
 from opsweep.kernels.binary import kernel
-from opsweep.kernels.binary.problem import Binary
 from opsweep.kernels.elementwise import binary_algorithm
 from opsweep.kernels.problem import checked_tensors
 from opsweep.kernels.quantisation import Quantities
-from opsweep.kernels.registry import Registry
-from opsweep.kernels.trial import PASSED, Trial, check
+from opsweep.kernels.trial import check
 from opsweep.records import Status
 
 TAGS = ("abx", "axb", "aBx8b", "aBx16b", "xba")
@@ -22,70 +21,62 @@ ATTRIBUTES = (
 
 
 def binary(text):
-    return Registry().parse(f"--binary {text}")
+    return parse(f"--binary {text}")
 
 
 def random_problem(rng, tags=TAGS, types=("f32", "f32", "f32", "s8")):
     dims = [rng.choice((1, 2, 3, 7, 16, 32)) for _ in range(rng.randint(2, 4))]
     shapes = ("x".join(str(size if rng.random() < kept else 1) for size in dims) for kept in (0.95, 0.6))
-    return binary(
-        f"--sdt={rng.choice(types)}:{rng.choice(types)} --ddt={rng.choice(types)} {rng.choice(ATTRIBUTES)}"
+    return (
+        f"--binary --sdt={rng.choice(types)}:{rng.choice(types)} --ddt={rng.choice(types)}"
+        f" {rng.choice(ATTRIBUTES)}"
         f" --stag={rng.choice(tags)}:{rng.choice(('any', rng.choice(tags)))}"
         f" --dtag={rng.choice(('any', 'any', 'any', rng.choice(tags)))}"
         f" --alg={rng.choice(('add', 'sub', 'div', rng.choice(binary_algorithm.words)))} {':'.join(shapes)}"
     )
 
 
-def count_solved(impl, problems):
-    solved, prepare = 0, Registry().implementation("binary", impl).prepare
-    for problem in problems:
-        try:
-            verdict = check(problem, prepare, threads=1 + solved % 2)
-        except (Unsupported, Invalid):
-            continue
-        assert verdict.status in (Status.PASSED, Status.MISTRUSTED), (problem.text, verdict)
-        solved += verdict == PASSED
-    return solved
-
-
 def test_random_problems_agree_with_the_reference():
     rng = random.Random(0)
-    assert count_solved("numba", (random_problem(rng) for _ in range(300))) > 250
+    assert statuses((random_problem(rng) for _ in range(300)), threads=(1, 2))[Status.PASSED] > 250
 
 
 def test_onednn_agrees_with_the_reference(onednn):
     rng = random.Random(1)
-    problems = (random_problem(rng, TAGS[:2]) for _ in range(200))
+    lines = (random_problem(rng, TAGS[:2]) for _ in range(200))
     # oneDNN 3.13 writes an 8-bit dst in the layout of src, whatever its own is.
-    assert count_solved("onednn", (p for p in problems if p.ddt == "f32" or p.dtag == "any")) > 130
+    assert (
+        statuses((line for line in lines if "ddt=f32" in line or "dtag=any" in line), "onednn")[Status.PASSED]
+        > 130
+    )
 
 
 def test_torch_agrees_with_the_reference(torch):
     rng = random.Random(2)
-    assert count_solved("torch", (random_problem(rng, TAGS[:2], ("f32",)) for _ in range(100))) > 60
+    assert (
+        statuses((random_problem(rng, TAGS[:2], ("f32",)) for _ in range(100)), "torch")[Status.PASSED] > 60
+    )
 
 
-def test_strides_and_an_empty_result():
-    problems = [binary("--strides=9x1:1x5:20x2 4x7:4x7"), binary("0x3:1x3")]
-    assert count_solved("numba", problems) == 2
+def test_strides_an_empty_result_and_work_that_threads_share():
+    lines = [
+        *("--strides=9x1:1x5:20x2 4x7:4x7", "0x3:1x3", "100003:100003", "--alg=select 77x999:77x1"),
+        *("--stag=axb:any 4x3x99x99:1x3", "--stag=aBx16b:any --attr-post-ops=sum 4x20x33x33:4x20"),
+    ]
+    assert statuses([f"--binary {line}" for line in lines], threads=(2,))[Status.PASSED] == len(lines)
 
 
 @pytest.mark.parametrize("algorithm", binary_algorithm.words)
-def test_every_pair_of_special_values_is_right(algorithm, monkeypatch):
-    values, usual = np.array([np.nan, np.inf, -np.inf, 0, 3e38, -3e38, 1, -2]), Binary.fill
-    monkeypatch.setattr(
-        Binary,
-        "fill",
-        lambda self, name, *rest: values if name.startswith("src") else usual(self, name, *rest),
-    )
-    assert check(binary(f"--alg={algorithm} 8x1:1x8"), kernel.prepare) == PASSED
+def test_every_pair_of_special_values_is_right(algorithm):
+    values = [np.nan, np.inf, -np.inf, 0, 3e38, -3e38, 1, -2]
+    dst = solved(f"--binary --alg={algorithm} 8x1:1x8", src=values, src1=values)["dst"]
+    passes_nan_on = algorithm in ("add", "sub", "mul", "div", "max", "min")
+    assert np.isnan([dst[0], dst[:, 0]]).all() == passes_nan_on
 
 
 def test_a_later_shape_is_padded_on_the_right_and_results_saturate():
-    trial = Trial(binary("--sdt=u8:s8 --ddt=u8 --alg=sub 2x2:2"), kernel.prepare)
-    trial.tensors["src"][...], trial.tensors["src1"][...] = [[1, 250], [1, 250]], [[-10], [10]]
-    trial.run()
-    assert trial.tensors["dst"].tolist() == [[11, 255], [0, 240]]
+    tensors = solved("--binary --sdt=u8:s8 --ddt=u8 --alg=sub 2x2:2", src=[1, 250, 1, 250], src1=[-10, 10])
+    assert tensors["dst"].tolist() == [[11, 255], [0, 240]]
 
 
 @pytest.mark.parametrize(
@@ -106,10 +97,7 @@ def test_planted_faults_are_caught(text, fault):
 
 
 def test_a_broadcast_along_the_wrong_dim_is_caught():
-    def prepare(problem, tensors):
-        return lambda: np.add(tensors["src"], tensors["src1"].T, out=tensors["dst"])
-
-    assert check(binary("8x8:8x1"), prepare).status is Status.FAILED
+    assert status_of("--binary 8x8:8x1", lambda src, src1, dst: {"dst": src + src1.T}) is Status.FAILED
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from judging import parse, solved, statuses
 
-from opsweep.errors import Invalid, Unsupported
+from opsweep.errors import Invalid
 from opsweep.kernels.dtypes import convert
 from opsweep.kernels.elementwise import eltwise_algorithm
 from opsweep.kernels.eltwise import kernel
-from opsweep.kernels.eltwise.problem import Eltwise
 from opsweep.kernels.epilogue import whole
 from opsweep.kernels.problem import checked_tensors
-from opsweep.kernels.registry import Registry
-from opsweep.kernels.trial import Trial, check
+from opsweep.kernels.trial import check
 from opsweep.records import Status
 
 PARAMETERS = {
@@ -25,53 +24,39 @@ PARAMETERS = {
     "hardswish": [(1 / 6, 0.5)],
 }
 TAGS = ("abx", "axb", "aBx8b", "ABx4a16b")
+DROPOUTS = [f"--eltwise --alg=exp --attr-dropout={how} 5x77" for how in ("0.5:123", "0.25:9:undef:77")]
 EDGES = [0, 1e-30, 1e-10, 17, 44.5, 87, 88.5, 89, 104, 1e4, 1e13, 1e20, 3.4e38, np.inf, np.nan]
 
 
 def eltwise(text):
-    return Registry().parse(f"--eltwise {text}")
+    return parse(f"--eltwise {text}")
 
 
 def every_function(shape):
     for name in eltwise_algorithm.words:
         for alpha, beta in PARAMETERS.get(name, [(0.4, 1.25)]):
             for direction in ("FWD_D", "BWD_D")[: 1 + (name != "round" and (name, beta) != ("pow", 0))]:
-                yield eltwise(f"--dir={direction} --alg={name} --alpha={alpha} --beta={beta} {shape}")
-
-
-def count_solved(impl, problems):
-    solved, prepare = 0, Registry().implementation("eltwise", impl).prepare
-    for problem in problems:
-        try:
-            verdict = check(problem, prepare, threads=1 + solved % 2)
-        except (Unsupported, Invalid):
-            continue
-        assert verdict.status is Status.PASSED, (problem.text, verdict.detail[:200])
-        solved += 1
-    return solved
+                yield f"--eltwise --dir={direction} --alg={name} --alpha={alpha} --beta={beta} {shape}"
 
 
 def test_every_function_and_derivative_agrees_with_the_reference():
-    assert count_solved("numba", every_function("3x333")) == len(list(every_function("1")))
+    lines = list(every_function("3x333"))
+    assert statuses(lines)[Status.PASSED] == len(lines)
 
 
 def test_onednn_agrees_with_the_reference(onednn):
-    assert count_solved("onednn", every_function("3x333")) > 70
+    assert statuses([*every_function("3x333"), *DROPOUTS], "onednn")[Status.PASSED] > 70
 
 
 def test_torch_agrees_with_the_reference(torch):
-    assert count_solved("torch", every_function("3x333")) > 40
+    assert statuses(every_function("3x333"), "torch")[Status.PASSED] > 40
 
 
-def test_nan_infinities_huge_values_and_all_between_are_right(monkeypatch):
+def test_nan_infinities_huge_values_and_all_between_agree_with_the_reference():
     magnitudes = np.concatenate([EDGES, np.geomspace(1e-30, 1e38, 2000), np.linspace(0, 30, 3000)])
-    values, usual = np.concatenate([magnitudes, -magnitudes]), Eltwise.fill
-    monkeypatch.setattr(
-        Eltwise, "fill", lambda self, name, *rest: values if name == self.saved else usual(self, name, *rest)
-    )
-    for problem in every_function(len(values)):
-        verdict = check(problem, kernel.prepare)
-        assert verdict.status in (Status.PASSED, Status.MISTRUSTED), (problem.text, verdict.detail)
+    values = np.concatenate([magnitudes, -magnitudes])
+    for line in every_function(len(values)):
+        solved(line, src=values, dst=values)
 
 
 @pytest.mark.parametrize(
@@ -88,15 +73,8 @@ def test_nan_infinities_huge_values_and_all_between_are_right(monkeypatch):
     ],
 )
 def test_limits(options, wanted):
-    problem = eltwise(f"{options} 5")
-    trial = Trial(problem, kernel.prepare)
-    trial.tensors["src"][:] = [np.nan, -np.inf, -1e30, 1e30, np.inf]
-    if not problem.is_forward:
-        trial.tensors["diff_dst"][:] = 1
-    trial.run()
-    np.testing.assert_array_equal(
-        trial.tensors["dst" if problem.is_forward else "diff_src"], convert(wanted, "f32")
-    )
+    tensors = solved(f"--eltwise {options} 5", src=[np.nan, -np.inf, -1e30, 1e30, np.inf], diff_dst=[1] * 5)
+    np.testing.assert_array_equal(tensors.get("dst", tensors.get("diff_src")), convert(wanted, "f32"))
 
 
 def test_random_types_layouts_and_post_ops_agree_with_the_reference():
@@ -107,18 +85,19 @@ def test_random_types_layouts_and_post_ops_agree_with_the_reference():
             ("", "", "mul:f32:per_oc", "sum+add:f32:per_tensor", "prelu:per_oc", "binarization")
         )
         shape = "x".join(str(rng.choice((1, 3, 16, 37))) for _ in range(rng.randint(2, 4)))
-        return eltwise(
-            f"--dt={rng.choice(('f32', 'bf16', 's8'))} --tag={rng.choice(TAGS)}"
+        return (
+            f"--eltwise --dt={rng.choice(('f32', 'bf16', 's8'))} --tag={rng.choice(TAGS)}"
             f" --alg=linear --alpha=2 --beta=5 --inplace={rng.random() < 0.3}"
             f" --attr-post-ops={chain} {shape}"
         )
 
-    assert count_solved("numba", (problem() for _ in range(150))) > 130
+    assert statuses(problem() for _ in range(150))[Status.PASSED] > 130
 
 
-def test_stores_past_the_caches_and_an_empty_tensor_are_right(monkeypatch):
+def test_dropout_an_empty_tensor_and_stores_past_the_caches(monkeypatch):
     monkeypatch.setattr(whole, "STREAMED_BYTES", 0)
-    assert count_solved("numba", [eltwise("0x7"), eltwise("100003"), eltwise("--dt=bf16 100003")]) == 3
+    lines = [*DROPOUTS, "--eltwise 0x7", "--eltwise --alg=tanh 100003", "--eltwise --dt=bf16 100003"]
+    assert statuses(lines, threads=(2,))[Status.PASSED] == len(lines)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from judging import parse, statuses
 
-from opsweep.errors import InputError, Invalid, Unsupported
+from opsweep.errors import InputError, Invalid
 from opsweep.kernels.problem import checked_tensors
-from opsweep.kernels.registry import Registry
 from opsweep.kernels.resampling import kernel, planes, reference
 from opsweep.kernels.resampling.taps import Taps
 from opsweep.kernels.spatial import Axis
@@ -18,7 +18,7 @@ POST_OPS = ("", "", "", "add:f32:per_oc+relu", "sum:0.5", "mul:f32:per_tensor", 
 
 
 def resampling(text):
-    return Registry().parse(f"--resampling {text}")
+    return parse(f"--resampling {text}")
 
 
 def random_problem(rng, tags=TAGS, types=("f32", "f32", "u8", "bf16")):
@@ -28,41 +28,30 @@ def random_problem(rng, tags=TAGS, types=("f32", "f32", "u8", "bf16")):
     sdt, channels = rng.choice(types), rng.choice((1, 3, 4, 12, 16, 20, 64, 80))
     ddt = rng.choice((sdt, rng.choice(types)))
     direction = rng.choice(("--dir=BWD_D", *[f"--attr-post-ops={rng.choice(POST_OPS)}"] * 2))
-    return resampling(
-        f"{direction} --sdt={sdt} --ddt={ddt} --tag={rng.choice(tags)}"
+    return (
+        f"--resampling {direction} --sdt={sdt} --ddt={ddt} --tag={rng.choice(tags)}"
         f" --alg={rng.choice(('nearest', 'linear'))} mb{rng.randint(1, 3)}ic{channels}{axes}"
     )
 
 
-def count_solved(impl, problems):
-    solved, prepare = 0, Registry().implementation("resampling", impl).prepare
-    for problem in problems:
-        try:
-            verdict = check(problem, prepare, threads=1 + solved % 2)
-        except (Unsupported, Invalid):
-            continue
-        assert verdict.status in (Status.PASSED, Status.MISTRUSTED), (problem.text, verdict)
-        solved += verdict == PASSED
-    return solved
-
-
 def test_random_problems_agree_with_the_reference():
     rng = random.Random(0)
-    assert count_solved("numba", (random_problem(rng) for _ in range(400))) > 360
+    assert statuses((random_problem(rng) for _ in range(400)), threads=(1, 2))[Status.PASSED] > 360
 
 
 def test_onednn_agrees_with_the_reference(onednn):
     rng = random.Random(1)
     problems = (random_problem(rng, TAGS[:7]) for _ in range(150))
     # oneDNN 3.13 reads a whole operand at the wrong places when the channels are in blocks.
-    assert (
-        count_solved("onednn", (p for p in problems if "B" not in p.tag or "per_tensor" not in p.text)) > 90
-    )
+    lines = (line for line in problems if "aB" not in line or "per_tensor" not in line)
+    assert statuses(lines, "onednn")[Status.PASSED] > 90
 
 
 def test_torch_agrees_with_the_reference(torch):
     rng = random.Random(2)
-    assert count_solved("torch", (random_problem(rng, TAGS[:3], ("f32",)) for _ in range(150))) > 40
+    assert (
+        statuses((random_problem(rng, TAGS[:3], ("f32",)) for _ in range(150)), "torch")[Status.PASSED] > 40
+    )
 
 
 @pytest.mark.parametrize("tag", ["abx", "axb"])
