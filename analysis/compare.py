@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from ..errors import InputError, quoted, unknown
 from ..records import Thresholds
-from ..storage import queries, runs
+from ..storage import hosts, queries, runs
 from ..storage.database import Database, Row
 from ..storage.filters import EVERYTHING, Filter, option_values
 from .models import compare_models
@@ -30,6 +30,7 @@ class Comparison:
     pairs: list[Row]  # the cases on both sides, the most slowed first
     only_before: int
     only_after: int
+    notices: Sequence[str] = ()  # of hosts that were not as usual in either run
 
     @cached_property
     def changes(self) -> list[float]:
@@ -131,7 +132,7 @@ def compare(
     side = side or side_named(database, before, after)
     if side not in SIDES:
         raise InputError(unknown("thing to compare", side, SIDES))
-    names, rows = [], []
+    names, rows, run_ids = [], [], []
     for name in (before, after):
         if side == "run":
             run, own = runs.find_run(database, name)["run"], where
@@ -142,8 +143,10 @@ def compare(
             if (run := queries.latest_run_with(database, own)) is None:
                 raise InputError(f"no result of {side} {quoted(name)} fits the filters")
         names.append(f"run {run}" if side == "run" else f"{name} (run {run})")
+        run_ids.append(run)
         rows.append(queries.results_of(database, run, COLUMNS, own))
-    return compare_rows((names[0], names[1]), rows[0], rows[1], side, threshold)
+    comparison = compare_rows((names[0], names[1]), rows[0], rows[1], side, threshold)
+    return replace(comparison, notices=hosts.notices(database, Filter(run=run_ids)))
 
 
 def breakdown(pairs: Iterable[Row], key: str, defaults: Mapping[str, Mapping[str, str]]) -> list[Row]:

@@ -4,6 +4,8 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
@@ -27,6 +29,9 @@ class Traits:
         holders: dict[Trait, list[int]] = defaultdict(list)
         for bit, row in enumerate(series):
             options = option_values(row["problem"], defaults.get(row["driver"], {}))
+            options.pop("impl", None)  # oneDNN's filter on kernel names, not the implementation
+            types = options.get("dt", "").split(":")
+            options |= dict(zip(("src", "wei", "dst"), types, strict=True)) if len(types) == 3 else {}
             traits = [(name, str(row[name])) for name in ("driver", "machine", "impl", "threads")]
             traits += [
                 *options.items(),
@@ -66,25 +71,31 @@ class Traits:
             left = [one for one in left if one not in members]
         return groups
 
-    def _narrowed(self, left: list[int], hit: int, cover: int) -> tuple[list[Trait], int]:
+    def _narrowed(self, left: list[int], hit: int, everyone: int) -> tuple[list[Trait], int]:
         """Add traits one by one, for as long as the description gets better."""
         wanted = self._set(left)
         counts = Counter(trait for one in left for trait in self._of[one])
         candidates = [trait for trait, count in counts.most_common(300) if count > 1]
 
-        def score(cover: int) -> float:
-            found = (cover & wanted).bit_count()
-            purity = (cover & hit).bit_count() / max(cover.bit_count(), 1)
-            return purity**2 * found if found > 1 else 0.0
+        def cover(traits: Iterable[Trait]) -> int:
+            return reduce(and_, map(self._with, traits), everyone)
+
+        def score(traits: Iterable[Trait]) -> float:
+            covered = cover(traits)
+            found = (covered & wanted).bit_count()
+            return found * ((covered & hit).bit_count() / covered.bit_count()) ** 2 if found > 1 else 0.0
 
         chosen: list[Trait] = []
         while candidates and len(chosen) < MAX_TRAITS:
-            best = max(candidates, key=lambda trait: score(cover & self._with(trait)))
-            if score(cover & self._with(best)) <= 1.05 * score(cover):
+            best = max(candidates, key=lambda trait: score([*chosen, trait]))
+            if score([*chosen, best]) <= 1.05 * score(chosen):
                 break
             chosen.append(best)
-            cover &= self._with(best)
-        return chosen, cover
+        # A trait that was the best on its own may be too narrow beside the later ones.
+        for index in range(len(chosen)):
+            others = chosen[:index] + chosen[index + 1 :]
+            chosen[index] = max([chosen[index], *candidates], key=lambda trait: score([*others, trait]))
+        return chosen, cover(chosen)
 
 
 def _describe(chosen: list[Trait], common: Mapping[str, str]) -> str:

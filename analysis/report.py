@@ -76,6 +76,6 @@ def _report(database: Database, title: str, run: Row, where: Filter, comparison:
         run,
         groups_of(database.rows(findings_query(where))),
         [row | {"reproducer": reproducer(database, row)} for row in failures],
-        [f"Run {row['run']}: {row['notice']}." for row in hosts.probes(database, where) if row["notice"]],
+        hosts.notices(database, where),
         comparison,
     )

@@ -24,7 +24,7 @@ SHAPES = [
     "triangle-left",
     "cross",
 ]
-LEGEND = alt.Legend(orient="top", title=None, labelLimit=420, symbolStrokeWidth=2, columns=4)
+LEGEND = alt.Legend(orient="top", title=None, labelLimit=420, symbolOpacity=1, columns=4)
 Chart = Any  # Altair has a class for each way of composing
 
 
@@ -50,8 +50,12 @@ def points_by(field: str) -> dict[str, Any]:
 def heat_map(changes: Sequence[Row]) -> Chart:
     frame = pd.DataFrame(changes)[["machine", "driver", "change", "cases"]]
     base = alt.Chart(frame).encode(
-        x=alt.X("machine:N", title=None, axis=alt.Axis(orient="top", labelAngle=0, labelLimit=220)),
-        y=alt.Y("driver:N", title=None, axis=alt.Axis(labelOverlap=False)),
+        x=alt.X(
+            "machine:N",
+            title=None,
+            axis=alt.Axis(orient="top", labelAngle=0, labelFlush=False, labelLimit=220),
+        ),
+        y=alt.Y("driver:N", title=None, axis=alt.Axis(labelOverlap=False, labelFlush=False)),
         tooltip=["driver:N", "machine:N", alt.Tooltip("change:Q", format="+.1%"), "cases:Q"],
     )
     scale = alt.Scale(
@@ -62,7 +66,7 @@ def heat_map(changes: Sequence[Row]) -> Chart:
     )
     return (
         cells + base.mark_text(color="#111111").encode(text=alt.Text("change:Q", format="+.1%"))
-    ).properties(height=45 + 23 * frame["driver"].nunique())
+    ).properties(height=45 + 22 * frame["driver"].nunique())
 
 
 def trends(rows: Sequence[Row]) -> Chart:
@@ -122,7 +126,7 @@ def ratio_spread(changes: Sequence[float]) -> Chart:
         scale=alt.Scale(type="log", nice=False, padding=10),
         axis=alt.Axis(format=".3~g"),
     )
-    bars = alt.Chart(frame, height=260).mark_rect()
+    bars = alt.Chart(frame, height=340).mark_rect()
     bars = bars.encode(
         x=ratio,
         x2="to:Q",
@@ -139,7 +143,12 @@ def ratio_spread(changes: Sequence[float]) -> Chart:
 def change_bars(rows: Sequence[Row], name: str, value: str, title: str) -> Chart:
     frame = pd.DataFrame({"name": [row[name] for row in rows], "change": [row[value] for row in rows]})
     base = alt.Chart(frame, height=max(120, 50 + 22 * len(rows))).encode(
-        y=alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=260, labelOverlap=False)),
+        y=alt.Y(
+            "name:N",
+            title=None,
+            sort=None,
+            axis=alt.Axis(labelLimit=260, labelOverlap=False, labelFlush=False),
+        ),
         x=alt.X("change:Q", title=title, axis=alt.Axis(format="+.1~%", tickCount=6)),
         tooltip=["name:N", alt.Tooltip("change:Q", format="+.1%")],
     )

@@ -23,7 +23,7 @@ VIEWS: dict[str, tuple[str, View]] = {
     "machines": ("memory", machines.draw),
     "explore": ("search", explore.draw),
 }
-STYLE = "<style>.stMainBlockContainer { padding: 4.2rem 2rem 2rem; }</style>"
+STYLE = "<style>html { font-size: 14px; } .stMainBlockContainer { padding: 4.2rem 2rem 2rem; }</style>"
 
 
 def main() -> None:

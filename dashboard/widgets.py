@@ -13,11 +13,12 @@ import streamlit as st
 from ..errors import InputError, quoted
 from ..storage import runs
 from ..storage.database import Database, Row
-from ..units import short_revision, time_unit
+from ..units import duration, short_revision
 
 T = TypeVar("T")
 View = Callable[[Database], None]
 PAGES = "pages"
+ROW_HEIGHT = 30
 
 
 class BadLink(InputError):
@@ -122,8 +123,9 @@ def table(
     shown: dict[str, Any] = {
         "hide_index": True,
         "column_config": config,
-        "height": min(height, 35 * len(rows) + 38),
+        "height": min(height, ROW_HEIGHT * (len(rows) + 1) + 3),
         "placeholder": "",
+        "row_height": ROW_HEIGHT,
     }
     if not select:
         st.dataframe(frame, **shown)
@@ -139,31 +141,43 @@ def table(
     st.dataframe(frame, key=name, on_select=selected, selection_mode="single-cell", **shown)
 
 
-def _framed(rows: Sequence[Row], columns: Sequence[str]) -> tuple[pd.DataFrame, Mapping[str, Any]]:
-    """Numbers stay numbers, so that they sort. A column of times takes the unit of its median."""
+def _framed(rows: Sequence[Row], columns: Sequence[str]) -> tuple[Any, Mapping[str, Any]]:
+    """Numbers stay numbers under their text, so that they sort."""
     frame = pd.DataFrame.from_records(rows, columns=list(columns))
+    if "problem" in frame:
+        # A problem ends with its shape, which a narrow column would cut off first.
+        place = list(columns).index("problem")
+        parts = pd.DataFrame(map(_problem_parts, frame.pop("problem")), columns=["problem", "options"])
+        frame.insert(place, "problem", parts["problem"])
+        frame["options"] = parts["options"]
     config: dict[str, Any] = {}
-    for name in columns:
-        title = name.removesuffix("_ms").replace("_", " ").capitalize()
+    for name in map(str, frame.columns):
+        title = name.removesuffix("_ms").replace("_", " ")
+        title = title[0].upper() + title[1:]
         if frame[name].isna().all():
             config[name] = None
-        elif name.endswith("_ms"):
-            unit, per_ms = time_unit(frame[name].astype(float).median())
-            frame[name] = frame[name].astype(float) * per_ms
-            config[name] = st.column_config.NumberColumn(
-                title, format=f"%.{3 if frame[name].min() < 1 else 2}f {unit}"
-            )
-        elif "change" in name and name != "also_changed":
+        elif "change" in name:
             frame[name] = frame[name].astype(float) * 100
             config[name] = st.column_config.NumberColumn(title, format="%+.1f%%")
-        elif name in ("started", "at"):
-            config[name] = st.column_config.DatetimeColumn(f"{title} (UTC)", format="YYYY-MM-DD HH:mm")
+        elif name == "started":
+            config[name] = st.column_config.DatetimeColumn("Started (UTC)", format="YYYY-MM-DD HH:mm")
+        elif frame[name].dtype == float and not name.endswith("_ms"):
+            config[name] = st.column_config.NumberColumn(title, format="localized")
         else:
-            frame[name] = (
-                frame[name].map(short_revision, na_action="ignore") if "revision" in name else frame[name]
-            )
             config[name] = st.column_config.Column(title)
-    return frame, config
+    formats: dict[Any, Any] = {
+        name: duration if name.endswith("_ms") else short_revision
+        for name in columns
+        if name.endswith(("_ms", "revision"))
+    }
+    return frame.style.format(formats, na_rep="") if formats else frame, config
+
+
+def _problem_parts(text: str) -> tuple[str, str | None]:
+    driver, *words = text.split()
+    if not (driver.startswith("--") and words):
+        return text, None
+    return f"{driver[2:]} {words[-1]}", " ".join(word.removeprefix("--") for word in words[:-1]) or None
 
 
 def cached(database: Database, key: Hashable, compute: Callable[[], T]) -> T:

@@ -62,7 +62,8 @@ def with_protocol(address: str, security: Security | None) -> str:
 
 @contextmanager
 def connect(connection: Connection, cluster: Cluster | None = None, wait: float = 0) -> Iterator[Client]:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters, we say ourselves
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters, we say ourselves
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS))
         stack.enter_context(warnings.catch_warnings(action="ignore"))

@@ -28,6 +28,19 @@ def probes(database: Database, where: Filter, limit: int | None = None) -> list[
     return database.rows(query.order_by(run.c.started.desc(), host.c.name).limit(limit))
 
 
+def notices(database: Database, where: Filter, limit: int = 20) -> list[str]:
+    """What sweeps have said of their hosts, newest first."""
+    query = (
+        sa.select(probe.c.run_id, probe.c.notice)
+        .join(run)
+        .where(probe.c.notice.is_not(None), *where.on_run())
+    )
+    return [
+        f"Run {row['run_id']}: {row['notice']}."
+        for row in database.rows(query.order_by(run.c.started.desc()).limit(limit))
+    ]
+
+
 def environments(
     database: Database, runs: Collection[int], names: Collection[str | None] = ()
 ) -> dict[tuple[int, str, str], dict[str, str]]:

@@ -13,7 +13,7 @@ from ...units import percent
 from .. import charts
 from ..widgets import cached, choose, choose_many, choose_run, link, number, table
 
-MAX_ROWS = 1000
+MAX_ROWS = 500
 MAX_BARS = 12
 SIDES = {"run": "Runs", "impl": "Implementations", "machine": "Machines"}
 COLUMNS = (
@@ -61,6 +61,8 @@ def draw(database: Database) -> None:
         lambda: compare(database, str(before), str(after), side, where),
     )
     _summary(comparison)
+    for notice in comparison.notices:
+        st.text(notice)
     if comparison.changes:
         _charts(database, comparison)
     _table(comparison)

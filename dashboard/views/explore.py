@@ -23,7 +23,7 @@ from .. import charts
 from ..access import refuse, trusted_user
 from ..widgets import BadLink, cached, choose, choose_many, choose_run, remember, table, text_box
 
-MAX_ROWS = 1000
+MAX_ROWS = 500
 MAX_DOWNLOAD = 200_000
 SQL_SECONDS = 10
 COLUMNS = (
@@ -63,7 +63,7 @@ def draw(database: Database) -> None:
         st.caption("No rows." if answer else "")
         return
     shown = COLUMNS if not is_sql and "noisy" in rows[0] else list(rows[0])
-    left, right = st.columns(2, gap="medium")
+    left, right = st.columns([3, 2], gap="medium")
     with left:
         if is_sql:
             st.dataframe(pd.DataFrame(rows), hide_index=True, height=min(400, 35 * len(rows) + 38))
@@ -179,6 +179,8 @@ def _chart(frame: pd.DataFrame) -> None:
         scale=alt.Scale(zero=False) if x in numbers else alt.Undefined,
     )
     marks = charts.points_by("mark") if colour in names else {}
+    if marks and pd.api.types.is_string_dtype(data["x"]):
+        marks["xOffset"] = "mark:N"
     st.altair_chart(
         alt.Chart(data, height=340)
         .mark_point(filled=True, size=60)

@@ -15,14 +15,14 @@ from ..details import reproduce_box, revision_link
 from ..series_chart import series_chart
 from ..widgets import cached, choose_many, link, number, remember, table, text_box
 
-MAX_ROWS = 1000
-COLUMNS = ("finding", "kind", "change", "state", "problem", "machine", "impl", "threads", "run", "shared")
+MAX_ROWS = 500
+COLUMNS = ("finding", "kind", "change", "state", "machine", "impl", "problem", "threads", "run")
 
 
 def draw(database: Database) -> None:
     rows = _filtered(database)
     id = number("finding") or (rows[0]["finding"] if rows else None)
-    left, right = st.columns(2, gap="medium")
+    left, right = st.columns([6, 5], gap="medium")
     with left:
         if group := number("group"):
             row = st.container(horizontal=True, vertical_alignment="center")
@@ -77,10 +77,11 @@ def _finding(database: Database, row: Row) -> None:
     )
     lines.append(f"{good}First seen: run {row['run']} {short_revision(row['revision'])}.")
     lines += [f"Also changed: {row['also_changed']}"] * bool(row["also_changed"])
+    result = queries.result_details(database, row["run"], row["series"])
+    lines += [f"{result['status']}: {result['reason']}"] if result and result["reason"] else []
     st.text("\n".join(lines))
     if points := timeline(database, [row["series"]], row["run"]):
         st.altair_chart(series_chart(points, (row["series"], row["run"]), height=240))
-    result = queries.result_details(database, row["run"], row["series"])
     with st.container(horizontal=True, vertical_alignment="center"):
         if points:
             link("series", "Open its series", series=row["series"], run=result and row["run"])

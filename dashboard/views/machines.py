@@ -13,7 +13,7 @@ MAX_PROBES = 20_000
 HOST_COLUMNS = (
     "host",
     "machine",
-    "cpu",
+    "CPU",
     "cores",
     "GFLOP/s",
     "GB/s",
@@ -46,8 +46,8 @@ def draw(database: Database) -> None:
         strict=True,
     ):
         column.altair_chart(charts.history_lines(own, "started", field, title, "host", form))
-    for row in [row for row in own if row["notice"]][:3]:
-        st.text(f"Run {row['run']}: {row['notice']}.")
+    if notices := [f"Run {row['run']}: {row['notice']}." for row in own if row["notice"]]:
+        st.text("\n".join(notices[:3]))
 
     by_run = {row["run"]: row for row in own}
     with second:
@@ -65,6 +65,7 @@ def draw(database: Database) -> None:
 def _shown(row: Row) -> Row:
     turbo = {None: None, True: "on", False: "off"}[row["turbo"]]
     figures = {
+        "CPU": row["cpu"],
         "GFLOP/s": round(row["f32_gflops"]),
         "GB/s": round(row["memory_gbs"], 1),
         "last_run": row["run"],

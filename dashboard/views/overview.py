@@ -3,6 +3,7 @@
 import math
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from ...analysis.groups import Group
 from ...analysis.overview import Overview, batch_names, overview
@@ -106,9 +107,8 @@ def _warnings(state: Overview) -> None:
 def _findings(state: Overview) -> None:
     st.subheader("What broke or slowed", anchor=False)
     for notice in state.notices:
-        row = st.container(border=True, horizontal=True, vertical_alignment="center")
-        row.markdown(":blue-badge[⌂ Host]", width=80)
-        row.text(f"{notice}. This is not the code.", width="stretch")
+        with _card(":blue-badge[⌂ Host]", f"{notice}.\nThis is the host, and not the code."):
+            link("machines", "Hosts")
     for group in state.groups[:SHOWN_GROUPS]:
         _group(group, state.latest["run"])
     if not state.groups:
@@ -125,7 +125,13 @@ def _group(group: Group, latest: int) -> None:
     causes = [f"code {revisions[0]} → {revisions[1]}"] * (all(revisions) and revisions[0] != revisions[1]) + [
         worst["also_changed"]
     ]
-    with st.container(border=True, horizontal=True, vertical_alignment="center"):
-        st.markdown(BADGES[group.kind], width=80)
-        st.text(f"{group.headline}\n{'; '.join(filter(None, [since, *causes]))}", width="stretch")
+    with _card(BADGES[group.kind], f"{group.headline}\n{'; '.join(filter(None, [since, *causes]))}"):
         link("findings", "Open", finding=worst["finding"], group=worst["finding"])
+
+
+def _card(badge: str, text: str) -> DeltaGenerator:
+    """Returns the place for its link."""
+    left, middle, right = st.container(border=True).columns([1.1, 7, 1.3], vertical_alignment="center")
+    left.markdown(badge)
+    middle.text(text)
+    return right

@@ -11,7 +11,7 @@ from ...units import short_revision
 from ..details import result_panel, revision_link
 from ..widgets import choose, link, number, remember, table, text_box
 
-MAX_ROWS = 1000
+MAX_ROWS = 500
 RUN_COLUMNS = (
     "run",
     "state",

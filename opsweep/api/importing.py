@@ -35,7 +35,7 @@ def identify(registry: Registry, source: Source) -> Case:
     try:
         problem, label, cache = _parse(registry, source)
     except InputError:
-        is_bare = source.driver not in ("", EXTERNAL) and f"--{source.driver} " not in source.problem
+        is_bare = source.driver not in ("", EXTERNAL) and not re.search(r"--\w+ ", source.problem)
         # How long benchdnn ran a problem is no part of its name.
         name = re.sub(r"--(mode|max-ms-per-prb|fix-times-per-prb)=\S* ", "", source.problem)
         return replace(case, problem=f"{source.driver}: {name}" if is_bare else name)

@@ -88,7 +88,6 @@ def export(
     from ..analysis.selection import select, why_nothing
     from ..storage import queries, transfer
     from ..storage.database import open_database
-    from ..storage.filters import EVERYTHING
     from ..storage.findings import findings_query
     from ..storage.formats import column_types
     from ..storage.user_sql import user_query
@@ -99,7 +98,7 @@ def export(
         if output and database.path and output.resolve() == database.path.resolve():
             raise InputError(f"{output} is the database itself")
         if full or suffix == "zip":
-            if not output or where != EVERYTHING or query or findings or form or limit is not None:
+            if not output or where.on_result() or query or findings or form or limit is not None:
                 raise InputError(
                     "a full export takes no filter or format, "
                     "and needs a file: opsweep export --full -o all.zip"
@@ -107,7 +106,7 @@ def export(
             with replacing(output) as draft:
                 count = transfer.write_archive(database, draft)
         elif query:
-            if where != EVERYTHING or findings:
+            if where.on_result() or findings:
                 raise InputError("with --sql, the query does the filtering")
             count = _write(islice(user_query(database, query, timeout), limit), {}, form or suffix, output)
         else:

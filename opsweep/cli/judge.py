@@ -61,7 +61,7 @@ def findings(
         rows = database.rows(
             findings_query(where, *finding_conditions(kind, state)).limit(None if groups else limit)
         )
-        notices = [row for row in hosts.probes(database, where, 200) if row["notice"]][:5]
+        notices = hosts.notices(database, where, 3)
     if groups:
         found = sorted(groups_of(rows), key=lambda group: group.findings[0]["started"], reverse=True)[:limit]
         rows = [
@@ -89,8 +89,8 @@ def findings(
     )
     if not print_rows(rows, form, () if groups else columns) and limit != 0:
         say("No findings.")
-    for row in notices:
-        say(f"Run {row['run']}: {row['notice']}.")
+    for notice in notices:
+        say(notice)
 
 
 def triage(
@@ -265,7 +265,7 @@ def _summary(comparison: "Comparison") -> str:
         f"{duration(row['after_ms'])}, {percent(row['change'])}, over {row['timed']} of {row['of']} layers"
         for row in comparison.models[:10]
     ]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, [*lines, *comparison.notices]))
 
 
 def bisect(

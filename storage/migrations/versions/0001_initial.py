@@ -26,8 +26,8 @@ VIEWS = {
         LEFT JOIN label l ON l.id = r.label_id""",
     "findings": """
         SELECT f.id AS finding, f.kind, f.state, f.basis, f.series_id AS series, p.driver, p.text AS problem,
-               s.impl, s.threads, s.cache, m.name AS machine, f.run_id AS run, run.started, run.batch,
-               run.revision, run.main_line, f.last_good_run_id AS last_good_run,
+               s.impl, s.threads, s.cache, s.statistic, m.name AS machine, f.run_id AS run, run.started,
+               run.batch, run.revision, run.main_line, f.last_good_run_id AS last_good_run,
                good.revision AS last_good_revision, f.found_run_id AS found_in, f.fixed_run_id AS fixed_in,
                f.change, f.change_low, f.change_high, f.before_ms, f.after_ms, f.also_changed, f.shared,
                f.note, f.link
