@@ -85,16 +85,22 @@ class Traits:
             found = (covered & wanted).bit_count()
             return found * ((covered & hit).bit_count() / covered.bit_count()) ** 2 if found > 1 else 0.0
 
-        chosen: list[Trait] = []
-        while candidates and len(chosen) < MAX_TRAITS:
-            best = max(candidates, key=lambda trait: score([*chosen, trait]))
-            if score([*chosen, best]) <= 1.05 * score(chosen):
-                break
-            chosen.append(best)
-        # A trait that was the best on its own may be too narrow beside the later ones.
-        for index in range(len(chosen)):
-            others = chosen[:index] + chosen[index + 1 :]
-            chosen[index] = max([chosen[index], *candidates], key=lambda trait: score([*others, trait]))
+        def grown(chosen: list[Trait]) -> list[Trait]:
+            while candidates and len(chosen) < MAX_TRAITS:
+                best = max(candidates, key=lambda trait: score([*chosen, trait]))
+                if score([*chosen, best]) <= 1.05 * score(chosen):
+                    break
+                chosen.append(best)
+            # A trait that was the best on its own may be too narrow beside the later ones.
+            for index in range(len(chosen)):
+                others = chosen[:index] + chosen[index + 1 :]
+                chosen[index] = max([chosen[index], *candidates], key=lambda trait: score([*others, trait]))
+            return chosen
+
+        # Many options mean something only within a driver, so the commonest drivers are tried as
+        # beginnings too.
+        beginnings = [[], *[[trait] for trait in candidates if trait[0] == "driver"][:2]]
+        chosen = max(map(grown, beginnings), key=score)
         return chosen, cover(chosen)
 
 

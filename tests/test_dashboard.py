@@ -17,7 +17,7 @@ from opsweep.errors import InputError
 from opsweep.kernels.registry import BUILT_IN_DRIVERS
 from opsweep.storage import runs
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")
