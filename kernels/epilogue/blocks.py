@@ -29,7 +29,7 @@ def _split(operand: Operand, output: Layout) -> Operand:
     for axis in layout.axes:
         if axis.dim != dim:
             axes.append(replace(axis, dim=axis.dim + (axis.dim > dim)))
-        elif size > 1:
+        elif size > 1 and axis.size > 1:
             inner = block.size if axis.step == 1 else 1
             axes += [
                 Axis(dim, axis.size // inner, 1, axis.stride * inner),
