@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,7 +29,6 @@ from .series import (
 )
 
 CALM_SWEEP = 100  # series; in a larger sweep each step needs more evidence, so that false ones stay as rare
-MAX_NIGHT_BY_NIGHT = 3  # more runs than this, as from an import, are analysed in one pass over history
 
 
 def analyse(database: Database) -> list[int]:
@@ -40,19 +39,14 @@ def analyse(database: Database) -> list[int]:
             return []
         series, history = queries.all_series(database), main_line(database)
         on_main = [run for run in waiting if run["main_line"]]
-        is_in_order = [run["id"] for run in history[len(history) - len(on_main) :]] == [
-            run["id"] for run in on_main
-        ]
-        if is_in_order and len(on_main) <= MAX_NIGHT_BY_NIGHT:
-            for position in range(len(history) - len(on_main), len(history)):
-                _analyse_night(database, series, history[: position + 1])
-        else:
-            touched: set[int] = set()
-            for run in on_main:
-                touched |= runs.answered(database, run["id"])
-            _analyse_history(
-                database, series, history, touched, on_main[-1]["id"] if len(on_main) == 1 else None
-            )
+        new, touched = (
+            [run["id"] for run in on_main],
+            runs.answered(database, *(run["id"] for run in on_main)),
+        )
+        if [run["id"] for run in history[len(history) - len(new) :]] != new:  # they have come out of order
+            _analyse_history(database, series, history, touched, new[0] if len(new) == 1 else None)
+        elif new:
+            _analyse_latest(database, series, history, touched, set(new))
         for run in waiting:
             if run["origin"] != "import":
                 _analyse_alone(database, series, run)
@@ -96,12 +90,12 @@ class _Trends:
         self.totals[key][0, later] += changes
         self.totals[key][1, later] += 1
 
-    def means(self, only_run: int | None) -> dict[TrendKey, dict[int, tuple[float, int]]]:
+    def means(self, only: Collection[int] | None) -> dict[TrendKey, dict[int, tuple[float, int]]]:
         return {
             key: {
                 int(run): (float(sums[run] / counts[run]), int(counts[run]))
                 for run in np.flatnonzero(counts)
-                if only_run in (None, run)
+                if only is None or run in only
             }
             for key, (sums, counts) in self.totals.items()
         }
@@ -133,19 +127,24 @@ def _on_main_line(stored: Sequence[Stored]) -> list[Stored]:
     return [old for old in stored if old.main_line and old.finding.basis is not Basis.PLAN]
 
 
-def _analyse_night(database: Database, series: Mapping[int, Row], history: Sequence[Row]) -> None:
-    """Judge the last run of `history` from a window of runs and the stored levels."""
-    run, thresholds = history[-1]["id"], Thresholds(**history[-1]["thresholds"])
-    own = [row for row in history if row["batch"] == history[-1]["batch"]]
-    recent = {row["id"] for row in (*own[-WINDOW:], *history[-WINDOW:])}
-    window = [row["id"] for row in history if row["id"] in recent]
-    order = {row["id"]: place for place, row in enumerate(history)}
-    ids = runs.answered(database, run)
-    pinned_rows = (
-        queries.results_of(database, thresholds.pinned, ("series", "time_ms")) if thresholds.pinned else []
-    )
-    pinned = {row["series"]: row["time_ms"] for row in pinned_rows if row["time_ms"]}
-    trends, stale, caution = _Trends(max(window) + 1), set(), _caution(len(ids))
+def _window(history: Sequence[Row], new: Collection[int]) -> list[int]:
+    """The new runs at the end of history, the last runs before them, and the last of each of their
+    batches.
+    """
+    earlier, runs_read = history[: -len(new)], set(new)
+    for batch in (None, *{row["batch"] for row in history[-len(new) :]}):
+        runs_read.update([row["id"] for row in earlier if batch in (None, row["batch"])][-WINDOW:])
+    return [row["id"] for row in history if row["id"] in runs_read]
+
+
+def _analyse_latest(
+    database: Database, series: Mapping[int, Row], history: Sequence[Row], ids: Collection[int], new: Set[int]
+) -> None:
+    """Judge the runs at the end of history from a window and the stored levels, however long history is."""
+    window, caution = _window(history, new), _caution(len(ids))
+    thresholds = {row["id"]: Thresholds(**row["thresholds"]) for row in history if row["id"] in new}
+    pinned = _Pinned.read(database, history, thresholds[history[-1]["id"]])
+    trends, stale = _Trends(max(window) + 1), set()
 
     for tracks in read_tracks(database, list(ids), window, whole=False):
         some = [track.series for track in tracks]
@@ -153,42 +152,59 @@ def _analyse_night(database: Database, series: Mapping[int, Row], history: Seque
         changes, new_levels = Changes(), {}
         for track in tracks:
             earlier, known = old_levels[track.series], _on_main_line(stored[track.series])
-            levels, found = judge_times(track, earlier[-1] if earlier else None, thresholds.step, caution)
             standing = [old.finding for old in known if not old.finding.fixed_in]
-            if thresholds.pinned and track.series in pinned:
-                since = [
-                    level.jump
-                    for level in (*earlier[:-1], *levels)
-                    if order.get(level.run, 0) > order.get(thresholds.pinned, 0)
-                ]
-                crept = [
-                    math.log1p(one.change or 0)
-                    for one in standing
-                    if one.basis is Basis.PINNED and one.last_good_run == thresholds.pinned
-                ]
-                creep = judge_creep(
-                    track,
-                    (thresholds.pinned, pinned[track.series]),
-                    sum(since) + sum(crept),
-                    thresholds.creep,
-                )
-                found += [creep] if creep and creep.run == run and not found else []
-            found = [with_recovery(one, levels, thresholds.step) for one in found]
-            found += [new for one in standing if (new := with_recovery(one, levels, thresholds.step)) != one]
-            broken = [one for one in standing if one.kind in (Kind.FAILING, Kind.MISSING) and one.run != run]
+            threshold = thresholds[int(track.runs[-1])].step
+            levels, found = judge_times(track, earlier[-1] if earlier else None, threshold, caution)
+            if pinned and not found:
+                found = pinned.creep(track, [*earlier[:-1], *levels], standing)
+            found = [with_recovery(one, levels, threshold) for one in found]
+            found += [now for one in standing if (now := with_recovery(one, levels, threshold)) != one]
+            broken = [
+                one for one in standing if one.kind in (Kind.FAILING, Kind.MISSING) and one.run not in new
+            ]
             found += [
                 one
                 for one in judge_statuses(track.series, status_points(track, broken))
-                if run in (one.run, one.fixed_in)
+                if one.run in new or one.fixed_in in new
             ]
-            changes.merge(found, known, {})  # a night's steps are new, or are stored ones in their own place
+            changes.merge(found, known, {})  # these steps are new, or are stored ones in their own place
             if levels:
                 new_levels[track.series] = levels
             trends.add(_trend_key(series[track.series]), track)
-        stale |= _save(database, changes, run, new_levels)
+        stale |= _save(database, changes, history[-1]["id"] if len(new) == 1 else None, new_levels)
     with database.write() as connection:
-        write_trends(connection, trends.means(run), run)
+        write_trends(connection, trends.means(new), new)
     regroup(database, stale, series)
+
+
+@dataclass(frozen=True)
+class _Pinned:
+    """The run that a batch measures creep against."""
+
+    run: int
+    times: Mapping[int, float]  # by series
+    later: Collection[int]  # the runs after it
+    threshold: float
+    tonight: int
+
+    @staticmethod
+    def read(database: Database, history: Sequence[Row], thresholds: Thresholds) -> "_Pinned | None":
+        if not thresholds.pinned:
+            return None
+        order = [row["id"] for row in history]
+        later = order[order.index(thresholds.pinned) + 1 :] if thresholds.pinned in order else order
+        rows = queries.results_of(database, thresholds.pinned, ("series", "time_ms"))
+        times = {row["series"]: row["time_ms"] for row in rows if row["time_ms"]}
+        return _Pinned(thresholds.pinned, times, set(later), thresholds.creep, order[-1])
+
+    def creep(self, track: Track, levels: Sequence[Level], standing: Sequence[Finding]) -> list[Finding]:
+        if track.series not in self.times:
+            return []
+        told = [one for one in standing if one.basis is Basis.PINNED and one.last_good_run == self.run]
+        explained = sum(level.jump for level in levels if level.run in self.later)
+        explained += sum(math.log1p(one.change or 0) for one in told)
+        found = judge_creep(track, (self.run, self.times[track.series]), explained, self.threshold)
+        return [found] if found and found.run == self.tonight else []
 
 
 def _analyse_history(

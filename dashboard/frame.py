@@ -23,11 +23,16 @@ VIEWS: dict[str, tuple[str, View]] = {
     "machines": ("memory", machines.draw),
     "explore": ("search", explore.draw),
 }
+# Drawn here, as the browser would fetch a named icon from Google.
+ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path '
+    'd="M1 12h7V4h7" fill="none" stroke="#2b8ccc" stroke-width="3"/></svg>'
+)
 STYLE = "<style>html { font-size: 14px; } .stMainBlockContainer { padding: 4.2rem 2rem 2rem; }</style>"
 
 
 def main() -> None:
-    st.set_page_config("opsweep", ":material/speed:", layout="wide")
+    st.set_page_config("opsweep", ICON, layout="wide")
     st.html(STYLE)
     st.session_state[PAGES] = {
         name: st.Page(

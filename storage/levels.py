@@ -69,13 +69,16 @@ def write_levels(connection: Connection, levels: Mapping[int, Sequence[Level]], 
 
 
 def write_trends(
-    connection: Connection, changes: Mapping[TrendKey, Mapping[int, tuple[float, int]]], only_run: int | None
+    connection: Connection,
+    changes: Mapping[TrendKey, Mapping[int, tuple[float, int]]],
+    only: Collection[int] | None,
 ) -> None:
-    """For each key, the mean log change and the number of cases by run."""
+    """For each key, the mean log change and the number of cases by run. They replace `only` runs, or all."""
     for (machine_id, driver, impl), by_run in changes.items():
         key = {"machine_id": machine_id, "driver": driver, "impl": impl}
-        scope = key | ({"run_id": only_run} if only_run else {})
-        connection.execute(trend.delete().filter_by(**scope))
+        connection.execute(
+            trend.delete().filter_by(**key).where(trend.c.run_id.in_(only) if only else sa.true())
+        )
         if rows := [
             key | {"run_id": id, "change": change, "cases": cases} for id, (change, cases) in by_run.items()
         ]:

@@ -135,9 +135,12 @@ def stored_plan(database: Database, id: int) -> StoredPlan | None:
     )
 
 
-def answered(database: Database, id: int) -> set[int]:
-    """The series that have a result in the run."""
-    return set(database.scalars(sa.select(schema.result.c.series_id).where(schema.result.c.run_id == id)))
+def answered(database: Database, *ids: int) -> set[int]:
+    """The series that have a result in any of these runs."""
+    query = sa.select(schema.result.c.series_id).distinct()
+    return {
+        one for some in chunks(ids) for one in database.scalars(query.where(schema.result.c.run_id.in_(some)))
+    }
 
 
 def _is_abandoned(row: Row) -> bool:

@@ -12,6 +12,7 @@ OFFLINE = [
     "--disable-sync",
     "--disable-quic",
 ]
+OFFLINE.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 LAPTOP = {"width": 1366, "height": 768}
 
 

@@ -111,10 +111,10 @@ def is_gone(process):
 class Process(psutil.Popen):
     """`opsweep ARGUMENTS` in the background, with its output in a file."""
 
-    def __init__(self, *arguments, cwd, env=None):
+    def __init__(self, *arguments, cwd, env=None, wrapper=()):
         self.log = Path(tempfile.mkstemp(".log", dir=cwd)[1])
         environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
-        command = [sys.executable, "-m", "opsweep", *map(str, arguments)]
+        command = [*wrapper, sys.executable, "-m", "opsweep", *map(str, arguments)]
         with self.log.open("w") as output:
             super().__init__(
                 command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output

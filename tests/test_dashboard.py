@@ -94,9 +94,7 @@ def test_from_the_overview_to_a_finding_its_series_and_triage(served, page, demo
     expect(page.get_by_text("Run: 90,")).to_be_visible()
     expect(page.get_by_text("opsweep benchdnn --mode=CP")).to_be_visible()
     settle(page)
-    page.locator(
-        ".mark-symbol.role-mark path[cursor=pointer], .mark-symbol.role-mark path[style*=pointer]"
-    ).nth(9).click(force=True)
+    page.locator(".mark-symbol.role-mark").last.locator("path").nth(9).click(force=True)
     expect(page.get_by_text("Run: 10,")).to_be_visible()
     visit(page, page.url)
     expect(page.get_by_text("Run: 10,")).to_be_visible()

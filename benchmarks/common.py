@@ -1,0 +1,52 @@
+"""What the benchmarks share. They also use the tests' helpers for processes, repositories and the browser."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).absolute().parents[1]
+sys.path.append(str(ROOT / "tests"))
+
+
+@dataclass(frozen=True)
+class Command:
+    seconds: float
+    megabytes: float  # the peak resident memory of the process itself, or of its largest child
+    output: str
+
+
+def opsweep(*arguments, env=None, codes=(0,), cwd=None):
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "opsweep", *map(str, arguments)]
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        text = output.read()
+    if process.returncode not in codes:
+        sys.exit(f"opsweep {' '.join(map(str, arguments))} exited with {process.returncode}:\n{text[-3000:]}")
+    return Command(seconds, usage.ru_maxrss / 1024, text)
+
+
+def timed(function, *arguments, **keywords):
+    start = time.perf_counter()
+    function(*arguments, **keywords)
+    return time.perf_counter() - start
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def report(what, figure):
+    print(f"{what}: {figure}", flush=True)

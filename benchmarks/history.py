@@ -1,0 +1,250 @@
+"""Build a simulated history of 30,000 results a night, and time what is asked of it.
+
+    python benchmarks/history.py DATABASE --nights 34      # 1 million results
+    python benchmarks/history.py DATABASE --nights 334     # 10 million
+
+DATABASE is a path or a PostgreSQL URL, and grows to that many nights. The real writer stores the first
+nights, with
+5 to 11 rounds for each result. Later nights are copies of those rows with other times, made in SQL to
+save time.
+"""
+
+import argparse
+import csv
+import random
+import statistics
+import threading
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+from common import opsweep as command
+from common import report, scratch, timed
+
+import opsweep
+from opsweep.analysis.intervals import summarise
+from opsweep.analysis.judge import analyse
+from opsweep.kernels.problem import option_defaults
+from opsweep.records import Environment, Host, Peaks, Probe, Result, Revision, Round, RunState, Status
+from opsweep.scheduler.plan import Request, make_plan
+from opsweep.storage import queries, runs, schema
+from opsweep.storage.catalogue import Catalogue, store_defaults
+from opsweep.storage.database import chunks, open_database
+from opsweep.storage.filters import EVERYTHING
+from opsweep.storage.writes import Delivery, store
+
+MACHINES = [
+    Host(f"host{index}", f"machine{index}", "Simulated", "avx512", tuple(range(8))) for index in range(5)
+]
+FIRST_NIGHT = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=380)
+WRITTEN_NIGHTS, IMPORTED_NIGHTS = 2, 33
+STAGES = ("build", "size", "ask", "night", "together", "export", "import")
+PLAN = make_plan(Request(("nightly",), impl=("numba", "onednn")))
+CASES = [replace(case, threads=case.threads or 8) for case in PLAN.cases[-6000:]]
+KEYS = [(case, host) for host in MACHINES for case in CASES]
+
+
+def usual_ms(index):
+    return 0.002 * 1.001 ** (index % 9000)
+
+
+def begin(connection, night):
+    revision = Revision(f"{night:040x}"[::-1], "main")
+    return runs.begin_run(
+        connection, runs.NewRun("nightly", revision, "simulated", started=FIRST_NIGHT + timedelta(days=night))
+    )
+
+
+def host_news():
+    peaks = Peaks(*(value * random.gauss(1, 0.01) for value in (280, 560, 1120, 50)), 0.01)
+    probes = [(host, Probe(peaks, peaks, "performance", False, 0.1, 0)) for host in MACHINES]
+    environments = [
+        Environment(host.name, impl, {impl: "1.0"}) for host in MACHINES for impl in ("numba", "onednn")
+    ]
+    return Delivery(probes=probes, environments=environments, ending=(RunState.FINISHED, ""))
+
+
+def write_night(database, night, waits=None):
+    """As a sweep does: a few hundred results at a time."""
+    results = []
+    for index, (case, host) in enumerate(KEYS):
+        medians = [usual_ms(index) * random.gauss(1, 0.01) for _ in range(random.choice((5, 5, 8, 11)))]
+        timing = summarise([Round(ms, 0.98 * ms, 1.01 * ms, 500) for ms in medians])
+        kernel = "brg_conv_fwd:avx512_core_vnni" * (case.impl == "onednn")
+        results.append(
+            Result(
+                case,
+                host.machine,
+                host.name,
+                Status.PASSED,
+                "",
+                "",
+                timing,
+                kernel,
+                0.5,
+                150.0,
+                10**6,
+                10**7 + index,
+            )
+        )
+    catalogue = Catalogue()
+    with database.write() as connection:
+        run = begin(connection, night)
+        store_defaults(
+            connection,
+            {name: option_defaults(PLAN.registry.driver(name)) for name in PLAN.registry.driver_names},
+        )
+
+    def deliver(news):
+        with database.write() as connection:
+            store(connection, catalogue, run, news)
+
+    for news in [*map(Delivery, chunks(results, 500)), host_news()]:
+        (waits if waits is not None else []).append(timed(deliver, news))
+
+
+def copy_night(database, night):
+    """With 1% of noise, and a step of 20% in about 15 series a night."""
+    result = schema.result.c
+    id = sa.cast(result.series_id, sa.BigInteger)
+    wobble = (
+        sum(((id * id % 7919 + salt) * (night * night + salt) % 1009) for salt in (17, 331, 911)) / 1009.0
+        - 1.5
+    )
+    factor = (1 + 0.02 * wobble) * sa.case((id * 7 % 2000 < night, 1.2), else_=1.0)
+    with database.write() as connection:
+        run = begin(connection, night)
+        columns = [
+            sa.literal(run)
+            if column is result.run_id
+            else column * factor
+            if column.name in ("time_ms", "low_ms", "high_ms")
+            else column
+            for column in result
+        ]
+        connection.execute(
+            schema.result.insert().from_select(
+                result.keys(), sa.select(*columns).where(result.run_id == 1 + night % WRITTEN_NIGHTS)
+            )
+        )
+        store(connection, Catalogue(), run, host_news())
+
+
+def build(database, address, nights):
+    for night in range(len(runs.list_runs(database)), nights):
+        (write_night if night < WRITTEN_NIGHTS else copy_night)(database, night)
+    if not database.path:
+        with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")  # as autovacuum would have, over a year
+    analyse(database)
+
+
+def size(database, address, nights):
+    count = sum(row["results"] for row in runs.list_runs(database))
+    total = (
+        database.path.stat().st_size
+        if database.path
+        else database.scalars(sa.text("SELECT pg_database_size(current_database())"))[0]
+    )
+    report(f"{count:,} results", f"{total / count:.0f} bytes each")
+
+
+def ask(database, address, nights):
+    series = [
+        {"problem": case.problem, "impl": case.impl, "threads": case.threads, "machine": host.machine}
+        for case, host in random.sample(KEYS, 21)
+    ]
+    assert len(opsweep.history(db=address, **series[0])) >= nights
+    report(
+        "one series in Python",
+        f"{1e3 * statistics.median(timed(opsweep.history, db=address, **one) for one in series[1:]):.1f} ms",
+    )
+    seconds = [
+        command("history", "--db", address, *(f"--{key}={value}" for key, value in one.items())).seconds
+        for one in series[:5]
+    ]
+    report("one series, whole command", f"{statistics.median(seconds):.2f} s")
+    pairs = [random.sample(range(1, nights + 1), 2) for _ in range(3)]
+    report(
+        "two runs compared in Python",
+        f"{statistics.median(timed(opsweep.compare, *pair, db=address) for pair in pairs):.2f} s",
+    )
+    report(
+        "two runs compared, whole command",
+        f"{statistics.median(command('compare', *pair, '--db', address).seconds for pair in pairs):.2f} s",
+    )
+
+
+def night(database, address, nights):
+    copy_night(database, len(runs.list_runs(database)))
+    report("one night analysed", f"{timed(analyse, database):.1f} s")
+
+
+def together(database, address, nights):
+    """Two sweeps write while a reader stands in the middle of all results."""
+    reading, waits, first = queries.results(database, EVERYTHING), [], len(runs.list_runs(database))
+    next(reading)
+    writers = [
+        threading.Thread(target=write_night, args=(database, first + index, waits)) for index in range(2)
+    ]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for writer in writers:
+            step(writer)
+    reading.close()
+    assert [row["results"] for row in runs.list_runs(database, limit=2)] == [len(KEYS)] * 2
+    report(
+        "two writers beside a reader",
+        f"500 results take {statistics.median(waits):.2f} s, and {max(waits):.2f} s at worst",
+    )
+    analyse(database)
+
+
+def export(database, address, nights):
+    with scratch() as folder:
+        done = command("export", "--full", "-o", folder / "all.zip", "--db", address)
+    report("full export", f"{done.seconds:.0f} s, {done.megabytes:.0f} MB ({done.output.split(' to ')[0]})")
+
+
+def import_(database, address, nights):
+    first = len(runs.list_runs(database))
+    with scratch() as folder:
+        with (folder / "more.csv").open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["timestamp", "driver", "problem", "impl", "threads", "machine", "time_ms"])
+            for later in range(first, first + IMPORTED_NIGHTS):
+                when = (FIRST_NIGHT + timedelta(days=later)).isoformat()
+                for index, (case, host) in enumerate(KEYS):
+                    time_ms = (
+                        usual_ms(index)
+                        * random.gauss(1, 0.01)
+                        * (1.2 if (index + 1) * 7 % 2000 < later else 1)
+                    )
+                    writer.writerow(
+                        [
+                            when,
+                            case.driver,
+                            case.problem,
+                            case.impl,
+                            case.threads,
+                            host.machine,
+                            f"{time_ms:.6g}",
+                        ]
+                    )
+        done, count = command("import", folder / "more.csv", "--db", address), IMPORTED_NIGHTS * len(KEYS)
+    assert f"Added {count:,} results" in done.output
+    report(
+        f"{count:,} more imported and analysed",
+        f"{count / done.seconds:,.0f} a second, {done.megabytes:.0f} MB",
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("database")
+    parser.add_argument("--nights", type=int, default=334)
+    parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES)
+    arguments = parser.parse_args()
+    stages = dict(zip(STAGES, (build, size, ask, night, together, export, import_), strict=True))
+    with open_database(arguments.database, create=True) as opened:
+        for stage in arguments.only:
+            stages[stage](opened, arguments.database, arguments.nights)

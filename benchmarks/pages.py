@@ -1,0 +1,54 @@
+"""Time each page of the dashboard in Chromium: its first drawing, and its answer to one change of a filter.
+
+    python benchmarks/pages.py DATABASE        # such as one that history.py has built
+
+The server is new, so nothing is cached but the browser's copy of Streamlit's own scripts.
+"""
+
+import shutil
+import sys
+import time
+
+from common import report, scratch
+
+# isort: split
+from browser import LAPTOP, browser, dashboard, settle
+
+# For each page: the box to change, and the option to choose.
+FILTERS = {
+    "": ("Implementation", "onednn"),
+    "findings": ("Driver", "conv"),
+    "series": ("Driver", "matmul"),
+    "compare": ("Driver", "conv"),
+    "models": ("Model", "resnet_50"),
+    "runs": ("Status", "passed"),
+    "machines": ("Machine", "machine3"),
+    "explore": ("Driver", "rnn"),
+}
+
+with (
+    scratch() as folder,
+    browser(shutil.which("chromium")) as chrome,
+    dashboard(folder, sys.argv[1]) as (url, _),
+):
+    page = chrome.new_page(viewport=LAPTOP)
+    page.goto(f"{url}/runs?run=0")  # a page that says that there is no such run
+    settle(page)
+    for name, (box, option) in FILTERS.items():
+        start = time.perf_counter()
+        page.goto(f"{url}/{name}")
+        settle(page)
+        drawn = time.perf_counter() - start
+        assert not page.get_by_test_id("stException").count()
+        page.get_by_role("combobox", name=box).first.click()
+        page.keyboard.type(option)
+        choice = page.get_by_role("option", name=option, exact=True)
+        choice.hover()
+        start = time.perf_counter()
+        choice.click()
+        page.wait_for_url(lambda address, option=option: f"={option}" in address, wait_until="commit")
+        settle(page)
+        report(
+            name or "overview",
+            f"drawn in {drawn:.2f} s, a filter answered in {time.perf_counter() - start:.2f} s",
+        )
