@@ -34,6 +34,7 @@ class Needs:
     tags: Collection[str] = ()
     wait: float = 0.0  # seconds that a class may be without a worker
     probe: bool = True
+    awaited: Collection[str] = ()  # machines whose cases cannot be planned until their cores are known
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Fleet:
         self._sweep, self._build = uuid.uuid4().hex, build_id()
         self._workers: dict[str, Worker] = {}
         self._seen: set[str] = set()
+        self._given_up: set[str] = set()  # machines that did not come in time
         self._probed: set[str] = set()
         self._backlog = Backlog([], [])
         self._polled = 0.0
@@ -78,17 +80,22 @@ class Fleet:
         return sum(one.progress for worker in self._workers.values() for one in worker.lane.unfinished)
 
     def assemble(self) -> None:
-        """Wait for a first worker, and prepare all that are there. Raises BuildFailed or InputError."""
+        """Wait for the first workers, and prepare all that are there. Raises BuildFailed or InputError."""
+
+        def absent() -> set[str]:
+            return set(self.needs.awaited if self._workers else self.machines or ["any machine"]).difference(
+                host.machine for host in self.hosts
+            )
+
         deadline = time.monotonic() + self.needs.wait
         self._poll()
-        if not self._workers and self.needs.wait:
-            self.say(f"Waiting up to {self.needs.wait:g} s for a worker.")
-        while not self.should_stop():
-            if all(worker.ready for worker in self._workers.values()) and (
-                self._workers or time.monotonic() >= deadline
-            ):
-                break
+        if absent() and self.needs.wait:
+            self.say(f"Waiting up to {self.needs.wait:g} s for a worker of {', '.join(sorted(absent()))}.")
+        while not self.should_stop() and (
+            (absent() and time.monotonic() < deadline) or not all(one.ready for one in self._workers.values())
+        ):
             self._step(strict=True)
+        self._given_up = absent()
         self.machines = self.machines or {host.machine for host in self.hosts}
 
     def measure(self, jobs: Iterable[Job]) -> Iterator[list[Measurement]]:
@@ -99,7 +106,10 @@ class Fleet:
             now = time.monotonic()
             last_staffed |= {host.machine: now for host in self.hosts}
             for machine in self._backlog.machines().difference(host.machine for host in self.hosts):
-                if now - last_staffed.setdefault(machine, now) >= self.needs.wait:
+                if (
+                    machine in self._given_up
+                    or now - last_staffed.setdefault(machine, now) >= self.needs.wait
+                ):
                     self.say(f"Machine {machine} has no worker; its cases are missing.")
                     self._backlog.drop(machine)
             self._send_tasks()
@@ -227,6 +237,8 @@ class Fleet:
         if not set(self.needs.tags) <= set(host.tags) or (
             self.machines and host.machine not in self.machines
         ):
+            return
+        if host.machine in self._given_up:
             return
         executor = self.client.get_executor(workers=[address], allow_other_workers=False, pure=False)
         worker = Worker(name, Lane(host), executor, has_code={self.needs.package.code.digest})

@@ -39,10 +39,10 @@ class Backlog:
         return [queue.popleft() for _ in range(count)]
 
     def give_back(self, jobs: Sequence[Job], hosts: Collection[Host]) -> None:
+        present = {(host.machine, host.name) for host in hosts}
         for job in reversed(jobs):
-            self._queues[
-                job.machine, job.host if any(job.host == host.name for host in hosts) else None
-            ].appendleft(job)
+            own = job.machine, job.host
+            self._queues[own if own in present else (job.machine, None)].appendleft(job)
 
     def machines(self) -> set[str]:
         return {machine for (machine, _), queue in self._queues.items() if queue}

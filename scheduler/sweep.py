@@ -13,7 +13,7 @@ from ..analysis.judge import analyse
 from ..analysis.suspects import Expectation
 from ..errors import InputError, Unavailable
 from ..kernels.problem import option_defaults
-from ..records import Mode, RunState, Timing
+from ..records import ALL_THREADS, Mode, RunState, Timing
 from ..storage import hosts, queries, runs
 from ..storage.catalogue import Catalogue, store_defaults
 from ..storage.database import Database, Row
@@ -25,7 +25,7 @@ from .code import BuildFailed, Package, digest_of
 from .confirm import Confirmation, Timed
 from .control import Observer, Stop
 from .courier import Courier, store_waiting
-from .fleet import Fleet
+from .fleet import Fleet, Needs
 from .git import open_source
 from .host import source_digest
 from .jobs import class_cores, needs_of, placed_cases, with_workers
@@ -74,12 +74,7 @@ class Sweep:
                     raise BuildFailed(plan.build_failure)
                 connection = with_workers(plan, self.connection)
                 client = stack.enter_context(connect(connection, plan.settings.cluster, plan.settings.wait))
-                needs = needs_of(
-                    plan,
-                    connection,
-                    list(stored.machines) if stored else (),
-                    hosts.machine_aliases(self.database),
-                )
+                needs = self._needs(connection, stored)
                 fleet = stack.enter_context(Fleet(client, needs, self.observer.say, self.stop))
                 fleet.assemble()
             except BuildFailed as failure:
@@ -111,15 +106,23 @@ class Sweep:
         cases = (
             f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in self.plan.cases
         )
-        return digest_of(self.plan.package.code.digest, "\n".join(cases))
+        return digest_of(self._code, repr(sorted(self.plan.launches.items())), "\n".join(cases))
 
     def _stored_plan(self) -> runs.StoredPlan | None:
         stored = runs.stored_plan(self.database, self.resumed) if self.resumed else None
-        if stored and stored.digest != self._digest:
+        if stored and stored.digest != self._digest and not self.plan.build_failure:
             raise InputError(
-                f"the batch or its plugins have changed since run {self.resumed}; start a new run"
+                "the batch, its plugins or the kernels have "
+                f"changed since run {self.resumed}; start a new run"
             )
         return stored
+
+    def _needs(self, connection: Connection, stored: runs.StoredPlan | None) -> Needs:
+        named = list(stored.machines) if stored else []
+        needs = needs_of(self.plan, connection, named, hosts.machine_aliases(self.database))
+        if all(case.threads != ALL_THREADS for case in self.plan.cases):
+            return needs
+        return replace(needs, awaited=set(needs.machines) - hosts.machine_cores(self.database).keys())
 
     def _new_run(self) -> runs.NewRun:
         plan = self.plan
@@ -139,8 +142,9 @@ class Sweep:
         }
         keys = list(placed_cases(plan.cases, {name: count or 1 for name, count in machines.items()}))
         drivers = {case.driver for case in plan.cases}
-        # With a `source`, resuming must not follow the branch to a newer commit.
-        request = replace(plan.request, revision=plan.revision.name) if plan.settings.source else plan.request
+        request = plan.request.anchored()
+        if plan.settings.source:  # resuming takes the same commit, and its plugins from that
+            request = replace(request, revision=plan.revision.name, plugins=plan.request.plugins)
         new = self._new_run()
         with database.write() as connection:
             run = self.resumed or runs.begin_run(connection, new)
@@ -152,9 +156,7 @@ class Sweep:
             runs.store_plan(
                 connection,
                 run,
-                runs.StoredPlan(
-                    asdict(request.anchored()), self._digest, machines, sorted(set(ids)), plan.standalone
-                ),
+                runs.StoredPlan(asdict(request), self._digest, machines, sorted(set(ids)), plan.standalone),
             )
         placements, answered = read_placements(database, ids), runs.answered(database, run)
         series = {}

@@ -223,6 +223,16 @@ def test_an_absent_class_is_missing_and_another_opsweep_is_refused_by_name(lab, 
     assert stranger.wait(30) == 0
 
 
+def test_all_threads_of_a_new_class_are_known_only_once_its_worker_has_come(lab, tmp_path):
+    batch = paced_batch(tmp_path, [20], "mode: check\nmachines: [alpha, late]\nthreads: all")
+    sweep = lab.sweep(batch, "--db", tmp_path / "opsweep.db")
+    wait_for(lambda: "for a worker of late" in sweep.output)
+    late = lab.worker("late", "late")
+    assert sweep.wait(120) == 0
+    late.terminate()
+    assert opsweep.results(db=tmp_path / "opsweep.db").threads.tolist() == [len(os.sched_getaffinity(0))] * 2
+
+
 def test_a_replacement_host_gives_a_notice_and_no_finding(lab, tmp_path, cli):
     """The new host runs each revision slower, and the new revision also slows one case."""
     commit(tmp_path / "repo", paced_py=PACED_PLUGIN, pace_py="")

@@ -52,3 +52,10 @@ def test_timing_stops_once_it_is_stable_and_else_is_noisy():
     assert rounds_until_done([1] * 20) == (5, False)
     assert rounds_until_done([1, 3] + [1] * 20) == (8, False)
     assert rounds_until_done([1, 2] * 10) == (11, True)
+
+
+def test_a_job_does_not_wait_for_a_host_that_has_joined_another_class():
+    hosts = [Host("a", "other", "", "", (0,)), B]
+    backlog = Backlog([job("moved", 1, "a")], hosts)
+    backlog.give_back(backlog.take(B, 9, peers=1), hosts)
+    assert names(backlog.take(B, 9, peers=1)) == ["moved"]

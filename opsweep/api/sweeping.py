@@ -67,8 +67,6 @@ def sweep(
         revision,
         tuple(map(str, plugins)),
     )
-    if workers and scheduler:
-        raise InputError("--workers starts a local cluster and --scheduler joins another; give one of them")
     if not batches and resume is None:
         raise InputError("name a batch, such as `opsweep run smoke`, or a run to --resume")
     with Display(quiet=quiet) as display:
@@ -79,6 +77,10 @@ def sweep(
                 with open_database(db) as database:
                     resumed, request = _request_to_resume(database, resume, request)
             plan = make_plan(request, is_remote=bool(scheduler))
+            if workers and (scheduler or plan.settings.cluster):
+                raise InputError(
+                    "--workers starts a local cluster, so it goes with neither --scheduler nor `cluster`"
+                )
             if not (plan.cases or plan.build_failure):
                 raise Unavailable(
                     f"nothing ran: {'no case matches' if match else f'batch {plan.name} has no cases'}"
@@ -110,7 +112,7 @@ def _request_to_resume(database: Database, name: str | int, given: Request) -> t
     request = Request.stored(plan.request)
     # Repeating the first command with `--resume` is fine. Anything else would silently be passed over.
     for key, value in vars(given.anchored()).items():
-        if value and value != getattr(request, key) and key != "revision":
+        if value and getattr(request, key) not in (value, getattr(given, key)) and key != "revision":
             raise InputError(
                 f"run {run['run']} was begun with other {key}; `--resume` needs no other arguments"
             )
