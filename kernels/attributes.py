@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError, Invalid, Unsupported, quoted
 from . import postops, quantisation
 from .dropout import Dropout, dropout
-from .dtypes import NUMPY, Array
+from .dtypes import NUMPY, TYPES, Array
 from .elementwise import function_of
 from .operands import operand_tensors, operand_values, validate_chain
 from .options import Choice, boolean, option, word
@@ -198,7 +198,7 @@ class Attributed(Problem):
     def destination(self, dst: Tensor) -> Tensor:
         """The output that the post-ops end in: read first under `sum`, and packed under `binarization`."""
         for op in self.post_ops.sums:
-            if op.dtype and dst.dtype in NUMPY and NUMPY[op.dtype].itemsize != NUMPY[dst.dtype].itemsize:
+            if op.dtype and dst.dtype in TYPES and NUMPY[op.dtype].itemsize != NUMPY[dst.dtype].itemsize:
                 raise Invalid(f"sum cannot read {dst.dtype} as {op.dtype}, which has another size")
         if self.dropout:  # an element's random number follows from its place in memory
             layouts = {canonical_tag(tag, len(dst.dims)) for tag in (dst.tag, self.dropout.tag)}

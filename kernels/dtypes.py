@@ -1,8 +1,8 @@
 """Element types, and the reference conversion to each."""
 
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -11,21 +11,28 @@ from .options import Choice
 
 Array = NDArray[Any]
 
-NUMPY: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16": np.dtype(np.float16),
-    "s32": np.dtype(np.int32),
-    "s16": np.dtype(np.int16),
-    "s8": np.dtype(np.int8),
-    "u8": np.dtype(np.uint8),
-}
+
+class _NumpyTypes(dict[str, np.dtype[Any]]):
+    """Filled as it is used: ml_dtypes takes longer to import than all the rest of a runner."""
+
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        if name == "bf16":
+            return self.setdefault(name, np.dtype(import_module("ml_dtypes").bfloat16))
+        return self.setdefault(name, np.dtype(f"{name[0].replace('s', 'i')}{int(name[1:]) // 8}"))
+
+
+def type_name(element: np.dtype[Any]) -> str:
+    return "bf16" if element.kind == "V" else f"{element.kind.replace('i', 's')}{8 * element.itemsize}"
+
+
+NUMPY = _NumpyTypes()
+TYPES = ("f32", "bf16", "f16", "s32", "s16", "s8", "u8")
 # benchdnn's other types: a problem may name them, and then ends as unsupported.
 LACKING = ("f64", "f8_e4m3", "f8_e5m2", "f4_e2m1", "f4_e3m0", "e8m0", "s4", "u4", "s64")
 FLOAT_DIGITS = {"f32": 24, "f16": 11, "bf16": 8}
 F32_EPS = 2.0**-23
 
-dtype = Choice("data type", *NUMPY, *LACKING)
+dtype = Choice("data type", *TYPES, *LACKING)
 dtype_or_undef = Choice("data type", *dtype.words, "undef")
 
 
@@ -46,8 +53,10 @@ def eps(name: str) -> float:
 
 def limits(name: str) -> tuple[float, float]:
     """The lowest and highest finite value."""
-    info: Any = np.iinfo(NUMPY[name]) if is_integer(name) else ml_dtypes.finfo(NUMPY[name])
-    return float(info.min), float(info.max)
+    if is_integer(name):
+        return float(np.iinfo(NUMPY[name]).min), float(np.iinfo(NUMPY[name]).max)
+    highest = (2 - eps(name)) * 2.0 ** (15 if name == "f16" else 127)
+    return -highest, highest
 
 
 def convert(values: ArrayLike, name: str, rounding: str = "nearest") -> Array:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import gemm
-from ..dtypes import NUMPY, Array
+from ..dtypes import Array, type_name
 from ..gemm import WORD
 from ..gemm.blocking import STREAMS
 from ..simd import (
@@ -34,7 +34,6 @@ from ..simd import (
 from .sweeps import Action, action
 
 MAX_DEPTH = 512  # steps of a tile in one go, so that this part of a panel and the next stay in L2
-_DTYPES = {element: name for name, element in NUMPY.items()}
 
 
 class _Place(NamedTuple):
@@ -155,7 +154,7 @@ def packing(arithmetic: gemm.Arithmetic, source: Array, panels: Array, per_block
     _, depth, gates, columns = source.shape
     by_columns = columns > 1 and source.strides[3] != source.itemsize
     record = _Packing(
-        packer=gemm.packer(arithmetic.b, _DTYPES[source.dtype], by_columns),
+        packer=gemm.packer(arithmetic.b, type_name(source.dtype), by_columns),
         source=_place(source, width),
         pitch=source.strides[3 if by_columns else 1],
         depth=depth,
@@ -245,7 +244,7 @@ def pointwise(
     forms = tuple(
         None
         if array is None
-        else _Form(_DTYPES[array.dtype], _with_gates(array).shape[-2], position == scalar)
+        else _Form(type_name(array.dtype), _with_gates(array).shape[-2], position == scalar)
         for position, array in enumerate(arrays)
     )
     record = _Pointwise(

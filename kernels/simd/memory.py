@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from ..dtypes import NUMPY
+from ..dtypes import TYPES
 from .arithmetic import any_lane, first, splat, zeros
 from .control import switch
 from .conversions import narrow, widen
@@ -35,7 +35,7 @@ from .values import (
 
 T = TypeVar("T")
 
-DTYPES = tuple(NUMPY)  # a plan names a type at run time by its position here
+DTYPES = TYPES  # a plan names a type at run time by its position here
 
 
 @dataclass(frozen=True)

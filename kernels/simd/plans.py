@@ -8,13 +8,12 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 
-from ..dtypes import NUMPY, Array
+from ..dtypes import NUMPY, Array, type_name
 from .cache import address_of
 from .functions import Compiled, inline
 from .memory import Ptr, PtrKind
 from .target import CACHE_LINE, LANES
 from .values import (
-    ELEMENTS,
     I64,
     INDEX,
     Kind,
@@ -27,13 +26,6 @@ from .values import (
     packed,
     unpacked,
 )
-
-_NUMPY = NUMPY | {
-    name: np.dtype(f"{name[0].replace('s', 'i')}{int(name[1:]) // 8}")
-    for name in ELEMENTS
-    if name not in ("bool", "bf16")
-}
-_DTYPES = {element: name for name, element in _NUMPY.items()}
 
 
 @dataclass(frozen=True)
@@ -124,14 +116,14 @@ def call(function: Routine, *args: Any) -> Any:
 
 def pointer(array: Array, dtype: str = "") -> Ptr:
     """For a plan: the first element of an array, which the plan keeps alive."""
-    return cast(Ptr, Word(PtrKind(dtype or _DTYPES[array.dtype]), array.ctypes.data, array))
+    return cast(Ptr, Word(PtrKind(dtype or type_name(array.dtype)), array.ctypes.data, array))
 
 
 def buffer(shape: int | tuple[int, ...], dtype: str = "f32") -> Array:
     """Zeros that start on a cache line: for packed weights, tables and each thread's scratch."""
-    nbytes = int(np.prod(shape)) * _NUMPY[dtype].itemsize
+    nbytes = int(np.prod(shape)) * NUMPY[dtype].itemsize
     raw = np.zeros(nbytes + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][:nbytes].view(_NUMPY[dtype]).reshape(shape)
+    return raw[-raw.ctypes.data % CACHE_LINE :][:nbytes].view(NUMPY[dtype]).reshape(shape)
 
 
 def vector_like(dtype: str = "f32", lanes: int = LANES) -> Vec:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opsweep.kernels.dtypes import NUMPY, convert
+from opsweep.kernels.dtypes import NUMPY, TYPES, convert
 from opsweep.kernels.problem import checked_tensors
 from opsweep.kernels.registry import Registry
 from opsweep.kernels.reorder.kernel import prepare
@@ -100,7 +100,7 @@ def random_line(rng):
     if rng.random() < 0.03:
         dims[rng.randrange(rank)] = 0
     (stag, src_strides), (dtag, dst_strides) = random_layout(rng, dims), random_layout(rng, dims)
-    sdt, ddt = rng.choice(list(NUMPY)), rng.choice(list(NUMPY))
+    sdt, ddt = rng.choice(TYPES), rng.choice(TYPES)
 
     def masked(value, dtypes):
         masks = {
