@@ -185,8 +185,10 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
 
 
 def _set_up_postgres(connection: Any, _: object) -> None:
-    # Compiling a plan takes longer than any of our queries.
-    connection.execute("SET TIME ZONE 'UTC'; SET jit = off")
+    connection.execute("SET TIME ZONE 'UTC'")
+    connection.execute("SET jit = off")  # compiling a plan takes longer than any of our queries
+    # With the default of 8, a filter on series would be applied only after all results had been joined.
+    connection.execute("SET join_collapse_limit = 12; SET from_collapse_limit = 12; SET geqo = off")
     connection.commit()
 
 

@@ -77,11 +77,14 @@ class Filter:
             conditions.append(run.c.main_line == self.main_line)
         return conditions
 
-    def on_result(self) -> list[Condition]:
-        """Conditions on `result` alone. The small tables are asked first, so that an index finds the rows."""
-        conditions = _among((result.c.status, self.status))
+    def on_result(self, series_ids: Sequence[int] = ()) -> list[Condition]:
+        """Conditions on `result` alone. The small tables are asked first, so that an index finds the rows.
+
+        `series_ids` are the answer to `on_series`, if that is known.
+        """
+        conditions = _among((result.c.status, self.status), (result.c.series_id, series_ids))
         for column, source, ids, inner in (
-            (result.c.series_id, SERIES, series.c.id, self.on_series()),
+            (result.c.series_id, SERIES, series.c.id, [] if series_ids else self.on_series()),
             (result.c.run_id, run, run.c.id, self.on_run()),
             (result.c.host_id, schema.host, schema.host.c.id, _among((schema.host.c.name, self.host))),
             (result.c.label_id, label, label.c.id, [self._on_label()] if self.label else []),

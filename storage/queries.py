@@ -42,6 +42,7 @@ RESULT_COLUMNS: dict[str, ColumnElement[Any]] = {
     },
     **{name: result.c[name] for name in ("noisy", "setup_ms", "bytes", "operations", "kernel", "detail")},
 }
+FEW_SERIES = 200
 MAX_KNOWN = 50_000
 GROUP_KEYS = ("run", "date", "batch", "revision", "branch", *SERIES_COLUMNS, "label", "host", "status")
 
@@ -62,17 +63,16 @@ def _select(columns: dict[str, ColumnElement[Any]]) -> Select[Any]:
     return query.select_from(source)
 
 
-def results_query(
-    where: Filter, columns: Sequence[str] = tuple(RESULT_COLUMNS), *, by_series: bool = False
-) -> Select[Any]:
-    """In the order of storage, which streams; or each series in the order of its history."""
-    chosen = {name: RESULT_COLUMNS[name] for name in (*columns, *("ordered_at",) * by_series)}
-    order = (
-        (result.c.series_id, run.c.ordered_at, run.c.started)
-        if by_series
-        else (result.c.run_id, result.c.series_id)
+def results_query(where: Filter) -> Select[Any]:
+    """In the order of storage, which streams."""
+    return _select(RESULT_COLUMNS).where(*where.on_result()).order_by(result.c.run_id, result.c.series_id)
+
+
+def _history_query(where: Filter, columns: Sequence[str], series_ids: Sequence[int]) -> Select[Any]:
+    query = _select({name: RESULT_COLUMNS[name] for name in (*columns, "ordered_at")})
+    return query.where(*where.on_result(series_ids)).order_by(
+        result.c.series_id, run.c.ordered_at, run.c.started
     )
-    return _select(chosen).where(*where.on_result()).order_by(*order)
 
 
 def results(database: Database, where: Filter, limit: int | None = None) -> Iterator[Row]:
@@ -81,7 +81,11 @@ def results(database: Database, where: Filter, limit: int | None = None) -> Iter
 
 def history(database: Database, where: Filter, limit: int | None = None) -> Iterator[Row]:
     """Each series from its oldest result to its newest. A limit keeps the newest results."""
-    query = results_query(where, by_series=True)
+    # A few series are looked up first, which spares PostgreSQL most of its planning.
+    ids = database.scalars(
+        sa.select(series.c.id).select_from(SERIES).where(*where.on_series()).limit(FEW_SERIES)
+    )
+    query = _history_query(where, list(RESULT_COLUMNS), ids if len(ids) < FEW_SERIES else ())
     if limit is None:
         return database.stream(query)
     newest = (
@@ -99,10 +103,8 @@ def history_by_series(database: Database, where: Filter) -> Iterator[tuple[Row, 
 
     It reads a few series at a time, so that the first come soon.
     """
-    for some in chunks(list_series(database, where), 200):
-        query = results_query(
-            replace(where, series=[row["series"] for row in some]), ("series", "time_ms"), by_series=True
-        )
+    for some in chunks(list_series(database, where), FEW_SERIES):
+        query = _history_query(where, ("series", "time_ms"), [row["series"] for row in some])
         times = defaultdict(list)
         for row in database.rows(query):
             times[row["series"]].append(row["time_ms"])
