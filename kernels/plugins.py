@@ -3,12 +3,13 @@
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from functools import cache, partial
 from importlib import metadata, util
 from pathlib import Path
 
 from ..errors import InputError
-from ..records import BUILT_IN_IMPLEMENTATIONS
+from ..records import BUILT_IN_IMPLEMENTATIONS, Launch
 from .problem import DECLARED_DRIVERS, Problem
 from .registry import BUILT_IN_DRIVERS, DECLARED_IMPLEMENTATIONS, Implementation, Registry
 
@@ -31,7 +32,13 @@ def load_registry(files: Sequence[Path] = ()) -> Registry:
         raise InputError(f"a plugin declares the driver '{min(twice)}', which exists already")
     taken = {(driver, name) for driver in BUILT_IN_DRIVERS for name in BUILT_IN_IMPLEMENTATIONS}
     for one in implementations:
-        registry.driver(one.driver)
+        if (spelt := registry.driver(one.driver).driver) != one.driver:
+            raise InputError(f"a plugin declares '{one.name}' for {one.driver}, which is spelt {spelt}")
+        if one.launch not in (Launch(one.name, one.name), registry.launches[one.name]):
+            raise InputError(
+                f"a plugin gives '{one.name}' two ways to start; all its drivers share one process, "
+                "so `python`, `env` and `library_path` must agree"
+            )
         if (one.driver, one.name) in taken:
             raise InputError(f"a plugin declares '{one.name}' for {one.driver}, which has one of that name")
         taken.add((one.driver, one.name))
@@ -46,7 +53,8 @@ def _installed() -> list[Declared]:
 def _declared_by(place: object, load: Callable[[], object]) -> Declared:
     drivers, implementations = len(DECLARED_DRIVERS), len(DECLARED_IMPLEMENTATIONS)
     try:
-        load()
+        with redirect_stdout(sys.stderr):  # standard output may be JSON
+            load()
     except (Exception, SystemExit) as error:
         lines = [
             frame.lineno

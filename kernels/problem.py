@@ -49,7 +49,8 @@ class Problem:
 
     def canonical(self) -> Self:
         """The same work in the one spelling that series keys use. It never raises."""
-        return replace(self, **{field: self._canonical_tags(field) for field in _tag_fields(type(self))})
+        fields = tag_fields(type(self))
+        return replace(self, **{field: self.canonical_tags(field, getattr(self, field)) for field in fields})
 
     def tag_rank(self, field: str, position: int) -> int:
         """The rank of the tensor that a tag option, or one of its colon-joined parts, describes."""
@@ -77,8 +78,8 @@ class Problem:
         """Text for the `%name%` fields of a benchdnn report."""
         return {name: show(getattr(self, known.field)) for name, known in option_table(type(self)).items()}
 
-    def _canonical_tags(self, field: str) -> str:
-        parts = enumerate(getattr(self, field).split(":"))
+    def canonical_tags(self, field: str, text: str) -> str:
+        parts = enumerate(text.split(":"))
         return ":".join(canonical_tag(part, self.tag_rank(field, position)) for position, part in parts)
 
     def flags(self, keep: Callable[[Option], bool] = lambda _: False) -> list[str]:
@@ -151,7 +152,7 @@ def stored_spellings(cls: type[Problem], name: str, text: str) -> set[str]:
 
 
 @cache
-def _tag_fields(cls: type[Problem]) -> list[str]:
+def tag_fields(cls: type[Problem]) -> list[str]:
     return [known.field for known in option_table(cls).values() if known.parse in (tag, tags)]
 
 

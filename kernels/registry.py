@@ -68,8 +68,9 @@ class Registry:
     @property
     def launches(self) -> dict[str, Launch]:
         """How to start each implementation, by name."""
-        built_in = {name: Launch(name, name) for name in BUILT_IN_IMPLEMENTATIONS}
-        return built_in | {found.name: found.launch for found in self.implementations}
+        names = [*BUILT_IN_IMPLEMENTATIONS, *(found.name for found in self.implementations)]
+        plain = {name: Launch(name, name) for name in names}
+        return plain | {one.name: one.launch for one in self.implementations if one.launch != plain[one.name]}
 
     def driver(self, name: str) -> type[Problem]:
         if name in self.drivers:

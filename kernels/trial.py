@@ -17,8 +17,8 @@ from .workspace import GUARD_BYTE, Tensors
 Prepare = Callable[[Problem, Tensors], Callable[[], object]]
 
 SHOWN_ELEMENTS = 10
-FLOAT_POISON = 0xFF  # NaN in every float type
-# Any integer may be the right answer, so a check runs once with each.
+# Any value may be the right answer, NaN too, so a check runs once with each of two.
+FLOAT_POISONS = (0xFF, 0x5A)  # NaN in every float type, then a number
 INTEGER_POISONS = (0xA5, 0x5A)
 
 
@@ -49,6 +49,8 @@ class Trial:
             raise TypeError(f"prepare must return the function to time, not {self.run!r}")
         specs = self.tensors.specs
         self._outputs = [name for name, spec in specs.items() if spec.role in (Role.OUTPUT, Role.UPDATED)]
+        if not self._outputs:  # there would be nothing to get wrong
+            raise ValueError(f"no tensor of driver {problem.driver} has the role OUTPUT or UPDATED")
         self._overwritten = {specs[name].over or name for name in self._outputs}
 
     def _draw(self, name: str, seed: int, density: float = 1.0) -> Array:
@@ -72,7 +74,7 @@ class Trial:
         self.tensors.layout(name).write(self.tensors[name], data)
 
     def _poison(self, name: str, attempt: int) -> int:
-        return INTEGER_POISONS[attempt] if is_integer(self.tensors.specs[name].dtype) else FLOAT_POISON
+        return (INTEGER_POISONS if is_integer(self.tensors.specs[name].dtype) else FLOAT_POISONS)[attempt]
 
     def run_afresh(self, attempt: int = 0) -> None:
         """Restore what a call overwrites, poison the outputs, and call once."""

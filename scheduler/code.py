@@ -27,6 +27,8 @@ KEPT_TREES = 16  # the least recently used go first
 BUILD_SECONDS = 3600
 BUILD_OUTPUT_BYTES = 20_000
 SECRET_PREFIXES = ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "PG")
+# Runs its argument, and kills its own group when its input closes: a build ends with us, however we end.
+_TETHERED = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec sh -c "$0" 3<&-'
 
 
 class BuildFailed(Exception):
@@ -131,7 +133,8 @@ def install(package: Package) -> None:
         tree.mkdir()
         try:
             with tarfile.open(fileobj=io.BytesIO(package.archive)) as tar:
-                tar.extractall(tree, filter="tar")
+                tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # new in Python 3.11.4
+                tar.extractall(tree)
         except tarfile.TarError as error:
             raise BuildFailed(f"the code cannot be unpacked: {error}") from None
         if code.build:
@@ -147,17 +150,18 @@ def _evict(folder: Path) -> None:
 
 def _build(command: str, tree: Path) -> None:
     env = {name: value for name, value in os.environ.items() if not name.startswith(SECRET_PREFIXES)}
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(
-            command,
-            shell=True,
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _TETHERED, command],
             cwd=tree,
             env=env,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             start_new_session=True,
-        )
+        ) as process,
+    ):
         try:
             ending = f"exit code {process.wait(BUILD_SECONDS)}"
         except subprocess.TimeoutExpired:

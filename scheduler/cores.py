@@ -51,7 +51,7 @@ def _locked(name: str, kind: int) -> Iterator[None]:
     folder = Path(os.environ.get("OPSWEEP_LOCKS", LOCK_FOLDER))
     for path in (folder, folder / name):
         with suppress(FileExistsError):
-            path.mkdir()
+            path.mkdir(parents=True)
             path.chmod(0o1777)
     descriptor = os.open(folder / name, os.O_RDONLY)
     try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from .. import __version__
-from ..errors import InputError, quoted, without_passwords
+from ..errors import InputError, Unavailable, quoted, without_passwords
 from ..files import MEGABYTE
 from ..paths import cache_folder
 from ..records import Revision
@@ -18,6 +18,7 @@ from .batches.settings import Source
 from .code import MAX_ARCHIVE_BYTES, Code, Package, digest_of
 
 MAX_ANCESTORS = 1000  # searched for a run to compare with
+GIT_SECONDS = 1800  # a remote that has stalled must not hang the nightly
 
 
 def _git(folder: Path, *arguments: str) -> bytes:
@@ -25,8 +26,12 @@ def _git(folder: Path, *arguments: str) -> bytes:
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
     try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, env=env, check=False)
-    except OSError as error:
+        done = subprocess.run(
+            ["git", "-C", folder, *arguments], capture_output=True, env=env, check=False, timeout=GIT_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise Unavailable(f"git {arguments[0]}: no end in {GIT_SECONDS} s") from None
+    except (OSError, ValueError) as error:
         raise InputError(f"git does not run: {error}") from None
     if done.returncode:
         raise InputError(

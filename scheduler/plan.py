@@ -11,7 +11,7 @@ from ..errors import InputError, at, quoted, unknown
 from ..kernels.plugins import load_registry
 from ..kernels.registry import Registry
 from ..records import Case, Launch, Mode, Revision, Thresholds
-from .batches.batch import Batch, read_batches
+from .batches.batch import Batch, is_batch_file, read_batches
 from .batches.cases import expand, matching
 from .batches.settings import CaseSettings, Settings, Source, parse_mode, thread_count
 from .code import BuildFailed, Package, install, pack_files
@@ -46,7 +46,7 @@ class Request:
 
     def anchored(self) -> "Request":
         """With paths that mean the same in any folder."""
-        batches = tuple(str(Path(name).absolute()) if os.path.exists(name) else name for name in self.batches)  # noqa: PTH110
+        batches = tuple(str(Path(name).absolute()) if is_batch_file(name) else name for name in self.batches)
         return replace(
             self, batches=batches, plugins=tuple(str(Path(name).absolute()) for name in self.plugins)
         )
@@ -154,11 +154,14 @@ def _code(batch: Batch, request: Request, in_place: bool) -> tuple[Revision, Pac
         plugins = [*(name for _, name in batch.plugins), *request.plugins]
         revision = replace(repository.revision(commit), url=web_address(source))
         return revision, repository.package(commit, list(dict.fromkeys(plugins)), source.build)
-    files, extra = _plugin_files(batch, request), []
+    files = _plugin_files(batch, request)
+    extra: list[Path] = []
     for pattern in batch.settings.files:
-        if not (found := glob.glob(pattern, recursive=True)):  # noqa: PTH207 - the pattern is absolute
+        if "\0" in pattern or not (found := glob.glob(pattern, recursive=True)):  # noqa: PTH207 - the pattern is absolute
             raise InputError(f"{batch.places['files']}: no file matches {pattern}")
-        extra += [Path(name).resolve() for name in found]
+        # A link keeps its own name, under which the plugin asks for it.
+        for path in (Path(name).parent.resolve() / Path(name).name for name in found):
+            extra += path.rglob("*") if path.is_dir() else [path]
     return working_revision(files, request.revision), pack_files(files, extra, in_place=in_place)
 
 

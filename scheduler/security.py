@@ -2,15 +2,18 @@
 
 import datetime
 import os
+import ssl
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Security
+from distributed.comm.registry import get_backend
 from platformdirs import user_config_path
 
-from ..errors import InputError
+from ..errors import InputError, quoted
 from ..network import is_loopback
 
 VALID_DAYS = 3650
@@ -23,6 +26,9 @@ def certificate_folder(chosen: Path | None) -> Path:
 
 def choose_security(address: str, folder: Path | None, insecure: bool) -> Security | None:
     """TLS where the address or `--tls` asks for it, and beyond loopback unless it is waived."""
+    _check_address(address)
+    if insecure and (folder or address.startswith("tls://")):
+        raise InputError("--insecure does without TLS; leave it out, or give a tcp:// address and no --tls")
     wanted = (
         address.startswith("tls://")
         or bool(folder)
@@ -39,6 +45,16 @@ def choose_security(address: str, folder: Path | None, insecure: bool) -> Securi
     return load_security(certificate_folder(folder))
 
 
+def _check_address(address: str) -> None:
+    scheme, _, place = address.rpartition("://")
+    try:
+        get_backend(scheme or "tcp")
+        if place.rpartition("]")[2].count(":") == 1:  # else it has no port, or is a bare IPv6 host
+            urlsplit(f"//{place}").port  # noqa: B018 - raises for a bad one
+    except ValueError as error:
+        raise InputError(f"{quoted(address)} is not an address such as tls://head:8786: {error}") from None
+
+
 def load_security(folder: Path) -> Security:
     authority, certificate, key = (str(folder / name) for name in FILES)
     if missing := [name for name in FILES if not os.access(folder / name, os.R_OK)]:
@@ -51,7 +67,12 @@ def load_security(folder: Path) -> Security:
         for role in ("client", "scheduler", "worker")
         for part, file in (("cert", certificate), ("key", key))
     }
-    return Security(require_encryption=True, tls_ca_file=authority, **roles)
+    security = Security(require_encryption=True, tls_ca_file=authority, **roles)
+    try:
+        security.get_connection_args("client")
+    except ssl.SSLError as error:
+        raise InputError(f"the certificates in {folder} are damaged; copy them again ({error})") from None
+    return security
 
 
 def make_certificates(folder: Path) -> None:

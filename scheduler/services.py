@@ -12,7 +12,7 @@ from typing import Any
 import dask.config
 from distributed import Scheduler, Security, Worker
 
-from ..errors import Unavailable
+from ..errors import InputError, Unavailable
 from . import station
 from .cluster import DASK_SETTINGS, LOOPBACK_HTTP, scheduler_address, with_protocol
 from .code import SECRET_PREFIXES
@@ -77,7 +77,7 @@ def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> No
             try:
                 await _work_until_closed(with_protocol(scheduler_address(address), security), security, say)
                 trouble = "the scheduler has gone"
-            except (OSError, RuntimeError) as error:
+            except (OSError, RuntimeError, InputError) as error:  # a scheduler takes its file with it
                 trouble = str(error.__cause__ or error)
             if trouble != said:
                 say(f"Not connected to {address}: {(said := trouble)}. Trying again.")

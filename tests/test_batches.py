@@ -52,6 +52,23 @@ def test_options_vary_together(cases):
     assert not any("--stag" in case.problem and "--dtag" in case.problem for case in found)
 
 
+def test_an_exclusion_knows_the_aliases_of_each_tensor(cases):
+    (case,) = cases("""
+        cases:
+          - driver: binary
+            shapes: 2x3x4x5:2x3x4x5
+            stag: ["abx:abx", "axb:axb"]
+            exclude: [{stag: "nhwc:acdb"}]
+    """)
+    assert "axb" not in case.problem
+
+
+def test_an_option_without_effect_drops_no_case(cases):
+    rows = "[{bia_mask: 2, bia-dt: f32}, {dt: bf16}, {bia_mask: 3, dt: f16}]"
+    found = cases(f"cases: [{{driver: matmul, shapes: '2x3:3x4', vary: {{rows: {rows}}}}}]")
+    assert len(found) == 3
+
+
 def test_duplicates_run_once_and_keep_their_labels(cases):
     (case,) = cases("""
         cases:
@@ -104,6 +121,11 @@ def test_a_batch_as_people_type_it(cases):
         (entry("ddt: []"), "b.yaml:4: ddt: an empty list leaves no case"),
         (entry("ddt: s8\n    vary: {a: [{ddt: u8}]}"), "b.yaml:5: ddt is set twice"),
         (entry("exclude: [{dtd: u8}]"), "b.yaml:4: unknown reorder option 'dtd'"),
+        (entry("exclude: [{impl: onednn}]"), "b.yaml:4: impl is not an option of the driver"),
+        (entry("vary: {a: [{impl: onednn}]}"), "b.yaml:4: impl is not an option of the driver"),
+        (entry("vary: {a: [{threads: 2}]}"), "b.yaml:4: threads is not an option of the driver"),
+        ("cases: [{driver: reorder, shapes: [2, ~]}]", "b.yaml:1: '' is not a shape"),
+        ("cases: [{driver: reorder, batch: /dev/null}]", "b.yaml:1: '/dev/null' holds no shape"),
         ("cases:\n  - driver: reoder\n", "b.yaml:2: unknown driver 'reoder'; did you mean 'reorder'?"),
         ("cases:\n  - driver: reorder\n    shapes: 2x\n", "b.yaml:3: '2x' is not a shape"),
         ("cases:\n  - driver: reorder\n", "b.yaml:2: this entry has no `shapes`"),
@@ -158,6 +180,20 @@ def test_an_include_gives_cases_and_defaults(cases, tmp_path):
         ("--reorder 7", 2, 5),
         ("--reorder 8", 3, 5),
     ]
+
+
+def test_a_folder_does_not_hide_a_ready_batch(cli, tmp_path):
+    ready = cli("list", "smoke").out
+    (tmp_path / "smoke").mkdir()
+    assert cli("list", "smoke").out == cli("list", write("b.yaml", "include: smoke")).out == ready != ""
+
+
+def test_an_include_above_a_linked_folder(cli, tmp_path):
+    write("real/common.yaml", "cases: [{driver: reorder, shapes: 7}]")
+    write("common.yaml", "cases: [{driver: reorder, shapes: 8}]")
+    write("real/batches/b.yaml", "include: ../common.yaml")
+    (tmp_path / "link").symlink_to("real/batches")
+    assert cli("list", "link/b.yaml").out.startswith("--reorder 7 ")
 
 
 def test_an_entry_wins_over_its_benchdnn_file(cases, tmp_path):

@@ -33,6 +33,15 @@ def test_an_empty_item_is_the_default(cli):
     ]
 
 
+def test_an_option_without_effect_makes_no_more_problems(cli):
+    answer = cli("benchdnn", "--matmul", "--mode=L", "--bia-dt=undef,f32", "--bia_mask=2,3", "2x3:3x4")
+    assert "listed:3" in answer.out
+
+
+def test_a_misspelt_implementation_does_not_go_unnoticed(cli):
+    assert "did you mean 'onednn'" in cli("benchdnn", "--reorder", "--mode=L", "--impl=onedn", "2").err
+
+
 def test_older_spellings(cli):
     old = [
         "--idt=f32",
@@ -114,6 +123,8 @@ def test_the_csv_template(cli):
         ("--reorder --batch=absent", 1, "no batch file 'absent'"),
         ("--reorder --batch=loop", 1, "loop:1: include cycle"),
         ("--reorder --mode=P --perf-template=%tim% 2", 1, "did you mean 'time'"),
+        ("--reorder --start 2 8", 1, "--start needs a value"),
+        ("--reorder --timeout=0 8", 1, "--timeout must be more than 0"),
         ("2x3", 1, "name a driver"),
     ],
 )

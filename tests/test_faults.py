@@ -2,10 +2,12 @@
 
 import shlex
 
+import numpy as np
 import pytest
 from support import write
 
 import opsweep
+from opsweep.kernels.trial import check
 
 PLUGIN = """
 import ctypes, os, time
@@ -106,3 +108,27 @@ def test_the_summary_has_a_command_that_reproduces_a_failure(swept, cli):
     answer = cli(*shlex.split(command)[2:])
     assert answer.code == 1
     assert "0:FAILED (errors:" in answer.out
+
+
+def not_a_number(role):
+    class Undefined(opsweep.Problem):
+        driver = "undefined"
+
+        def tensors(self):
+            return {"y": opsweep.Tensor(self.shape, role=role)}
+
+        def reference(self, inputs):
+            return {"y": opsweep.Expected(np.full(self.shape, np.nan))}
+
+    return Undefined(shape=(20,))
+
+
+def test_poison_does_not_pass_for_an_answer_of_nan():
+    problem = not_a_number(opsweep.Role.OUTPUT)
+    assert check(problem, lambda _, tensors: lambda: tensors["y"].fill(np.nan)).status == "passed"
+    assert check(problem, lambda *_: lambda: None).reason == "20 of 20 elements of y were never written"
+
+
+def test_a_driver_without_an_output_passes_nothing():
+    with pytest.raises(ValueError, match="role OUTPUT"):
+        check(not_a_number(opsweep.Role.INPUT), lambda *_: lambda: None)

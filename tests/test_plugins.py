@@ -9,6 +9,9 @@ import sysconfig
 import pytest
 from support import ROOT, processes, write
 
+from opsweep.scheduler.code import install
+from opsweep.scheduler.plan import Request, make_plan
+
 EXAMPLES = ROOT / "examples"
 
 
@@ -138,6 +141,11 @@ def test_compiling_does_not_count_against_the_deadline(cli):
             "unknown driver 'reoder'; did you mean 'reorder'?",
         ),
         ("opsweep.implementation('reorder', name='numba')(print)", "has one of that name"),
+        ("opsweep.implementation('Reorder', name='a')(print)", "is spelt reorder"),
+        (
+            "[opsweep.implementation(d, name='a', env={'A': d})(print) for d in ('ip', 'pool')]",
+            "two ways to start",
+        ),
         ("opsweep.driver('reorder')(type('A', (opsweep.Problem,), {}))", "exists already"),
     ],
 )
@@ -146,3 +154,30 @@ def test_a_bad_plugin_is_named(cli, source, message):
     answer = cli("list", "smoke", "--plugin", "bad.py")
     assert answer.code == 2
     assert message in answer.err
+
+
+def test_what_a_plugin_prints_stays_out_of_the_rows(cli):
+    write("loud.py", "print('hello')")
+    answer = cli("list", "smoke", "--plugin", "loud.py", "--format", "json")
+    assert answer.rows
+    assert "hello" in answer.err
+
+
+def test_one_decorator_says_how_all_drivers_of_a_name_start(tmp_path):
+    declare = "opsweep.implementation({!r}, name='a', env={})(print)\n".format
+    plugin = write(tmp_path / "p.py", "import opsweep\n" + declare("ip", {"A": "1"}) + declare("pool", {}))
+    assert make_plan(Request(("smoke",), plugins=(str(plugin),))).launches["a"].env == (("A", "1"),)
+
+
+def test_workers_get_folders_and_links_by_their_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPSWEEP_CACHE", str(tmp_path / "cache"))
+    folder = tmp_path / "kernels [old]"
+    for name in ("p.py", "data/deep/table.txt", "lib/libk.so.1.2"):
+        write(folder / name, "1")
+    (folder / "lib/libk.so.1").symlink_to("libk.so.1.2")
+    batch = write(folder / "b.yaml", "plugins: p.py\nfiles: [data, lib/libk.so.1]")
+    package = make_plan(Request((str(batch),)), is_remote=True).package
+    install(package)
+    root = package.code.root
+    arrived = {str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()}
+    assert arrived == {"p.py", "data/deep/table.txt", "lib/libk.so.1"}

@@ -156,7 +156,7 @@ class Rnn(Minibatched, Attributed):
         """An option that plays no part goes back to its default."""
         return replace(
             super().canonical(),
-            tag=self._canonical_tags("tag"),
+            tag=self.canonical_tags("tag", self.tag),
             activation=self.activation if self.gates == 1 and not self.skip_nonlinear else "RELU",
             overwrite=self.overwrite if self.is_backward else "",
             scaling=self.scaling if self.is_int8 else "common",

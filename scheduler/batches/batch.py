@@ -1,5 +1,6 @@
 """Batch files, with their includes, merged into one batch."""
 
+import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -54,7 +55,7 @@ class Batch:
 
 def read_batches(names: Sequence[str | Path], driver: str | None = None) -> Batch:
     """Several batches make one run. Each keeps its own cases' settings; they must agree on the rest."""
-    batches = [_read_named(Path(name), driver) for name in dict.fromkeys(names)]
+    batches = [_read_named(str(name), driver) for name in dict.fromkeys(names)]
     merged = Batch()
     for batch in batches:
         for key in merged.given.keys() & batch.given.keys() - {*ADDED_UP, *CaseSettings.model_fields, "name"}:
@@ -66,18 +67,24 @@ def read_batches(names: Sequence[str | Path], driver: str | None = None) -> Batc
     return replace(merged, name="+".join(sorted({batch.name for batch in batches})))
 
 
-def find_batch(path: Path) -> Path:
-    """A bare name that is no file is one of the batches that come with opsweep."""
+def find_batch(name: str, folder: Path = Path()) -> Path:
+    """A bare name that is no file in `folder` is one of the batches that come with opsweep."""
+    path = _beside(folder, name)
     ready = {file.stem: file for file in sorted(READY_BATCHES.rglob("*.yaml"))}
-    if os.path.exists(path):  # noqa: PTH110 - `Path.exists` raises for a name that is too long
+    if is_batch_file(path):
         return path
-    if str(path) in ready:
-        return ready[str(path)]
+    if name in ready:
+        return ready[name]
     nearby = [str(file) for suffix in YAML_SUFFIXES[:2] for file in path.parent.glob(f"*{suffix}")]
     raise InputError(unknown("batch", str(path), [*nearby, *ready]))
 
 
-def _read_named(name: Path, driver: str | None) -> Batch:
+def is_batch_file(path: str | Path) -> bool:
+    """A pipe will do. `Path.exists` would raise for a name that is too long."""
+    return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
+
+
+def _read_named(name: str, driver: str | None) -> Batch:
     path = find_batch(name)
     if path.suffix.lower() in YAML_SUFFIXES:
         batch = _read_yaml(path, (), {})
@@ -115,14 +122,12 @@ def _read_yaml(path: Path, including: tuple[Path, ...], seen: dict[Path, Batch])
     settings = validate(Settings, table)
     merged, chain = Batch(), (*including, path)
     for name in settings.include:
-        included = _beside(path.parent, name)
         with at(table["include"].place):
+            included = find_batch(name, path.parent)
             if included.resolve() in [file.resolve() for file in chain]:
                 raise InputError(f"include cycle: {' > '.join(file.name for file in (*chain, included))}")
             if len(chain) >= MAX_DEPTH:
                 raise InputError(f"includes are nested more than {MAX_DEPTH} deep")
-            if not os.path.exists(included):  # noqa: PTH110
-                included = find_batch(included if Path(name).suffix else Path(name))
         merged = _merge(merged, _read_yaml(included, chain, seen))
 
     given = _anchored(settings, path.parent.absolute())
@@ -140,14 +145,23 @@ def _read_yaml(path: Path, including: tuple[Path, ...], seen: dict[Path, Batch])
 def _beside(folder: Path, name: str) -> Path:
     if "\0" in name:
         raise InputError(f"{name!r} is not a file name")
-    return Path(os.path.normpath(folder / os.path.expanduser(name)))  # noqa: PTH111 - never raises
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 - never raises
+    if ".." not in path.parts:
+        return path
+    # Above a link lies the parent of its target, which striking out names would miss.
+    return Path(
+        os.path.realpath(path) if path.name == ".." else Path(os.path.realpath(path.parent), path.name)
+    )
 
 
 def _anchored(settings: Settings, folder: Path) -> dict[str, Any]:
     """The settings of one file, with its relative paths made absolute."""
     given = settings.given()
     given.pop("include", None)
-    given["files"] = tuple(str(_beside(folder, pattern)) for pattern in settings.files)
+    given["files"] = tuple(
+        os.path.join(glob.escape(str(folder)), os.path.expanduser(pattern))  # noqa: PTH111, PTH118
+        for pattern in settings.files
+    )
     if settings.source and ":" not in settings.source.repo:
         given["source"] = settings.source.model_copy(
             update={"repo": str(_beside(folder, settings.source.repo))}

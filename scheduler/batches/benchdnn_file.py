@@ -129,6 +129,8 @@ class Reader:
         if re.fullmatch(r"-v[0-9]+", word.text):
             return None
         if word.text.startswith("--") and name in GLOBALS:
+            if not equals:  # the value that follows might pass for a shape
+                raise InputError(f"--{name} needs a value, as in --{name}=VALUE")
             self.globals = {**self.globals, name: Word(text, word.place)}
         elif word.text.startswith("--") and not equals and name != "reset":
             self._choose_driver(name)

@@ -72,7 +72,7 @@ def matching(cases: list[Case], pattern: str | None) -> list[Case]:
         return cases
     try:
         expression = re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise InputError(f"--match: {error}") from None
     # A problem's text as it was printed also matches, though `+` means something else in an expression.
     return [case for case in cases if pattern in (line := case_line(case)) or expression.search(line)]

@@ -52,6 +52,8 @@ def read_entry(node: Node, folder: Path, registry: Registry) -> Iterator[Entry]:
     for name in as_list(table.get("batch") or Items()):
         with at(name.place):
             lines = list(Reader(registry, driver).read_file(folder / as_text(name, "batch")))
+            if not lines:
+                raise InputError(f"{quoted(as_text(name, 'batch'))} holds no shape")
         for entry in entries_of(lines):
             # The entry's options win over the file's, which a `--reset` in the file must not undo.
             grids = [
@@ -94,7 +96,7 @@ def _subset(table: Table, keys: tuple[str, ...], *, inside: bool = True) -> Tabl
 def _shapes(driver: type[Problem], node: Node) -> Iterator[tuple[Any, str]]:
     for item in as_list(node):
         text = as_text(item, "a shape")
-        for descriptor in re.findall(r'(?:"[^"]*"|[^\s,])+', text):
+        for descriptor in re.findall(r'(?:"[^"]*"|[^\s,])+', text) or [text]:
             with at(text.place):
                 yield parse_descriptor(driver, descriptor)
 
@@ -103,6 +105,11 @@ def _values(driver: type[Problem], options: Table) -> dict[str, list[Any]]:
     """The alternatives that a mapping of options gives to each field."""
     values: dict[str, list[Any]] = {}
     for key, node in options.items():
+        if key in (*OWN_KEYS, *SETTING_KEYS):  # `impl` would pass for oneDNN's filter of that name
+            raise InputError(
+                f"{place_of(key)}: {key} is not an option of the driver, so it cannot stand in "
+                "`vary` or `exclude`; write a second entry"
+            )
         if key not in driver.older:
             try:
                 find_option(driver, key)

@@ -9,8 +9,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...kernels.options import Choice
-from ...kernels.problem import Problem, option_table, parse_setting
-from ...kernels.tags import canonical_tag, tag
+from ...kernels.problem import Problem, option_table, parse_setting, tag_fields
 
 MAX_CASES = 5_000_000
 
@@ -40,14 +39,17 @@ class Grid:
 
     def settings(self) -> Iterator[Problem]:
         """Each combination as written: overrides such as `mb` are not yet applied."""
-        firsts = {field: value for axis in self.axes if len(axis) > 1 for field, value in axis[0].items()}
         for combination in itertools.product(*self.axes):
             fields = {field: value for setting in combination for field, value in setting.items()}
             written = self.driver(shape=self.shape, **fields)
-            if any(fields[field] != firsts[field] for field in written.idle_fields() if field in firsts):
-                continue
             if not any(_matches(written, exclusion) for exclusion in self.exclusions):
                 yield written
+
+    def is_idle_repeat(self, written: Problem) -> bool:
+        """Whether it differs from an earlier combination only in an option that has no effect."""
+        idle = written.idle_fields()
+        firsts = (pair for axis in self.axes for pair in axis[0].items())
+        return any(field in idle and getattr(written, field) != value for field, value in firsts)
 
     def selects(self, problem: Problem) -> bool:
         return not self.match or bool(self.match.search(benchdnn_line(problem, self.label)))
@@ -59,10 +61,8 @@ class Grid:
 
 
 def _matches(problem: Problem, exclusion: Mapping[str, Sequence[Any]]) -> bool:
-    tags = {known.field for known in option_table(type(problem)).values() if known.parse is tag}
-
     def spelt(field: str, value: Any) -> Any:
-        return canonical_tag(value, problem.tag_rank(field, 0)) if field in tags else value
+        return problem.canonical_tags(field, value) if field in tag_fields(type(problem)) else value
 
     return all(
         spelt(field, getattr(problem, field)) in [spelt(field, value) for value in values]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
 import psutil
@@ -70,18 +71,26 @@ def _take_choices(arguments: Sequence[str]) -> tuple[Choices, list[Word]]:
                     raise InputError(f"--threads must be from 1 to {len(usable_cores())} here, or all")
                 chosen = replace(chosen, threads=threads)
             elif name == "--timeout":
+                if number(text) <= 0:
+                    raise InputError("--timeout must be more than 0 seconds")
                 chosen = replace(chosen, timeout=number(text))
-            elif name != "--plugin":
+            elif not word.startswith("--plugin="):
                 words.append(Word(word, f"argument {position}"))
                 continue
         chosen = replace(chosen, flags=(*chosen.flags, word))
+    for name, _, text in (word.text.partition("=") for word in words):
+        if name == "--impl" and text and chosen.implementation != "onednn":
+            hint = unknown("implementation", text, registry.launches)
+            print(
+                f"Warning: {chosen.implementation} runs, and has no use for --impl: {hint}", file=sys.stderr
+            )
     return chosen, words
 
 
 def _problems(lines: Sequence[tuple[Line, Settings]]) -> Iterator[tuple[Problem, str, int, Settings]]:
     """Each problem with its label, its `mb` override and the globals in force."""
     for line, settings in lines:
-        for written in line.grid.settings():
+        for written in filterfalse(line.grid.is_idle_repeat, line.grid.settings()):
             for problem in filter(line.grid.selects, written.expanded()):
                 if isinstance(problem, Attributed) and (settings.global_impl or settings.global_skip_impl):
                     problem = replace(
