@@ -155,10 +155,9 @@ def ask(database, address, nights):
         for case, host in random.sample(KEYS, 21)
     ]
     assert len(opsweep.history(db=address, **series[0])) >= nights
-    report(
-        "one series in Python",
-        f"{1e3 * statistics.median(timed(opsweep.history, db=address, **one) for one in series[1:]):.1f} ms",
-    )
+    for when in ("first asked for, so perhaps from disk", "asked for again"):
+        seconds = [timed(opsweep.history, db=address, **one) for one in series[1:]]
+        report(f"one series in Python, {when}", f"{1e3 * statistics.median(seconds):.1f} ms")
     seconds = [
         command("history", "--db", address, *(f"--{key}={value}" for key, value in one.items())).seconds
         for one in series[:5]

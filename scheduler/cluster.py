@@ -61,7 +61,7 @@ def with_protocol(address: str, security: Security | None) -> str:
 
 
 @contextmanager
-def connect(connection: Connection, cluster: Cluster | None = None, wait: float = 0) -> Iterator[Client]:
+def connect(connection: Connection, cluster: Cluster | None = None) -> Iterator[Client]:
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters, we say ourselves
     with ExitStack() as stack:
@@ -82,9 +82,6 @@ def connect(connection: Connection, cluster: Cluster | None = None, wait: float 
         except (OSError, ValueError) as error:
             raise Unavailable(f"no scheduler answers at {target}: {error.__cause__ or error}") from None
         stack.callback(_close, client)
-        if cluster and not connection.scheduler:
-            with suppress(TimeoutError):  # the sweep goes ahead with those that have come
-                client.wait_for_workers(len(cluster.hosts) or cluster.jobs, timeout=wait)
         yield client
 
 

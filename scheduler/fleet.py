@@ -34,6 +34,7 @@ class Needs:
     tags: Collection[str] = ()
     wait: float = 0.0  # seconds that a class may be without a worker
     probe: bool = True
+    workers: int = 1  # so many are waited for; after `wait`, the sweep goes ahead with those that have come
     awaited: Collection[str] = ()  # machines whose cases cannot be planned until their cores are known
 
 
@@ -83,19 +84,21 @@ class Fleet:
         """Wait for the first workers, and prepare all that are there. Raises BuildFailed or InputError."""
 
         def absent() -> set[str]:
-            return set(self.needs.awaited if self._workers else self.machines or ["any machine"]).difference(
-                host.machine for host in self.hosts
-            )
+            return set(self.needs.awaited).difference(host.machine for host in self.hosts)
+
+        def is_waiting() -> bool:
+            return bool(absent() or len(self._workers) < self.needs.workers) and time.monotonic() < deadline
 
         deadline = time.monotonic() + self.needs.wait
         self._poll()
-        if absent() and self.needs.wait:
-            self.say(f"Waiting up to {self.needs.wait:g} s for a worker of {', '.join(sorted(absent()))}.")
+        if is_waiting():
+            whom = f"a worker of {', '.join(sorted(absent()))}" if absent() else "workers"
+            self.say(f"Waiting up to {self.needs.wait:g} s for {whom}.")
         while not self.should_stop() and (
-            (absent() and time.monotonic() < deadline) or not all(one.ready for one in self._workers.values())
+            is_waiting() or not all(one.ready for one in self._workers.values())
         ):
             self._step(strict=True)
-        self._given_up = absent()
+        self._given_up = absent() if self._workers else set(self.machines)
         self.machines = self.machines or {host.machine for host in self.hosts}
 
     def measure(self, jobs: Iterable[Job]) -> Iterator[list[Measurement]]:

@@ -44,7 +44,9 @@ def needs_of(
     settings = plan.settings
     wait = 0 if is_local(plan, connection) else settings.wait
     named = [aliases.get(name, name) for name in machines or settings.machines]
-    return Needs(plan.package, samples, named, aliases, settings.tags, wait)
+    started = settings.cluster if not connection.scheduler else None
+    workers = len(started.hosts) or started.jobs if started else 1
+    return Needs(plan.package, samples, named, aliases, settings.tags, wait, workers=workers)
 
 
 def class_cores(hosts: Sequence[Host]) -> dict[str, int]:

@@ -73,7 +73,7 @@ class Sweep:
                 if plan.build_failure:
                     raise BuildFailed(plan.build_failure)
                 connection = with_workers(plan, self.connection)
-                client = stack.enter_context(connect(connection, plan.settings.cluster, plan.settings.wait))
+                client = stack.enter_context(connect(connection, plan.settings.cluster))
                 needs = self._needs(connection, stored)
                 fleet = stack.enter_context(Fleet(client, needs, self.observer.say, self.stop))
                 fleet.assemble()
