@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from ..records import Peaks, Timing, Verdict
@@ -28,9 +28,9 @@ class Expectation:
     time_ms: float
     noise: float
     points: int
-    host: str | None  # where it last ran, and with what
+    host: str | None  # where, when and at what it last ran
+    run: int
     revision: str | None
-    code: str | None
 
     @property
     def error(self) -> float:
@@ -48,43 +48,38 @@ def expectations(
     database: Database, ids: Collection[int], baseline: int | None, place: datetime | None
 ) -> dict[int, Expectation]:
     """From the baseline run, if any. Else from the latest levels, for a run whose `place` is after them."""
-    levels, facts, names = (
-        read_levels(database, ids, latest_only=True),
-        runs.run_facts(database),
-        hosts.host_names(database),
-    )
-    expected = {}
-    if baseline:
-        then = facts[baseline]
-        for row in queries.results_of(database, baseline, ("series", "time_ms", "host", "main_line")):
-            level = next(iter(levels.get(row["series"], ())), None)
-            if row["time_ms"]:
-                # The level that the baseline lies in is known better than one result is.
-                is_inside = (
-                    level and row["main_line"] and facts[level.run]["ordered_at"] <= then["ordered_at"]
-                )
-                noise = level.noise if level else USUAL_NOISE
-                is_close = (
-                    level and abs(math.log(row["time_ms"] / level.time_ms)) < SUSPECT_DEVIATIONS * noise
-                )
-                time_ms, points = (
-                    (level.time_ms, level.points) if level and is_inside and is_close else (row["time_ms"], 1)
-                )
-                expected[row["series"]] = Expectation(
-                    time_ms, noise, points, row["host"], then["revision"], then["code"]
-                )
-        return expected
-    for id, (level,) in levels.items():
-        if place and (last := facts.get(level.last_run)) and last["ordered_at"] <= place:
-            expected[id] = Expectation(
+    levels = {id: own[-1] for id, own in read_levels(database, ids, latest_only=True).items()}
+    facts, names = runs.run_facts(database), hosts.host_names(database)
+    if not baseline:
+        return {
+            id: Expectation(
                 level.time_ms,
                 level.noise,
                 level.points,
                 names.get(level.host or 0),
+                last["id"],
                 last["revision"],
-                last["code"],
             )
-    return expected
+            for id, level in levels.items()
+            if place and (last := facts.get(level.last_run)) and last["ordered_at"] <= place
+        }
+
+    def from_baseline(row: Row) -> Expectation:
+        own = Expectation(row["time_ms"], USUAL_NOISE, 1, row["host"], baseline, row["revision"])
+        if not (level := levels.get(row["series"])):
+            return own
+        # The level that the baseline lies in is known better than its one result is.
+        is_inside = row["main_line"] and facts[level.run]["ordered_at"] <= row["ordered_at"]
+        if is_inside and abs(own.deviation(level.time_ms)) < SUSPECT_DEVIATIONS * level.noise:
+            own = replace(own, time_ms=level.time_ms, points=level.points)
+        return replace(own, noise=level.noise)
+
+    columns = ("series", "time_ms", "host", "main_line", "ordered_at", "revision")
+    return {
+        row["series"]: from_baseline(row)
+        for row in queries.results_of(database, baseline, columns)
+        if row["time_ms"]
+    }
 
 
 def usual_probes(database: Database) -> dict[str, list[Row]]:

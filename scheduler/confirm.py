@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ..analysis.context import differences
 from ..analysis.suspects import (
     MIN_HOST_SHIFT,
     Evidence,
@@ -51,7 +52,9 @@ class Confirmation:
     measure: Callable[[Sequence[Job], str], Mapping[Job, Timing]]  # with a title for the progress bar
     package_at: Callable[[str], Package | None]  # the code of an earlier revision, if it can be had
     usual_probes: Mapping[str, Sequence[Row]]
-    code: str
+    revision: str
+    versions: Mapping[tuple[str, str], Mapping[str, str]]  # by host and implementation
+    earlier_versions: Mapping[tuple[int, str, str], Mapping[str, str]]  # and first by run
     threshold: float
 
     def run(self, timed: Sequence[Timed]) -> Delivery:
@@ -133,7 +136,7 @@ class Confirmation:
 
     def _controls(self, moved: Sequence[Timed]) -> dict[int, float]:
         """The time of each moved series' last good revision, on its new host."""
-        revisions = {one.expected.revision for one in moved if one.expected.code != self.code}
+        revisions = {one.expected.revision for one in moved if one.expected.revision != self.revision}
         packages = {revision: self.package_at(revision) for revision in revisions if revision}
         jobs = {
             one.series: replace(_repeat(one, one.host), package=package, min_rounds=1)
@@ -143,6 +146,11 @@ class Confirmation:
         timings = self.measure(list(jobs.values()), "Measuring the last good revision")
         return {id: timings[job].time_ms for id, job in jobs.items() if job in timings}
 
+    def _other_software(self, one: Timed) -> list[str]:
+        """How the libraries and plugins differ from last time's. The system's kernel belongs to the host."""
+        before = self.earlier_versions.get((one.expected.run, one.expected.host or "", one.job.case.impl), {})
+        return differences(before, {**self.versions.get((one.host, one.job.case.impl), {}), "linux": None})
+
     def _moved_offsets(self, moved: Sequence[Timed], controls: Mapping[int, float]) -> dict[int, float]:
         """How much of each deviation the change of host explains."""
         probed = {hosts: self._probed(shift, *hosts) for hosts, shift in self._common_shifts(moved).items()}
@@ -150,7 +158,7 @@ class Confirmation:
         def offset(one: Timed) -> float:
             if one.series in controls:
                 return one.expected.deviation(controls[one.series])
-            if one.expected.code == self.code:
+            if one.expected.revision == self.revision and not self._other_software(one):
                 return one.deviation
             return excused(one.deviation, probed[one.host, one.expected.host or ""])
 
@@ -182,6 +190,8 @@ class Confirmation:
                 formers = ", ".join(sorted({one.expected.host or "" for one in moved}))
                 cases = counted(len(moved), "case")
                 text = f"{host} is {_slower(move)} than {formers} on the {cases} that moved to it"
+                if others := sorted({other for one in moved for other in self._other_software(one)}):
+                    text += f" ({'; '.join(others)})"
             elif abs(shift) >= least / 2:
                 text = f"{host} was {_slower(shift)} than usual, on its cases and on its probe"
             elif only_here:

@@ -55,6 +55,7 @@ class Fleet:
         self.client, self.needs, self.say, self.should_stop = client, needs, say, should_stop
         self.machines = set(needs.machines)  # fixed by `assemble`, if the batch names none
         self.probes: list[tuple[Host, Probe]] = []
+        self.environments: list[Environment] = []
         self.refusals: list[str] = []
         self._sweep, self._build = uuid.uuid4().hex, build_id()
         self._workers: dict[str, Worker] = {}
@@ -63,8 +64,7 @@ class Fleet:
         self._probed: set[str] = set()
         self._backlog = Backlog([], [])
         self._polled = 0.0
-        self._environments: list[Environment] = []
-        self._told = 0
+        self._told = 0, 0
 
     def __enter__(self) -> Self:
         return self
@@ -140,8 +140,8 @@ class Fleet:
 
     def news(self) -> tuple[list[tuple[Host, Probe]], list[Environment]]:
         """The probes and environments that have come in since the last call."""
-        news = self.probes[self._told :], self._environments
-        self._told, self._environments = len(self.probes), []
+        news = self.probes[self._told[0] :], self.environments[self._told[1] :]
+        self._told = len(self.probes), len(self.environments)
         return news
 
     def probe_again(self, names: Collection[str]) -> None:
@@ -203,7 +203,7 @@ class Fleet:
                 continue
             host = worker.lane.host
             self.probes += [(host, report.probe)] if report.probe else []
-            self._environments += [Environment(host.name, *pair) for pair in report.versions.items()]
+            self.environments += [Environment(host.name, *pair) for pair in report.versions.items()]
             done, unbegun = worker.lane.receive(report.outcomes)
             self._backlog.give_back(unbegun, self.hosts)
             worker.ready = True

@@ -13,7 +13,7 @@ from ..analysis.judge import analyse
 from ..analysis.suspects import Expectation
 from ..errors import InputError, Unavailable
 from ..kernels.problem import option_defaults
-from ..records import ALL_THREADS, Mode, RunState, Timing
+from ..records import ALL_THREADS, BUILT_IN_IMPLEMENTATIONS, Environment, Mode, RunState, Timing
 from ..storage import hosts, queries, runs
 from ..storage.catalogue import Catalogue, store_defaults
 from ..storage.database import Database, Row
@@ -98,15 +98,16 @@ class Sweep:
         return source_digest("kernels/**/*.py")
 
     @cached_property
-    def _code(self) -> str:
-        return digest_of(self.plan.package.code.digest, self._kernels)
-
-    @cached_property
     def _digest(self) -> str:
         cases = (
             f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in self.plan.cases
         )
-        return digest_of(self._code, repr(sorted(self.plan.launches.items())), "\n".join(cases))
+        return digest_of(
+            self.plan.package.code.digest,
+            self._kernels,
+            repr(sorted(self.plan.launches.items())),
+            "\n".join(cases),
+        )
 
     def _stored_plan(self) -> runs.StoredPlan | None:
         stored = runs.stored_plan(self.database, self.resumed) if self.resumed else None
@@ -128,7 +129,7 @@ class Sweep:
         plan = self.plan
         baseline = self.baseline or runs.run_at_nearest(self.database, plan.revision.ancestors, plan.name)
         return runs.NewRun(
-            plan.name, plan.revision, "sweep", self._code, plan.request.is_filtered, baseline, plan.thresholds
+            plan.name, plan.revision, "sweep", plan.request.is_filtered, baseline, plan.thresholds
         )
 
     def _begin(self, fleet: Fleet, stored: runs.StoredPlan | None) -> tuple[int, list[Job], dict[Job, int]]:
@@ -184,6 +185,7 @@ class Sweep:
             self.database, timed_ids, row["baseline"], row["ordered_at"] if row["main_line"] else None
         )
         usual_probes = suspects.usual_probes(self.database)
+        earlier_versions = hosts.environments(self.database, {one.run for one in expected.values()})
         timed = self._timed_before(run, series, expected)
         self.observer.say(
             f"Run {run}: {counted(len(jobs), 'case')} on {', '.join(sorted(fleet.machines)) or 'no machine'}"
@@ -212,11 +214,17 @@ class Sweep:
                     partial(self._timings, fleet),
                     self._package_at,
                     usual_probes,
-                    self._code,
+                    self.plan.revision.name,
+                    {(one.host, one.impl): one.versions for one in map(self._with_code, fleet.environments)},
+                    earlier_versions,
                     self.plan.thresholds.step,
                 )
-                courier.send(confirmation.run(timed))
-            ending = self._ending(left, fleet)
+                verdicts = confirmation.run(timed)
+                if (
+                    not self.stop()
+                ):  # cut short, it would call suspects inconclusive that `--resume` can settle
+                    courier.send(verdicts)
+            ending = self._ending(left, bool(timed), fleet)
         except BuildFailed as failure:
             ending = RunState.FAILED, str(failure)
         except Unavailable as error:
@@ -241,15 +249,19 @@ class Sweep:
 
     def _with_hosts(self, news: Delivery, fleet: Fleet) -> Delivery:
         """Add what the fleet has learnt of its hosts since the last delivery."""
-        code = {"kernels": self._kernels[:8]}
-        if self.plan.package.code.digest and not self.plan.settings.source:
-            code["plugins"] = self.plan.package.code.digest[:8]
         probes, environments = fleet.news()
-        return replace(
-            news,
-            probes=probes,
-            environments=[replace(one, versions=one.versions | code) for one in environments],
+        return replace(news, probes=probes, environments=list(map(self._with_code, environments)))
+
+    def _with_code(self, environment: Environment) -> Environment:
+        """Digests of the code that a revision does not pin down."""
+        code = (
+            {"kernels": self._kernels[:8]}
+            if self.plan.launches[environment.impl].base in BUILT_IN_IMPLEMENTATIONS
+            else {}
         )
+        if not (code or self.plan.settings.source) and self.plan.package.code.digest:
+            code = {"plugins": self.plan.package.code.digest[:8]}
+        return replace(environment, versions=environment.versions | code)
 
     def _timings(self, fleet: Fleet, jobs: Sequence[Job], title: str) -> dict[Job, Timing]:
         measured = fleet.results(jobs, partial(self.observer.progress, title))
@@ -266,10 +278,10 @@ class Sweep:
         except InputError:  # history has been rewritten
             return None
 
-    def _ending(self, left: int, fleet: Fleet) -> tuple[RunState, str]:
+    def _ending(self, left: int, had_to_confirm: bool, fleet: Fleet) -> tuple[RunState, str]:
         if self.stop.signalled:
             return RunState.INTERRUPTED, f"stopped by {self.stop.signalled}"
-        if not left and fleet.machines:
+        if not left and fleet.machines and not (had_to_confirm and self.stop()):
             return RunState.FINISHED, " ".join(fleet.refusals)
         if self.stop():
             return RunState.INCOMPLETE, "the time budget ran out"

@@ -30,7 +30,6 @@ class NewRun:
     batch: str
     revision: Revision | None
     origin: str = "sweep"
-    code: str | None = None
     filtered: bool = False
     baseline: int | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -63,7 +62,6 @@ def begin_run(connection: Connection, new: NewRun) -> int:
         "started": new.started,
         "ordered_at": min(new.started, replaced),
         "revision": clean(revision.name),
-        "code": new.code,
         "branch": clean(revision.branch),
         "dirty": revision.dirty,
         "main_line": revision.main_line,
@@ -252,9 +250,7 @@ def is_simulated(database: Database) -> bool:
 
 
 def run_facts(database: Database) -> dict[int, Row]:
-    return {
-        row["id"]: row for row in database.rows(sa.select(run.id, run.ordered_at, run.revision, run.code))
-    }
+    return {row["id"]: row for row in database.rows(sa.select(run.id, run.ordered_at, run.revision))}
 
 
 def run_with_uuid(database: Database, name: str) -> int | None:

@@ -137,7 +137,6 @@ run = Table(
     Column("heartbeat", Moment),
     Column("coordinator", JSON(none_as_null=True)),  # host, process id and the process's start
     Column("revision", Text),
-    Column("code", Text),  # a digest of the plugins and the built-in kernels
     Column("branch", Text),
     _needed("dirty", Boolean),
     _needed("main_line", Boolean),

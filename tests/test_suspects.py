@@ -13,7 +13,9 @@ from opsweep.scheduler.measurement import Job
 OLD_CODE = Package(archive=b"old")
 
 
-def confirm(first, again, *, probe=1.0, host="a", peer=None, control=None, code="new", noise=0.01):
+def confirm(
+    first, again, *, probe=1.0, host="a", peer=None, control=None, revision="new", onednn="3.1", noise=0.01
+):
     """Each series is expected at 1 ms on host a. Returns the verdicts by series, and the notices."""
     peaks = Peaks(100 / probe, 0, 0, 50 / probe, 0)
     hosts = [Host(name, "zen5", "", "", (0,)) for name in (host, "peer")[: 1 + bool(peer)]]
@@ -29,13 +31,19 @@ def confirm(first, again, *, probe=1.0, host="a", peer=None, control=None, code=
 
         return {job: Timing(time(job), low_ms=0.99 * time(job), high_ms=1.01 * time(job)) for job in jobs}
 
-    expected = Expectation(1.0, noise, 20, "a", "abc", "old")
+    expected = Expectation(1.0, noise, 20, "a", 1, "old")
     timed = [
         Timed(id, Job(Case(str(id), "x"), "zen5", Launch("x", "x"), Package()), host, time, expected)
         for id, time in enumerate(first)
     ]
     usual = {"a": [{"f32_gflops": 100, "memory_gbs": 50}] * 10}
-    news = Confirmation(fleet, measure, lambda _: OLD_CODE if control else None, usual, code, 0.05).run(timed)
+    versions = (
+        {(host, "x"): {"onednn": onednn, "linux": "7"}},
+        {(1, "a", "x"): {"onednn": "3.1", "linux": "6"}},
+    )
+    news = Confirmation(
+        fleet, measure, lambda _: OLD_CODE if control else None, usual, revision, *versions, 0.05
+    ).run(timed)
     return {retest.series: retest.verdict for retest in news.retests}, [
         shift.notice for shift in news.shifts if shift.notice
     ]
@@ -81,7 +89,7 @@ def test_a_peer_tells_one_bad_host_from_bad_code():
     )
 
 
-@pytest.mark.parametrize("known", [{"control": [1.08] * 10}, {"code": "old"}, {"probe": 1.08}])
+@pytest.mark.parametrize("known", [{"control": [1.08] * 10}, {"revision": "old"}, {"probe": 1.08}])
 def test_a_slower_replacement_host_gives_one_notice_and_blames_no_code(known):
     verdicts, notices = confirm([1.08] * 10, [1.08] * 10, host="b", **known)
     assert (verdicts, notices) == (
@@ -94,4 +102,10 @@ def test_slow_code_shows_through_a_change_of_host():
     times = [1.3] + [1.08] * 9
     assert confirm(times, times, host="b", control=[1.08] * 10)[0] == {0: "confirmed"} | dict.fromkeys(
         range(1, 10), "host"
+    )
+
+
+def test_a_new_host_does_not_excuse_a_new_library():
+    assert confirm([2.0] * 10, [2.0] * 10, host="b", revision="old", onednn="3.2")[0] == dict.fromkeys(
+        range(10), "confirmed"
     )

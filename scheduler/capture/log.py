@@ -11,7 +11,7 @@ EXECUTION = re.compile(r"(onednn|dnnl|mkldnn)_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?
 TIME = re.compile(r"[0-9]{1,12}(\.[0-9]*)?(e[-+]?[0-9]{1,2})?")
 COLUMNS = ("engine", "kind", "kernel", "prop", "tensors", "attributes", "auxiliary", "descriptor")
 # The columns that each library's lines may lack. MKL-DNN gained them one at a time.
-LACKING = {
+LACKING: dict[str, list[tuple[str, ...]]] = {
     "onednn": [()],
     "dnnl": [()],
     "mkldnn": [(), ("attributes",), ("attributes", "engine"), ("attributes", "engine", "kernel")],

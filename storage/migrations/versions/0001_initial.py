@@ -88,7 +88,6 @@ def upgrade() -> None:
         sa.Column("heartbeat", sa.DateTime(timezone=True)),
         sa.Column("coordinator", sa.JSON(none_as_null=True)),
         sa.Column("revision", sa.Text()),
-        sa.Column("code", sa.Text()),
         sa.Column("branch", sa.Text()),
         sa.Column("dirty", sa.Boolean(), nullable=False),
         sa.Column("main_line", sa.Boolean(), nullable=False),
