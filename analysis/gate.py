@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..records import Basis, Kind, Triage, Verdict
-from ..storage import queries
+from ..storage import queries, runs
 from ..storage.database import Database, Row
 from ..storage.filters import Filter
 from ..storage.findings import findings_query
@@ -18,21 +18,23 @@ class Gate:
     doubts: list[str]  # why it could not judge
 
 
-def judge_gate(database: Database, run: Row, judged: Collection[int], threshold: float) -> Gate:
-    """`judged` are the series that had something to be compared with.
+def open_regressions(database: Database, run: Row) -> list[Row]:
+    """Of the run's series. On the main line they stand until someone triages them, through any rerun."""
+    where = Filter(main_line=True) if run["main_line"] else Filter(run=[run["run"]])
+    answered = runs.answered(database, run["run"])
+    return [
+        row
+        for row in database.rows(findings_query(where, [Kind.SLOWER, Kind.MISSING], [Triage.OPEN]))
+        if row["series"] in answered and row["basis"] != Basis.PLAN
+    ]
 
-    On the main line a regression holds the gate until someone triages it: a rerun does not get past.
-    """
+
+def judge_gate(database: Database, run: Row, judged: Collection[int], threshold: float) -> Gate:
+    """`judged` are the series that had something to be compared with."""
     times = {
         row["series"]: row["time_ms"]
         for row in queries.results_of(database, run["run"], ("series", "time_ms"))
     }
-    where = Filter(main_line=True) if run["main_line"] else Filter(run=[run["run"]])
-    regressions = [
-        row
-        for row in database.rows(findings_query(where, [Kind.SLOWER, Kind.MISSING], [Triage.OPEN]))
-        if row["series"] in times and row["basis"] != Basis.PLAN
-    ]
     timed = [id for id, time_ms in times.items() if time_ms]
     doubts = [] if timed else ["nothing was timed"]
     if unjudged := [id for id in timed if id not in judged]:
@@ -47,4 +49,4 @@ def judge_gate(database: Database, run: Row, judged: Collection[int], threshold:
     ]
     if undecided:
         doubts.append(f"{counted(len(undecided), 'case')} looked slower twice, but not for certain")
-    return Gate(regressions, doubts)
+    return Gate(open_regressions(database, run), doubts)

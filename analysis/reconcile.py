@@ -39,19 +39,18 @@ class Changes:
         unmatched = list(stored)
         ends = {one.fixed_in for one in found if one.kind is Kind.SLOWER}
         for one in found:
-            reach = NEAR if one.kind in (Kind.SLOWER, Kind.FASTER, Kind.FAILING) else 0
             twins = [
                 (_distance(old.finding, one, places), old.id, old)
                 for old in unmatched
                 if old.finding.kind is one.kind
             ]
-            distance, _, twin = min(twins, default=(reach + 1, 0, None))
+            distance, _, twin = min(twins, default=(NEAR + 1, 0, None))
             is_taken = (
                 twin
                 and distance
                 and any(other.run == twin.finding.run and other.kind is one.kind for other in found)
             )
-            if twin and distance <= reach and not is_taken:
+            if twin and distance <= NEAR and not is_taken:
                 unmatched.remove(twin)
                 self.revise(
                     twin,
@@ -65,4 +64,9 @@ class Changes:
 def _distance(old: Finding, new: Finding, places: Mapping[int, int]) -> int:
     if old.run == new.run:
         return 0
-    return abs(places[old.run] - places[new.run]) if old.run in places and new.run in places else NEAR + 1
+    if old.run not in places or new.run not in places:
+        return NEAR + 1
+    was, now = places[old.run], places[new.run]
+    # However many late results have filled the gap before a finding, its change is still in that gap.
+    is_narrowed = places.get(old.last_good_run or 0, was) < now < was
+    return min(was - now, NEAR) if is_narrowed else abs(was - now)

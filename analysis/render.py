@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..records import FAILING, SOLVED, Basis, Kind, RunState, Status, Triage
+from ..records import FAILING, SOLVED, Basis, RunState, Status, Triage
 from ..storage.database import Row
 from ..units import counted, duration, percent, printable, short_revision
 from .report import Report
@@ -55,13 +55,13 @@ def render(report: Report, form: str) -> str:
     return environment.get_template(f"report.{form}.jinja").render(report=report).strip() + "\n"
 
 
-def render_junit(report: Report, results: Iterable[Row]) -> str:
+def render_junit(report: Report, results: Iterable[Row], regressions: Iterable[Row]) -> str:
     """A test for each case.
 
-    Wrong answers and untriaged slowdowns fail; crashes and missing cases are errors.
+    Wrong answers and the gate's `regressions` fail; crashes and missing cases are errors.
     """
     findings = [row for group in report.groups for row in group.findings if row["state"] == Triage.OPEN]
-    regressions = {row["series"]: row for row in findings if row["kind"] in (Kind.SLOWER, Kind.MISSING)}
+    regressed = {row["series"]: row for row in regressions}
     suite = ElementTree.Element(
         "testsuite", name=printable(report.title), timestamp=report.run["started"].isoformat()
     )
@@ -84,7 +84,7 @@ def render_junit(report: Report, results: Iterable[Row]) -> str:
                 row["reason"] or row["status"],
                 row["detail"] or "",
             )
-        elif finding := regressions.get(row["series"]):
+        elif finding := regressed.get(row["series"]):
             add(row, "failure", f"{finding['kind']} {percent(finding['change'])}".strip())
         else:
             add(row, "" if row["status"] in SOLVED else "skipped", f"{row['status']}: {row['reason']}")

@@ -16,6 +16,7 @@ WINDOW = 40  # runs that a night reads, and points that describe a level
 USUAL_NOISE, USUAL_WEIGHT = 0.02, 6
 MEDIAN_ERROR = 1.25  # the standard error of a median, in those of a mean
 Z_90 = 1.645
+OFF_LEVEL = 2.5  # standard deviations
 # The status codes that the history treats alike.
 _GOOD = np.array([status in SOLVED for status in STATUSES])
 
@@ -73,6 +74,25 @@ def usable_points(track: Track, latest: Level | None) -> tuple[list[int], Floats
     return runs, logs, hosts
 
 
+def _onset(logs: Floats, threshold: float) -> int:
+    """Where in a level the change began that its last point has confirmed.
+
+    A night that was cut short, or that could not decide, may have shown it first. 0 means that the level has
+    it already, as when two sweeps at once both confirm it.
+    """
+    least, centre = math.log1p(threshold), _median(logs[:-1])
+    # The median of a long level has moved a little since the sweep was set against it.
+    if abs(logs[-1] - centre) < (least if len(logs) <= MIN_POINTS else least / 2):
+        return 0
+    off_level = max(least, OFF_LEVEL * white_noise(logs[:-1]) if len(logs) > 2 * MIN_POINTS else 0)
+    from_old, from_new = np.abs(logs - centre), np.abs(logs - logs[-1])
+    shows_it = (from_old >= off_level) & (from_new < np.minimum(least, from_old))
+    onset = len(logs) - 1
+    while onset > 1 and shows_it[onset - 1]:
+        onset -= 1
+    return onset
+
+
 def judge_times(
     track: Track, latest: Level | None, threshold: float, caution: float
 ) -> tuple[list[Level], list[Finding]]:
@@ -83,18 +103,18 @@ def judge_times(
     runs, logs, hosts = usable_points(track, latest)
     if not runs:
         return [], []
-    certain = (
-        [
-            i
-            for i, run in enumerate(runs)
-            if i and track.verdicts.get(run) in (Verdict.CONFIRMED, Verdict.HOST)
-        ]
-        if track.verdicts
-        else []
-    )
-    edges = [0]
-    for start, end in pairwise([0, *certain, len(runs)]):
-        edges += [*(start + step for step in log_steps(logs[start:end], caution)), end]
+    edges, certain, start = [0], set(), 0
+    for place, run in enumerate(runs) if track.verdicts else ():
+        verdict = track.verdicts.get(run)
+        if place and verdict in (Verdict.CONFIRMED, Verdict.HOST):
+            steps = [start + step for step in log_steps(logs[start:place], caution)]
+            first = max([start, *steps, place - WINDOW])
+            is_on_one_host = verdict is Verdict.CONFIRMED and hosts[place] == hosts[place - 1]
+            edge = first + _onset(logs[first : place + 1], threshold) if is_on_one_host else place
+            if edge > first:
+                edges += [*steps, edge]
+                certain.add(start := edge)
+    edges += [*(start + step for step in log_steps(logs[start:], caution)), len(runs)]
 
     levels: list[Level] = []
     findings: list[Finding] = []

@@ -4,6 +4,7 @@ import math
 import re
 import sqlite3
 import statistics
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -117,8 +118,9 @@ class Staging:
                     f"but an earlier row with this timestamp has {quoted(run.revision or '')}"
                 )
             if (ids := self._sources.get(one.source)) is None:
-                case = self.identify(one.source)
-                series = self.series.setdefault((case, one.source.machine), len(self.series))
+                source = Source._make(map(_storable, one.source))
+                case = self.identify(source)
+                series = self.series.setdefault((case, source.machine), len(self.series))
                 ids = self._sources[one.source] = (
                     series,
                     self.labels.setdefault(case.labels, len(self.labels)),
@@ -150,6 +152,11 @@ class Staging:
                 tally.repeats += len(own) - 1
                 results.append(_merged(labelled(id, tuple(row[2] for row in own)), series[id][1], own))
             yield run, results
+
+
+def _storable(value: Any) -> Any:
+    """One spelling of each accent, as a Mac may write another, and nothing that a database refuses."""
+    return unicodedata.normalize("NFC", clean(value.strip()) or "") if isinstance(value, str) else value
 
 
 def _merged(case: Case, machine: str, rows: Sequence[Sequence[Any]]) -> Result:
@@ -189,7 +196,7 @@ def store_staged(
         with database.write() as connection:
             stored = 0
             for run, results in chain([first], pending):
-                revision = Revision(run.revision or "", run.branch, run.dirty)
+                revision = Revision(run.revision or "", run.branch, run.dirty, run.main_line)
                 id = runs.begin_run(
                     connection, runs.NewRun(batch, revision, "import", started=run.started, uuid=_uuid(run))
                 )

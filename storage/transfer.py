@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Table
 
 from ..errors import InputError
+from ..records import RunState
 from . import schema
 from .database import VERSIONS, Database, Row, chunks, insert_new, open_database, rows_of, stream_of
 from .formats import column_types, write_parquet
@@ -106,7 +107,7 @@ def back_up(database: Database, file: Path) -> None:
 @dataclass(frozen=True)
 class Merged:
     runs: int
-    was_empty: bool
+    needs_analysis: bool  # the two histories have been mixed
 
 
 def merge(source: Tables, target: Database) -> Merged:
@@ -115,6 +116,7 @@ def merge(source: Tables, target: Database) -> Merged:
     with target.write() as connection:
         count_runs = sa.select(sa.func.count()).select_from(schema.run)
         before = connection.scalar(count_runs) or 0
+        last_entry = connection.scalar(sa.select(sa.func.max(schema.triage.c.id))) or 0
         for table in ORDER:
             rows: Iterator[Row] = (_relinked(table, row, ids) for row in source(table))
             if table.name in NATURAL_KEYS:
@@ -123,7 +125,38 @@ def merge(source: Tables, target: Database) -> Merged:
                 insert_new(connection, table, some)
             if table.name in NATURAL_KEYS and not target.path:
                 connection.execute(sa.select(sa.func.setval(f"{table.name}_id_seq", sa.func.max(table.c.id))))
-        return Merged((connection.scalar(count_runs) or 0) - before, not before)
+        if not before:
+            return Merged(connection.scalar(count_runs) or 0, False)
+        _follow_trails(connection, last_entry)
+        have_gone_on = [_catch_up(connection, ids["run"][row["id"]], row) for row in source(schema.run)]
+        added = (connection.scalar(count_runs) or 0) - before
+        return Merged(added, bool(added) or any(have_gone_on))
+
+
+def _catch_up(connection: Connection, id: int, row: Row) -> bool:
+    """Whether a run had been copied before its end, or before it was resumed."""
+    run = schema.run.c
+    has_ended = (run.state == RunState.RUNNING.value) & (row["state"] != RunState.RUNNING)
+    facts = ("state", "finished", "heartbeat", "planned", "counts", "message", "analysed")
+    update = schema.run.update().where(run.id == id, (run.heartbeat < row["heartbeat"]) | has_ended)
+    return bool(connection.execute(update.values({name: row[name] for name in facts})).rowcount)
+
+
+def _follow_trails(connection: Connection, last_entry: int) -> None:
+    """A finding whose trail has grown takes the newest state, note and link in it."""
+    entry, finding = schema.triage.c, schema.finding
+
+    def newest(name: str, *conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
+        own = sa.select(entry[name]).where(entry.finding_id == finding.c.id, entry[name].is_not(None))
+        value = own.where(*conditions).order_by(entry.at.desc()).limit(1).scalar_subquery()
+        return sa.func.coalesce(value, finding.c[name])
+
+    by_hand = entry.who.is_not(None)
+    connection.execute(
+        finding.update()
+        .where(finding.c.id.in_(sa.select(entry.finding_id).where(entry.id > last_entry)))
+        .values(state=newest("state"), note=newest("note", by_hand), link=newest("link", by_hand))
+    )
 
 
 def _relinked(table: Table, row: Row, ids: dict[str, dict[int, int]]) -> Row:
@@ -154,8 +187,13 @@ def _renumbered(
         for row in rows_of(connection, sa.select(table.c.id, *table.c[key]))
     }
     offset = max(known.values(), default=0)
+    if table is schema.machine:
+        known |= {(name,): id for name, id in connection.execute(sa.select(schema.machine_alias))}
     for row in rows:
-        found = known.get(tuple(row[name] for name in key))
+        own = tuple(row[name] for name in key)
+        found = known.get(own)
         ids[row["id"]] = found or row["id"] + offset
         if not found:
+            if table is schema.series:  # two machines of the source may be one here
+                known[own] = ids[row["id"]]
             yield row | {"id": ids[row["id"]]}

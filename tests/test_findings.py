@@ -202,3 +202,41 @@ def test_a_trend_does_not_jump_when_cases_are_added(nights):
     assert [row["total_change"] for row in state.trends] == pytest.approx([0, 0.1])
     assert state.latest["run"] == 3
     assert state.overdue_by.days > 90
+
+
+def test_a_step_begins_where_it_first_showed_and_not_where_it_was_confirmed(nights):
+    nights.steady(12, {COPY: 1.0})
+    nights.add({COPY: 1.3})  # as when a sweep is stopped before it measures again
+    nights.add({COPY: 1.31}, confirmed=[COPY])
+    nights.steady(6, {COPY: 1.3})
+    assert nights.findings("finding", "last_good_run", "run", "found_in") == [(1, 12, 13, 14)]
+    reanalyse(nights.database)
+    assert nights.findings("finding", "last_good_run", "run") == [(1, 12, 13)]
+
+
+def test_two_sweeps_that_confirm_one_step_give_one_finding(nights):
+    nights.steady(3, {COPY: 1.0})
+    for time in (1.3, 1.33):
+        nights.add({COPY: time}, confirmed=[COPY])
+    assert nights.findings("run") == [(4,)]
+
+
+@pytest.mark.parametrize("outcome", [1.3, "failed", "unsupported"])
+def test_many_late_results_move_a_finding_with_its_triage(nights, cli, outcome):
+    nights.steady(8, {COPY: 1.0})
+    nights.add({COPY: outcome}, day=20, confirmed=[COPY] * (outcome == 1.3))
+    cli("triage", 1, "acknowledged")
+    for day in range(10, 16):
+        nights.add({COPY: outcome}, day=day, judged=False)
+    analyse(nights.database)
+    assert nights.findings("finding", "revision", "state") == [(1, "r10", "acknowledged")]
+
+
+def test_triage_of_a_group_spares_what_is_settled(nights, cli):
+    nights.add(dict.fromkeys([COPY, QUANTISE, TRANSPOSE], "failed"))
+    nights.add({TRANSPOSE: 1.0})
+    cli("triage", 2, "muted")
+    cli("triage", 1, "--group", "--note", "one cause")
+    assert nights.findings("state", "note")[:2] == [("open", "one cause"), ("muted", "one cause")]
+    cli("triage", 1, "acknowledged", "--group")
+    assert nights.findings("state")[:3] == [("acknowledged",), ("acknowledged",), ("fixed",)]

@@ -13,8 +13,8 @@ from alembic.migration import MigrationContext
 from nights import COPY, QUANTISE, TRANSPOSE, Nights
 
 import opsweep
-from opsweep.records import Case, Result, Status
-from opsweep.storage import queries, schema
+from opsweep.records import Case, Result, RunState, Status
+from opsweep.storage import queries, runs, schema
 from opsweep.storage.catalogue import Catalogue
 from opsweep.storage.database import open_database
 from opsweep.storage.filters import EVERYTHING
@@ -275,6 +275,29 @@ def test_an_archive_merges_into_other_history(nights, cli):
     assert opsweep.history(COPY, db="other.db", machine="zen5").run.tolist() == [2, 3, 1, 4]
     assert opsweep.findings(db="other.db", state="muted").note.tolist() == ["known"]
     assert len(opsweep.findings(db="other.db")) == 4
+
+
+def test_a_second_copy_brings_what_has_happened_since(nights, cli, db):
+    with nights.database.write() as connection:
+        run = runs.begin_run(connection, runs.NewRun("nightly", None))
+    cli("db", "copy", "other.db")
+    with nights.database.write() as connection:
+        runs.end_run(connection, run, RunState.FINISHED)
+    cli("triage", 1, "muted", "--note", "known")
+    cli("db", "copy", "other.db")
+    assert opsweep.findings(db="other.db", state="muted").note.tolist() == ["known"]
+    assert set(opsweep.sql("SELECT state FROM runs", db="other.db").state) == {"finished"}
+    cli("triage", 1, "expected", "--db", "other.db")
+    assert cli("db", "copy", "other.db", db).code == 0
+    assert opsweep.findings(state="expected").note.tolist() == ["known"]
+
+
+def test_an_archive_follows_a_machine_that_was_renamed(nights, cli):
+    cli("export", "-o", "all.zip")
+    Nights("other.db").add({"--reorder 7": 1.0}, machines=("zen5", "arm"))
+    cli("db", "rename-machine", "arm", "zen5", "--yes", "--db", "other.db")
+    assert cli("import", "all.zip", "--db", "other.db").code == 0
+    assert set(opsweep.history(db="other.db").machine) == {"zen5"}
 
 
 @pytest.mark.parametrize("command", ["remove-run 3", "rename-machine arm zen5", "prune --before 30d"])

@@ -2,9 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
+from nights import COPY, Nights
 from support import write
 
 import opsweep
+from opsweep.kernels.registry import Registry
+from opsweep.records import Revision
 
 DATA = Path(__file__).with_name("data")
 HEADER = "timestamp,driver,problem,impl,machine,time_ms"
@@ -140,11 +143,12 @@ def test_a_benchdnn_log_gives_the_problems_of_our_own_sweeps(cli, template):
     assert cli("import", "perf.log", *LOG_FACTS).code == 0
     text = "--reorder --ddt={} --dtag=axb --attr-scales=dst:common:2 2x8x3x3"
     assert sorted(stored(cli, "problem", "statistic", "status", "labels", "threads")) == [
-        (text.format("f8_e4m3"), "median", "unsupported", "net:a,b*2", 2),  # its row of zeros is no time
+        (text.format("f8_e4m3"), "fastest", "unsupported", "net:a,b*2", 2),  # its row of zeros is no time
+        (text.format("f8_e4m3"), "mean", "unsupported", "net:a,b*2", 2),
         (text.format("s8"), "fastest", "unchecked", "net:a,b*2", 2),
         (text.format("s8"), "mean", "unchecked", "net:a,b*2", 2),
     ]
-    times = dict(stored(cli, "statistic", "time_ms"))
+    times = {statistic: time for statistic, time in stored(cli, "statistic", "time_ms") if time}
     assert 0 < times["fastest"] <= times["mean"] < 100 * times["fastest"]
 
 
@@ -231,3 +235,71 @@ def test_asv(cli):
 def test_other_files_get_a_message(cli, text):
     answer = cli("import", write("a.json", text))
     assert (answer.code, answer.err.startswith("Error: a.json")) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--bnorm mb3ic16ih5iw7eps0.5",
+        "--conv g2mb1ic8ih9iw7oc4kh3kw1sh2sw1",
+        "--conv mb1ic8iw9oc4kw3dw1",
+        "--pool mb1ic8id6kd2sd2",
+        "--rnn l2t3mb4sic8",
+    ],
+)
+def test_a_descriptor_given_as_numbers(cli, line):
+    problem = Registry().parse(line)
+    row = f"{problem.driver},{problem.report_fields()['DESC']},0.5"
+    header = "Template entries: %driver%,%DESC%,%-time%"
+    assert "does not fit" in cli("import", write("a.log", f"{header}\n{row[:-4]}"), *LOG_FACTS).err
+    assert cli("import", write("a.log", f"{header}\n{row}"), *LOG_FACTS).code == 0
+    assert stored(cli, "problem", "time_ms") == [(problem.text, 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("template", "rows", "message"),
+    [
+        ("%desc%,%-time%", "2x3,1\n2x3,5", "a.log:3: this row's problem is an earlier row's too"),
+        ("%prb%,%-time%", "--reorder 2x3,1\n--reorder 2x", "a.log:3: this row does not fit"),
+        ("%prb%,%-time%", "--reorder 2x3,1.2.3", "a.log:2: this row does not fit"),
+    ],
+)
+def test_a_log_that_would_be_misread_is_refused(cli, template, rows, message):
+    log = write("a.log", f"Template entries: {template}\n{rows}")
+    assert message in cli("import", log, *LOG_FACTS, "--driver", "reorder").err
+
+
+def test_a_time_on_a_gpu_is_no_time_of_our_problem(cli):
+    write("a.log", "Template entries: %engine%,%driver%,%desc%,%-time%\ngpu,reorder,2x3,1\ncpu,reorder,2x3,5")
+    cli("import", "a.log", *LOG_FACTS)
+    assert stored(cli, "driver", "time_ms") == [("external", 1), ("reorder", 5)]
+
+
+def test_a_failure_in_a_timed_log_recovers(cli):
+    for day, status in enumerate(["PASSED", "FAILED", "PASSED"], 1):
+        write("a.log", f"Template entries: %prb%,%-time%\n0:{status} __REPRO: --reorder 2x3\n--reorder 2x3,1")
+        cli("import", "a.log", *LOG_FACTS[:-1], f"2026-12-0{day}")
+    assert stored(cli, "time_ms") == [(1,), (None,), (1,)]
+    assert sorted(opsweep.findings()[["kind", "state"]].values.tolist()) == [
+        ["newly failing", "fixed"],
+        ["recovered", "fixed"],
+    ]
+
+
+@pytest.mark.parametrize("file", ["rows.csv", "rows.json", "rows.parquet"])
+def test_exported_rows_of_a_branch_stay_off_the_main_line(cli, file):
+    nights = Nights("lab.db")
+    nights.add({COPY: 1.0})
+    nights.add({COPY: 9.0}, revision=Revision("x", "topic", main_line=False))
+    cli("export", "--db", "lab.db", "-o", file)
+    assert cli("import", file).code == 0
+    assert stored(cli, "branch", "time_ms") == [("main", 1.0)]
+
+
+def test_names_are_stored_in_one_spelling(cli, db):
+    rows = [
+        {"timestamp": f"2027-01-0{day}", "problem": "a\0\ud800", "impl": name, "machine": "m\0", "time_ms": 1}
+        for day, name in enumerate(["caf\u00e9", "cafe\u0301"], 1)
+    ]
+    assert [cli("import", write("a.json", json.dumps(rows))).code for _ in range(2)] == [0, 0]
+    assert stored(cli, "series", "impl") == [(1, "caf\u00e9")] * 2

@@ -86,6 +86,13 @@ def test_junit_agrees_with_the_findings(nights, cli):
     }
 
 
+def test_junit_of_a_rerun_fails_while_the_gate_does(nights, cli):
+    nights.add({COPY: 2.0})
+    assert 'failures="1"' in cli("report", "--format", "junit").out
+    cli("triage", *(id for id, kind in nights.findings("finding", "kind") if kind == "slower"), "expected")
+    assert 'failures="0"' in cli("report", "--format", "junit").out
+
+
 def test_a_period_covers_the_cases_at_both_ends(nights, cli):
     nights.add({COPY: 3.0, "--reorder 9": 50.0})
     nights.add({COPY: 99.0}, filtered=True)

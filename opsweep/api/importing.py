@@ -89,7 +89,7 @@ def import_files(
             for archive in archives:
                 added = transfer.merge(transfer.archive_tables(archive), database)
                 say(f"{archive}: added {counted(added.runs, 'run')}.")
-                if added.runs and not added.was_empty:
+                if added.needs_analysis:
                     reanalyse(database)
             if staging.runs:
                 drivers = {case.driver for case, _ in staging.series} - {EXTERNAL}

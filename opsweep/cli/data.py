@@ -109,6 +109,8 @@ def export(
             if where.on_result() or findings:
                 raise InputError("with --sql, the query does the filtering")
             count = _write(islice(user_query(database, query, timeout), limit), {}, form or suffix, output)
+        elif findings and (where.host or where.status or where.label):
+            raise InputError("--host, --status and --label choose results, and not findings")
         else:
             selected = (findings_query(where) if findings else queries.results_query(where)).limit(limit)
             count = _write(

@@ -55,7 +55,7 @@ def copy(
     ):
         with database_tables(source) as tables:
             added = merge(tables, target)
-        if added.runs and not added.was_empty:
+        if added.needs_analysis:
             reanalyse(target)
         say(f"Added {counted(added.runs, 'run')} to {target.name}.")
 

@@ -31,6 +31,7 @@ from .output import Row, print_rows, print_table, say
 
 if TYPE_CHECKING:
     from ..analysis.compare import Comparison
+    from ..storage.database import Database
 
 SHOWN_PAIRS = 40
 
@@ -123,10 +124,13 @@ def triage(
         rows = [stored.find_finding(database, id) for id in ids]
         if states or note or link:
             for row in rows:
-                members = stored.group_of(database, row["finding"]) if group else [row["finding"]]
-                new = Triage(next(iter(states), row["state"]))
-                stored.set_triage(database, members, new, getpass.getuser(), note, link)
-                say(f"Finding {row['finding']}{f' and its group ({len(members)} in all)' * group}: {new}")
+                members = _group_to_triage(database, row) if group else [row]
+                for old in {member["state"] for member in members}:  # a note alone leaves each its state
+                    own = [member["finding"] for member in members if member["state"] == old]
+                    new = Triage(next(iter(states), old))
+                    stored.set_triage(database, own, new, getpass.getuser(), note, link)
+                whole = f" and its group ({len(members)} in all)" * group
+                say(f"Finding {row['finding']}{whole}: {next(iter(states), 'noted')}")
             return
         for row in rows if form is Form.TABLE else ():
             result = result_details(database, row["run"], row["series"])
@@ -134,6 +138,19 @@ def triage(
         print_rows(
             [{"finding": id} | entry for id in ids for entry in stored.trail(database, id)][:limit], form
         )
+
+
+def _group_to_triage(database: "Database", row: Row) -> list[Row]:
+    """Without the others that have recovered, as nothing would close them again."""
+    from ..storage.filters import Filter
+    from ..storage.findings import findings_query, group_of
+
+    ids = set(group_of(database, row["finding"]))
+    return [
+        one
+        for one in database.rows(findings_query(Filter(run=[row["run"]])))
+        if one["finding"] in ids and (one["finding"] == row["finding"] or not one["fixed_in"])
+    ]
 
 
 def _described(row: Row, command: str | None) -> str:
@@ -322,6 +339,7 @@ def report(
     db: Db = None,
 ) -> None:
     """Write a report on a run or a period."""
+    from ..analysis.gate import open_regressions
     from ..analysis.render import SUFFIXES, render, render_junit
     from ..analysis.report import period_report, run_report
     from ..analysis.selection import moment
@@ -347,7 +365,11 @@ def report(
                 database, runs.find_run(database, run or batch), with_comparison=form != "junit"
             )
         text = (
-            render_junit(made, queries.results(database, Filter(run=[made.run["run"]])))
+            render_junit(
+                made,
+                queries.results(database, Filter(run=[made.run["run"]])),
+                open_regressions(database, made.run),
+            )
             if form == "junit"
             else render(made, form)
         )

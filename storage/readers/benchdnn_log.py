@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import dropwhile
 from pathlib import Path
 
 from ...errors import InputError, at, quoted
@@ -15,7 +14,7 @@ STATUS_LINE = re.compile(r"[0-9]+:([A-Z_]+)((?: \(.*?\))*) __REPRO: (.*)")
 FIELD = re.compile(r"%([-0+]?)([KMG]?)(\w+)%")
 DEFAULT_TEMPLATE = "perf,%engine%,%impl%,%name%,%prb%,%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%"
 MEASURED = re.compile("time|ops|flops|(i|o|io)bytes|bw|clocks|freq|c(p|pd)?time")
-NUMBER = r"[-+]?(?:[0-9.]+(?:e[-+]?[0-9]+)?|nan|inf)"
+NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|nan|inf)"
 UNITS = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9}
 # The fields of a row that name no option of the problem.
 NOT_OPTIONS = ("engine", "driver", "impl", "idx", "name", "prb", "desc", "DESC", "attr", "mb")
@@ -30,6 +29,15 @@ STATUSES = {
     "INVALID_ARGUMENTS": Status.INVALID,
     "FAILED": Status.FAILED,
     "UNTESTED_FAILED": Status.FAILED,
+}
+# What the numbers of %DESC% stand for. A capital stands for three: depth, height and width.
+DESC_KEYS = {
+    "bnorm": "mb ic I eps",
+    "conv": "g mb ic I oc O K S P D",
+    "ip": "mb oc ic I",
+    "pool": "mb ic I O K S P D",
+    "resampling": "mb ic I O",
+    "rnn": "l t mb sic slc dhc dic",
 }
 MAX_LINE = 5000
 
@@ -56,9 +64,12 @@ class _Template:
         ]
         self.pattern = re.compile("".join(pieces) + re.escape(literals[-1]))
         names = {name for _, _, name in self.fields}
-        if not names & {"prb", "desc", "DESC"} or not any(
-            name == "time" and kind != "+" for kind, _, name in self.fields
-        ):
+        self.statistics = [
+            (name, f"{sign}time")
+            for name, sign in (("fastest", "-"), ("mean", "0"))
+            if any((kind or "-", field) == (sign, "time") for kind, _, field in self.fields)
+        ]
+        if not names & {"prb", "desc", "DESC"} or not self.statistics:
             raise InputError("the template needs %prb% or %desc%, and %-time% or %0time%")
 
     @staticmethod
@@ -101,58 +112,64 @@ def read_log(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]]) 
     named = {
         found[1] for _, line in _lines(path) if "__REPRO" in line and (found := re.search(r" --(\w+) ", line))
     }
-    driver = hints.driver or (named.pop() if len(named) == 1 else "")
+    usual_driver = named.pop() if len(named) == 1 else ""
+    common = Source(hints.driver or usual_driver, "", hints.impl or "onednn", machine, threads)
     last: Reading | None = None  # a status line, until we know whether a row of times follows it
+    vague: set[str] = set()  # the problems of rows that leave options out
     for number, line in _lines(path):
         with at(f"{path}:{number}"):
             if header := HEADER.match(line):
                 template = _Template(header[1])
             elif found := STATUS_LINE.match(line):
                 yield from [last] if last else []
-                last = _status_reading(
-                    number,
-                    run,
-                    found,
-                    Source(driver, found[3], hints.impl or "onednn", machine, threads),
-                    hints,
-                )
+                last = _status_reading(number, run, found, common._replace(problem=found[3]), hints)
             elif line == template.titles or NOT_TIMED.match(line):
                 continue
             elif len(line) <= MAX_LINE and (row := template.read(line)):
                 texts, numbers = row
-                problem = _problem(texts, driver or _driver_of(texts, csv_fields))
-                times = {
-                    name: numbers[key]
-                    for name, key in (("fastest", "-time"), ("mean", "0time"))
-                    if numbers.get(key)
-                }
-                # With `--mode=CP` the status line just before is of this same problem.
-                own = (
-                    last
-                    if last and last.line == number - 1 and last.source.problem.endswith(problem.split()[-1])
-                    else None
-                )
-                status = own.status if own else Status.UNCHECKED
-                for statistic, time in times.items() if status in SOLVED else ():
-                    source = Source(driver, problem, hints.impl or "onednn", machine, threads, statistic)
-                    operations = round(numbers.get("-ops", 0)) or None
-                    yield Reading(
-                        number,
-                        run,
-                        source,
-                        milliseconds(time, "ms"),
-                        status,
-                        "",
-                        texts.get("impl", ""),
-                        operations=operations,
-                    )
-                    last = None if own else last
-            elif template.prefix and line.startswith(template.prefix):
+                driver = hints.driver or _driver_of(texts, csv_fields) or usual_driver
+                problem = _problem(texts, driver)
+                if problem not in texts.values() and not texts.keys() >= set(csv_fields.get(driver, ())):
+                    if problem in vague:
+                        raise InputError(
+                            "this row's problem is an earlier row's too; the template needs %prb%"
+                        )
+                    vague.add(problem)
+                reading = Reading(number, run, common._replace(driver=driver, problem=problem), None)
+                if last and _is_status_of(last, reading, texts):
+                    reading, last = last, None
+                yield from _timed(reading._replace(kernel=texts.get("impl", "")), template, numbers, hints)
+            elif line.startswith(template.prefix or "--"):
                 raise InputError(
                     f"this row does not fit the template {quoted(template.text)}; "
                     "pass the right one with --template"
                 )
+            else:
+                hints.passed_over["lines that are neither a status nor a row of times"] += 1
     yield from [last] if last else []
+
+
+def _is_status_of(status: Reading, row: Reading, texts: Mapping[str, str]) -> bool:
+    """benchdnn prints a problem's row after its status line, if it has one."""
+    is_alike = status.source.problem.endswith(row.source.problem.split()[-1])
+    return status.line == row.line - 1 and (is_alike or not texts.keys() & {"prb", "desc"})
+
+
+def _timed(
+    reading: Reading, template: _Template, numbers: Mapping[str, float], hints: Hints
+) -> Iterator[Reading]:
+    """A failure or a skip goes into the same series as the times, so that it shows there and can recover."""
+    operations = numbers.get("-ops", 0)
+    for statistic, key in template.statistics:
+        time = milliseconds(numbers[key], "ms") if numbers[key] and reading.status in SOLVED else None
+        if time is None and reading.status is Status.UNCHECKED:
+            hints.passed_over["times of zero"] += 1
+            continue
+        yield reading._replace(
+            source=reading.source._replace(statistic=statistic),
+            time_ms=time,
+            operations=round(operations) if 1 <= operations < 2**63 else None,
+        )
 
 
 def _status_reading(
@@ -179,10 +196,33 @@ def _problem(texts: Mapping[str, str], driver: str) -> str:
     if re.search(r"(^| )--\w+ ", line):
         return line
     needed(driver, "the driver of this row", "--driver")
-    if re.fullmatch(r"[0-9]+(,[0-9]+){7}", line):  # resampling's %DESC% of old
-        mb, ic, *sizes = line.split(",")
-        axes = [(axis, i, o) for axis, i, o in zip("dhw", sizes[:3], sizes[3:], strict=True)]
-        axes = list(dropwhile(lambda axis: axis[0] != "w" and axis[1:] == ("1", "1"), axes))
-        line = f"mb{mb}ic{ic}" + "".join(f"i{axis}{i}o{axis}{o}" for axis, i, o in axes)
+    if not line:
+        raise InputError("the problem is empty")
+    if re.fullmatch(rf"{NUMBER}(,{NUMBER})+", line) or (line.isdecimal() and driver in DESC_KEYS):
+        line = _descriptor(line.split(","), driver)
     fields = [f"%{name}={value}" for name, value in texts.items() if name not in NOT_OPTIONS and value]
-    return " ".join([f"--{driver}", *fields, *texts.get("attr", "").split(), line])
+    engine = [f"--engine={texts['engine']}"] if not texts.get("engine", "cpu").startswith("cpu") else []
+    return " ".join([f"--{driver}", *engine, *fields, *texts.get("attr", "").split(), line])
+
+
+def _descriptor(numbers: Sequence[str], driver: str) -> str:
+    """From %DESC%. Its numbers are counted, as those of a row that was cut short would pass for its times."""
+    words = DESC_KEYS.get(driver, "").split()
+    keys = [
+        key
+        for word in words
+        for key in ([word.lower() + axis for axis in "dhw"] if word.isupper() else [word])
+    ]
+    if len(keys) != len(numbers):
+        raise InputError(
+            f"this row does not fit the template: %DESC% of {driver} is not {len(numbers)} numbers"
+        )
+    values = dict(zip(keys, numbers, strict=True))
+    # It gives three axes, however many the problem has.
+    for axis in "dhw" if "O" not in words else "dh":
+        if any(values.get(letter + axis, "1") != "1" for letter in "iok"):
+            break
+        values = {
+            key: value for key, value in values.items() if key[1:] != axis or key[0].upper() not in words
+        }
+    return "".join(key + value for key, value in values.items() if (key, value) != ("g", "1"))

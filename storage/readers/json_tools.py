@@ -12,7 +12,7 @@ from ...errors import InputError, at
 from ...files import MEGABYTE, read_text
 from ...records import Status
 from .reading import MS_PER_UNIT, Hints, Reading, Run, Source, milliseconds, needed
-from .spellings import read_dates
+from .spellings import YEARS, read_dates
 from .table import read_table, rows_of_objects
 
 MAX_FILE_BYTES = 200 * MEGABYTE
@@ -63,6 +63,8 @@ def _source(
 ) -> Source:
     machine = needed(hints.machine or machine, "its machine", "--machine")
     threads = needed(threads or hints.threads, "its thread count", "--threads")
+    if not 0 < int(threads) < 100_000:
+        raise InputError(f"{threads} is not a thread count")
     return Source(EXTERNAL, str(name), hints.impl or str(impl), str(machine), int(threads), statistic)
 
 
@@ -114,10 +116,10 @@ def _pytest(content: Json, hints: Hints, _: Path) -> Iterator[Reading]:
 
 def _asv(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
     """asv orders results by the date of their commit, and so does the import."""
-    run = Run(
-        hints.date or datetime.fromtimestamp(content["date"] / 1000, UTC),
-        hints.revision or str(content["commit_hash"]),
-    )
+    started = hints.date or datetime.fromtimestamp(content["date"] / 1000, UTC)
+    if started.year not in YEARS:
+        raise InputError(f"its date, {content['date']}, is not in milliseconds since 1970; pass --date")
+    run = Run(started, hints.revision or str(content["commit_hash"]))
     index = path.absolute().parent.parent / "benchmarks.json"
     described = load(index) if index.is_file() else {}
     for name, stored in content["results"].items():

@@ -37,6 +37,7 @@ class Run(NamedTuple):
     revision: str | None = None
     branch: str | None = None
     dirty: bool = False
+    main_line: bool = True
 
 
 class Source(NamedTuple):

@@ -21,7 +21,7 @@ Rows = Callable[[], Iterable[tuple[int, Sequence[str]]]]  # with their line numb
 MAX_TITLE_LINES = 50
 DELIMITERS = ",;\t|"
 SOURCE = ("driver", "problem", "impl", "machine", "threads", "statistic", "cache", "labels")
-COLUMNS = ("timestamp", "revision", "time", "status", "reason", *SOURCE)
+COLUMNS = ("timestamp", "revision", "time", "status", "reason", "branch", "mainline", *SOURCE)
 SYNONYMS = {
     "started": "timestamp",
     "date": "timestamp",
@@ -30,6 +30,7 @@ SYNONYMS = {
     "label": "labels",
 }
 SYNONYMS |= {f"time{unit}": "time" for unit in MS_PER_UNIT} | {"time": "time without a unit"}
+TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 CHOICES = {"statistic": ("median", "fastest", "mean"), "cache": ("none", "wei", "all")}
 
 
@@ -67,7 +68,7 @@ def _csv_rows(path: Path, skipped: int, delimiter: str) -> Iterator[tuple[int, S
 def _text(cell: str) -> str:
     """Without the apostrophe that keeps a spreadsheet from running it."""
     cell = cell.strip()
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+    return cell[1:] if cell.startswith("'") and cell[1:].lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 
 def _cells(path: Path, rows: Rows) -> Iterator[tuple[int, tuple[str, ...]]]:
@@ -100,7 +101,7 @@ def read_table(path: Path, rows: Rows, hints: Hints) -> Iterator[Reading]:
         mark = mark or decimal_evidence(cells[2].strip())
     stamps.pop("", None)
     moments = read_dates(stamps, hints.date_order, hints.zone, lambda line: f"{path}:{line}")
-    run_of = lru_cache(4096)(lambda stamp, revision: _run(moments.get(stamp.strip()), revision, hints))
+    run_of = lru_cache(4096)(lambda stamp, *cells: _run(moments.get(stamp.strip()), cells, hints))
     source_of = lru_cache(2**17)(lambda cells: _source(cells, hints))
 
     for line, cells in _cells(path, rows):
@@ -110,9 +111,8 @@ def read_table(path: Path, rows: Rows, hints: Hints) -> Iterator[Reading]:
             if not time and not cells[3]:
                 raise InputError("the time is empty")
             time_ms = milliseconds(read_number(time, mark), unit) if time and status in SOLVED else None
-            yield Reading(
-                line, run_of(cells[0], cells[1]), source_of(cells[5:]), time_ms, status, _text(cells[4])
-            )
+            run = run_of(cells[0], cells[1], cells[5], cells[6])
+            yield Reading(line, run, source_of(cells[7:]), time_ms, status, _text(cells[4]))
         except InputError as error:
             raise InputError(f"{path}:{line}: {error}") from None
 
@@ -143,9 +143,15 @@ def _check_header(titles: Sequence[str], hints: Hints) -> str:
     return _squeezed(titles[names.index("time")]).removeprefix("time")
 
 
-def _run(moment: datetime | None, revision: str, hints: Hints) -> Run:
+def _run(moment: datetime | None, cells: Sequence[str], hints: Hints) -> Run:
+    revision, branch, main_line = map(_text, cells)
+    if main_line.lower() not in ("", *TRUTHS):
+        raise InputError(f"main_line is {quoted(main_line)}, and not true or false")
     return Run(
-        needed(moment or hints.date, "this row's timestamp", "--date"), _text(revision) or hints.revision
+        needed(moment or hints.date, "this row's timestamp", "--date"),
+        revision or hints.revision,
+        branch or None,
+        main_line=TRUTHS.get(main_line.lower(), True),
     )
 
 
