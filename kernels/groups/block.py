@@ -48,9 +48,8 @@ class Spot:
     @property
     def positions(self) -> Vec:
         """Of each lane in its group, as f32."""
-        return splat(self.position, "f32") + simd.vector(
-            [lane * self.block.style.rows for lane in range(LANES)]
-        )
+        first = splat(self.position, "f32")
+        return first + simd.vector(range(LANES)) if self.block.style.rows else first
 
     def load(self, tensor: Ptr) -> Vec:
         if not self.block.passes and tensor.itemsize > 1:
@@ -244,12 +243,11 @@ class Block:
             write(walk.epilogue, self.values(slot), 0, 0, 0, self.first_group, 1, self.count)
 
     def _clear(self, folds: Sequence[Fold], slots: Sequence[Slot]) -> None:
+        lanes = LANES * LANES if self.style.rows else LANES
+
         def act(at: Any) -> None:
             for fold, slot in zip(folds, slots, strict=True):
-                store(
-                    self.values(slot) + at,
-                    splat(fold.identity, lanes=LANES * (LANES if self.style.rows else 1)),
-                )
+                store(self.values(slot) + at, splat(fold.identity, lanes=lanes))
 
         self._each_vector(act)
 

@@ -153,7 +153,7 @@ def route(
     longest = LONGEST_PIECE if line.summed else min(LONGEST_PIECE, SECOND_CACHE // width)
     parts = -(-summed[-1].size // longest)
     parts += -parts % threads * together
-    pieces = _table(summed, line, rounded_up(-(-summed[-1].size // parts)))
+    pieces = _table(summed, line, rounded_up(-(-summed[-1].size // parts), LANES if line.summed else 1))
     slot_size = (LANES * LANES if line.summed else width) + LANES
     pitch = rounded_up(size) if line.summed else width
     scratch = buffer((threads, SLOTS * slot_size + tiled * width * (pitch if line.summed else size) + STREAK))
@@ -178,8 +178,5 @@ def route(
     large = sum(spec.nbytes for spec in owners if spec.role is not Role.PARAMETER) >= STREAM_FROM
     far = large and passes > 1 and width * size <= SECOND_CACHE
     streams = large and not (ragged or epilogue) and len(owners) == len(tensors)
-    return Route(
-        walk,
-        Style(line.summed, not line.summed and width == LANES, ragged, not epilogue, far, streams),
-        threads,
-    )
+    narrow = not line.summed and width == LANES
+    return Route(walk, Style(line.summed, narrow, ragged, not epilogue, far, streams), threads)

@@ -41,6 +41,12 @@ def test_random_problems(monkeypatch):
     assert statuses(random_lines(0, 60), threads=(1, 2, 3))[Status.PASSED] > 55
 
 
+def test_stores_past_the_caches(monkeypatch):
+    monkeypatch.setattr(walk, "STREAM_FROM", 0)
+    lines = ["--bnorm --flags=CHR --tag=axb ic48ih20", "--bnorm --dir=BWD_DW --flags=CH ic40ih16"]
+    assert statuses(lines, threads=(2,))[Status.PASSED] == 2
+
+
 def test_strides_and_padding_without_eps():
     lines = [
         "--bnorm --flags=CH --strides=64x8x1:70x10x2 ic5iw4",
