@@ -76,7 +76,7 @@ def rename_machine(database: Database, old: str, new: str) -> Change:
     ids = {row["name"]: row["id"] for row in database.rows(sa.select(machine))}
     if old not in ids:
         raise InputError(unknown("machine", old, ids))
-    if old == new or not new.strip() or "," in new or clean(new) != new:
+    if old == new or "," in new or clean(new.strip()) != new:
         raise InputError(f"{quoted(new)} will not do as the new name")
     twin = series.alias("twin")
     same = [twin.c[name] == series.c[name] for name in SERIES_KEY]

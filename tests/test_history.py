@@ -334,3 +334,8 @@ def test_pruning_keeps_the_statistics(nights, cli):
     cli("db", "prune", "--older-than", "30d", "--yes")
     pd.testing.assert_frame_equal(opsweep.history(), before)
     assert [len(queries.result_details(nights.database, run, 1)["rounds"]) for run in (1, 2, 3)] == [0, 0, 5]
+
+
+@pytest.mark.parametrize("name", ["", " lab", "a,b"])
+def test_a_machine_gets_no_name_that_a_filter_cannot_give(nights, cli, name):
+    assert "will not do" in cli("db", "rename-machine", "arm", name, "--yes").err
