@@ -157,8 +157,8 @@ def _analyse_latest(
             levels, found = judge_times(track, earlier[-1] if earlier else None, threshold, caution)
             if pinned and not found:
                 found = pinned.creep(track, [*earlier[:-1], *levels], standing)
-            found = [with_recovery(one, levels, threshold) for one in found]
-            found += [now for one in standing if (now := with_recovery(one, levels, threshold)) != one]
+            found = [with_recovery(one, track, levels, threshold) for one in found]
+            found += [now for one in standing if (now := with_recovery(one, track, levels, threshold)) != one]
             broken = [
                 one for one in standing if one.kind in (Kind.FAILING, Kind.MISSING) and one.run not in new
             ]
@@ -230,7 +230,7 @@ def _analyse_history(
                 continue
             threshold = thresholds[int(track.runs[-1])]
             levels, found = judge_times(track, None, threshold, caution)
-            found = [with_recovery(one, levels, threshold) for one in found]
+            found = [with_recovery(one, track, levels, threshold) for one in found]
             found += judge_statuses(track.series, status_points(track))
             places = {run: place for place, run in enumerate(track.runs.tolist())} if found else {}
             unmatched = changes.merge(found, _on_main_line(stored[track.series]), places)

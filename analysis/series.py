@@ -141,7 +141,9 @@ def judge_times(
         is_large = start in certain or abs(jump) >= math.log1p(threshold)
         if is_large and not is_new_host:
             error = MEDIAN_ERROR * math.hypot(before.noise / before.points**0.5, noise / len(opening) ** 0.5)
-            times = before.time_ms, before.time_ms * math.exp(jump)
+            # On another host, only the difference from what was expected there counts against the code.
+            expected = track.expected.get(runs[start]) if hosts[start] != hosts[start - 1] else None
+            times = expected or before.time_ms, before.time_ms * math.exp(jump)
             findings.append(
                 step_finding(track.series, Basis.HISTORY, (runs[start - 1], runs[start]), times, error)
             )
@@ -149,12 +151,17 @@ def judge_times(
     return levels, findings
 
 
-def with_recovery(finding: Finding, levels: Sequence[Level], threshold: float) -> Finding:
+def with_recovery(finding: Finding, track: Track, levels: Sequence[Level], threshold: float) -> Finding:
     """A slowdown is over at the first later level that is back, within half the threshold."""
     if finding.kind is not Kind.SLOWER or not finding.before_ms or finding.fixed_in:
         return finding
     starts = [level.run for level in levels]
     back = finding.before_ms * (1 + min(threshold, finding.change or 0) / 2)
+    if finding.basis is not Basis.HISTORY:  # it lies inside a level, whose median may still be the old time
+        runs, logs, _ = usable_points(track, None)
+        latest = logs[-MIN_POINTS if finding.basis is Basis.PINNED else -1 :]
+        is_back = runs and runs[-1] != finding.run and _median(latest) <= math.log(back)
+        return replace(finding, fixed_in=runs[-1]) if is_back else finding
     for level in levels[starts.index(finding.run) if finding.run in starts else 0 :]:
         if level.time_ms <= back and finding.run != level.last_run:
             return replace(finding, fixed_in=level.run if level.jump < 0 else level.last_run)

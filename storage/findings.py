@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
@@ -96,10 +97,13 @@ def revise_findings(connection: Connection, revised: Sequence[tuple[Stored, Find
 
 
 def _closed_by_recovery(connection: Connection, old: Stored) -> bool:
-    last = connection.execute(
-        sa.select(triage.c.who).where(triage.c.finding_id == old.id).order_by(triage.c.id.desc())
-    ).first()
-    return last.who is None if last else old.finding.kind in (Kind.SLOWER, Kind.FAILING, Kind.MISSING)
+    entries = connection.execute(
+        sa.select(triage.c.who, triage.c.state)
+        .where(triage.c.finding_id == old.id)
+        .order_by(triage.c.id.desc())
+    ).all()
+    by_hand = any(entry.who for entry in takewhile(lambda entry: entry.state == Triage.FIXED, entries))
+    return not by_hand and old.finding.kind in (Kind.SLOWER, Kind.FAILING, Kind.MISSING)
 
 
 def remove_findings(connection: Connection, ids: Collection[int]) -> None:

@@ -27,6 +27,7 @@ class Track:
     statuses: NDArray[np.int64]  # indices into STATUSES
     hosts: NDArray[np.int64]  # 0 for none
     verdicts: dict[int, Verdict]  # by run, where it was measured again
+    expected: dict[int, float]  # the time that it was then set against
 
 
 def main_line(database: Database) -> list[Row]:
@@ -58,7 +59,9 @@ def read_tracks(
             result.c.series_id.in_(ids), sa.true() if whole else result.c.run_id.in_(runs)
         )
         # A verdict against some other baseline says nothing of the series' own level.
-        retests = sa.select(retest.c.series_id, retest.c.run_id, retest.c.verdict).join(run)
+        retests = sa.select(retest.c.series_id, retest.c.run_id, retest.c.verdict, retest.c.expected_ms).join(
+            run
+        )
         retests = retests.where(
             retest.c.series_id.in_(ids),
             run.c.baseline_id.is_(None),
@@ -68,9 +71,11 @@ def read_tracks(
             cursor: Any = connection.execute(query).cursor  # a million rows need no `Row` objects
             table = np.array(cursor.fetchall(), np.float64).reshape(-1, len(columns))
             verdicts: dict[int, dict[int, Verdict]] = {}
-            for id, run_id, verdict in connection.execute(retests):
+            expected: dict[int, dict[int, float]] = {}
+            for id, run_id, verdict, expected_ms in connection.execute(retests):
+                expected.setdefault(id, {})[run_id] = expected_ms
                 verdicts.setdefault(id, {})[run_id] = Verdict(verdict)
-        yield _split(table, place, shifts, verdicts)
+        yield _split(table, place, shifts, verdicts, expected)
 
 
 def _split(
@@ -78,6 +83,7 @@ def _split(
     place: NDArray[np.int64],
     shifts: list[Row],
     verdicts: dict[int, dict[int, Verdict]],
+    expected: dict[int, dict[int, float]],
 ) -> list[Track]:
     places = place[np.minimum(table[:, 1].astype(np.int64), len(place) - 1)]
     table = table[places >= 0][np.lexsort((places[places >= 0], table[places >= 0, 0]))]
@@ -87,6 +93,14 @@ def _split(
         logs[(runs == shift["run_id"]) & (hosts == shift["host_id"])] -= math.log1p(shift["shift"])
     starts = np.flatnonzero(np.diff(ids, prepend=-1)).tolist()
     return [
-        Track(int(ids[a]), runs[a:b], logs[a:b], statuses[a:b], hosts[a:b], verdicts.get(int(ids[a]), {}))
+        Track(
+            id := int(ids[a]),
+            runs[a:b],
+            logs[a:b],
+            statuses[a:b],
+            hosts[a:b],
+            verdicts.get(id, {}),
+            expected.get(id, {}),
+        )
         for a, b in zip(starts, [*starts[1:], len(ids)][: len(starts)], strict=True)
     ]

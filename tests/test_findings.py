@@ -1,11 +1,14 @@
 """Findings and triage, on both databases."""
 
 import pytest
+import sqlalchemy as sa
 from nights import COPY, QUANTISE, TRANSPOSE, Nights
 
 from opsweep.analysis.judge import analyse, reanalyse
 from opsweep.analysis.series import WINDOW
 from opsweep.records import Revision, Thresholds
+from opsweep.storage import schema
+from opsweep.storage.findings import note_in_trail
 
 
 @pytest.fixture
@@ -240,3 +243,30 @@ def test_triage_of_a_group_spares_what_is_settled(nights, cli):
     assert nights.findings("state", "note")[:2] == [("open", "one cause"), ("muted", "one cause")]
     cli("triage", 1, "acknowledged", "--group")
     assert nights.findings("state")[:3] == [("acknowledged",), ("acknowledged",), ("fixed",)]
+
+
+def test_a_slowdown_against_a_baseline_stays_open_until_it_is_gone(nights):
+    base = nights.steady(12, {COPY: 1.0})
+    for _ in range(3):
+        nights.add({COPY: 1.5}, confirmed=[COPY], baseline=base)
+    assert nights.findings("basis", "state") == [("baseline", "open")]
+    nights.add({COPY: 1.0}, baseline=base)
+    assert nights.findings("state", "fixed_in") == [("fixed", 16)]
+
+
+def test_a_faster_host_does_not_hide_slower_code(nights):
+    nights.steady(3, {COPY: 1.25})
+    run = nights.add({COPY: 1.1}, confirmed=[COPY], judged=False)  # the old code takes 1.0 there
+    with nights.database.write() as connection:
+        host = connection.scalar(sa.insert(schema.host).values(name="new").returning(schema.host.c.id))
+        connection.execute(sa.update(schema.result).filter_by(run_id=run).values(host_id=host))
+    analyse(nights.database)
+    assert nights.findings("kind", "change") == [("slower", pytest.approx(0.1))]
+
+
+def test_a_note_from_bisect_does_not_undo_fixed(nights, cli):
+    nights.add({COPY: "failed"})
+    cli("triage", 1, "fixed")
+    note_in_trail(nights.database, 1, "bisected to abc")
+    reanalyse(nights.database)
+    assert nights.findings("state") == [("fixed",)]

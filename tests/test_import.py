@@ -243,6 +243,7 @@ def test_other_files_get_a_message(cli, text):
         "--bnorm mb3ic16ih5iw7eps0.5",
         "--conv g2mb1ic8ih9iw7oc4kh3kw1sh2sw1",
         "--conv mb1ic8iw9oc4kw3dw1",
+        "--ip mb4ic8oc16",
         "--pool mb1ic8id6kd2sd2",
         "--rnn l2t3mb4sic8",
     ],

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ...errors import Unsupported
 from ..compare import Expected
@@ -26,6 +27,9 @@ class InnerProduct(Weighted):
     @classmethod
     def parse_shape(cls, text: str) -> Spatial:
         return spatial(text, "mb ic i oc")
+
+    def report_fields(self) -> dict[str, str]:
+        return super().report_fields() | {"DESC": replace(self.shape, form="mb oc ic i").csv()}
 
     @property
     def features(self) -> int:
