@@ -36,6 +36,13 @@ def _noise(logs: Floats, centre: float, inherited: float) -> float:
     return math.sqrt((USUAL_WEIGHT * usual**2 + (count - 1) * spread**2) / (USUAL_WEIGHT + count - 1))
 
 
+def _reach(intervals: Floats) -> tuple[float, float] | None:
+    """A second mode shows in the rounds of many nights before it makes up a whole night."""
+    known = np.sort(intervals[np.isfinite(intervals[:, 0])], axis=0)
+    odd = min(max(len(known) // 10, 1), (len(known) - 1) // 2)
+    return (math.exp(known[odd, 0]), math.exp(known[-1 - odd, 1])) if len(known) else None
+
+
 def step_finding(
     series: int, basis: Basis, runs: tuple[int | None, int], times: tuple[float, float], error: float
 ) -> Finding:
@@ -148,6 +155,7 @@ def judge_times(
                 step_finding(track.series, Basis.HISTORY, (runs[start - 1], runs[start]), times, error)
             )
         levels.append(replace(level, jump=jump if is_large else 0.0))
+    levels[-1] = replace(levels[-1], reach=_reach(track.intervals[-levels[-1].points :]))
     return levels, findings
 
 

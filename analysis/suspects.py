@@ -31,6 +31,7 @@ class Expectation:
     host: str | None  # where, when and at what it last ran
     run: int
     revision: str | None
+    reach: tuple[float, float] | None = None  # of its level
 
     @property
     def error(self) -> float:
@@ -59,6 +60,7 @@ def expectations(
                 names.get(level.host or 0),
                 last["id"],
                 last["revision"],
+                level.reach,
             )
             for id, level in levels.items()
             if place and (last := facts.get(level.last_run)) and last["ordered_at"] <= place
@@ -71,7 +73,7 @@ def expectations(
         # The level that the baseline lies in is known better than its one result is.
         is_inside = row["main_line"] and facts[level.run]["ordered_at"] <= row["ordered_at"]
         if is_inside and abs(own.deviation(level.time_ms)) < SUSPECT_DEVIATIONS * level.noise:
-            own = replace(own, time_ms=level.time_ms, points=level.points)
+            own = replace(own, time_ms=level.time_ms, points=level.points, reach=level.reach)
         return replace(own, noise=level.noise)
 
     columns = ("series", "time_ms", "host", "main_line", "ordered_at", "revision")
@@ -118,29 +120,45 @@ def excused(deviation: float, shift: float) -> float:
     return statistics.median([0.0, deviation, shift])
 
 
+def pulse_shift(timing: Timing | None, usual: Sequence[Row]) -> float:
+    """How much slower than usual the host was during this very measurement."""
+    pulses = [row["pulse_ms"] for row in usual if row["pulse_ms"]]
+    return (
+        math.log(timing.pulse_ms / statistics.median(pulses))
+        if timing and timing.pulse_ms and pulses
+        else 0.0
+    )
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """A suspect's log deviations from its expected time, less what its host explains."""
+    """A suspect's log deviations from its expected time, each less what its host explains."""
 
     expected: Expectation
     first: float
-    again: Timing | None  # None if the second measurement could not be made
-    offset: float = 0.0  # what the host explains
+    again: Sequence[float]  # of the second time and the ends of its interval, if those could be measured
     peer: float | None = None
+
+    @property
+    def sign(self) -> float:
+        return math.copysign(1, self.first)
 
     @property
     def repeated(self) -> float:
         """The part of the first deviation that the second measurement shows too."""
-        return min(abs(self.first), self._along(self.again.time_ms)) if self.again else 0.0
+        return min(abs(self.first), self.sign * self.again[0]) if self.again else 0.0
 
     @property
     def assured(self) -> float:
         """The same for the nearer end of the second measurement's interval."""
-        ends = (self.again.low_ms, self.again.high_ms) if self.again else ()
-        return min((self._along(end) for end in ends if end), default=0.0)
+        return min(self.sign * end for end in self.again) if self.again else 0.0
 
-    def _along(self, time_ms: float) -> float:
-        return math.copysign(1, self.first) * (self.expected.deviation(time_ms) - self.offset)
+    @property
+    def seen_before(self) -> float:
+        """How far in this direction the series has been on its usual nights."""
+        return max(
+            (self.sign * self.expected.deviation(end) for end in self.expected.reach or ()), default=0.0
+        )
 
 
 def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) -> dict[int, Verdict]:
@@ -155,9 +173,10 @@ def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) ->
     def verdict(id: int, one: Evidence) -> Verdict:
         if one.again and one.repeated < least / 2:
             return Verdict.REFUTED
-        is_everywhere = one.peer is None or math.copysign(1, one.first) * one.peer >= one.repeated / 2
+        is_everywhere = one.peer is None or one.sign * one.peer >= one.repeated / 2
         is_certain = chances.get(id, 1) <= cutoff and one.assured >= one.repeated / 2
-        return Verdict.CONFIRMED if is_certain and is_everywhere else Verdict.INCONCLUSIVE
+        is_news = one.repeated >= one.seen_before + least / 2
+        return Verdict.CONFIRMED if is_certain and is_news and is_everywhere else Verdict.INCONCLUSIVE
 
     return {id: verdict(id, one) for id, one in evidence.items()}
 

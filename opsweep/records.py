@@ -63,6 +63,7 @@ class Timing:
     low_ms: float | None = None  # an interval for `time_ms`
     high_ms: float | None = None
     noisy: bool = False
+    pulse_ms: float | None = None  # the time of fixed work beside its rounds: how fast the host was just then
     rounds: tuple[Round, ...] = ()
 
 
@@ -196,6 +197,7 @@ class HostShift:
     host: str
     shift: float  # 0.08 is 8% slower; 0 where the host is as usual
     notice: str = ""
+    pulse_ms: float | None = None  # the median over the sweep
 
 
 class Kind(StrEnum):
@@ -253,3 +255,6 @@ class Level:
     last_run: int
     host: int | None  # of its last result
     jump: float = 0.0  # log size of its opening step, if a finding or a change of host accounts for that
+    # Of the latest level: how far its results' intervals reach, all but the odd one. A time in there
+    # is no news.
+    reach: tuple[float, float] | None = None

@@ -14,6 +14,7 @@ from ..analysis.suspects import (
     common_shift,
     excused,
     probed_shift,
+    pulse_shift,
     verdicts,
 )
 from ..records import HostShift, Retest, Timing, Verdict
@@ -34,12 +35,12 @@ class Timed:
     series: int
     job: Job
     host: str
-    time_ms: float
+    timing: Timing
     expected: Expectation
 
     @property
     def deviation(self) -> float:
-        return self.expected.deviation(self.time_ms)
+        return self.expected.deviation(self.timing.time_ms)
 
     @property
     def has_moved(self) -> bool:
@@ -57,13 +58,12 @@ class Confirmation:
     earlier_versions: Mapping[tuple[int, str, str], Mapping[str, str]]  # and first by run
     threshold: float
 
-    def run(self, timed: Sequence[Timed]) -> Delivery:
+    def run(self, timed: Sequence[Timed], pulses: Mapping[str, float]) -> Delivery:
+        """`pulses` are each host's median over all of the sweep."""
         stayed, moved = [one for one in timed if not one.has_moved], [one for one in timed if one.has_moved]
-        shifts = self._host_shifts(stayed)
-        controls = self._controls(moved)
-        offsets = {
-            one.series: excused(one.deviation, shifts.get(one.host, 0.0)) for one in stayed
-        } | self._moved_offsets(moved, controls)
+        probed, controls = self._host_shifts(stayed), self._controls(moved)
+        offsets = {one.series: self._explained(one, one.timing, one.host, probed) for one in stayed}
+        offsets |= self._moved_offsets(moved, controls)
         suspects = [
             one
             for one in timed
@@ -71,45 +71,62 @@ class Confirmation:
         ]
 
         again = {one.series: _repeat(one, one.host) for one in suspects}
-        elsewhere = {
-            one.series: _repeat(one, peer)
-            for one in suspects
-            if not one.has_moved and (peer := self._peer(one, shifts))
-        }
+        peers = {one.series: self._peer(one, probed) for one in suspects if not one.has_moved}
+        elsewhere = {one.series: _repeat(one, peer) for one in suspects if (peer := peers.get(one.series))}
         timings = self.measure([*again.values(), *elsewhere.values()], "Confirming")
-        peers = {id: timings[job].time_ms for id, job in elsewhere.items() if job in timings}
+
+        def deviations(one: Timed, job: Job | None) -> tuple[float, ...]:
+            """Of a second measurement and the ends of its interval, less what its host explains."""
+            if not (job and (timing := timings.get(job))):
+                return ()
+            offset = (
+                offsets[one.series] if one.has_moved else self._explained(one, timing, job.host or "", probed)
+            )
+            times = timing.time_ms, timing.low_ms, timing.high_ms
+            return tuple(one.expected.deviation(time) - offset for time in times if time)
+
         evidence = {
             one.series: Evidence(
                 one.expected,
                 one.deviation - offsets[one.series],
-                timings.get(again[one.series]),
-                offsets[one.series],
-                one.expected.deviation(peers[one.series]) if one.series in peers else None,
+                deviations(one, again[one.series]),
+                next(iter(deviations(one, elsewhere.get(one.series))), None),
             )
             for one in suspects
         }
         decided = verdicts(evidence, len(timed), self.threshold)
         for one in moved:  # its level starts afresh, and no finding blames the code
-            if abs(offsets[one.series]) >= MIN_HOST_SHIFT and decided.get(one.series) not in (
-                Verdict.CONFIRMED,
-                Verdict.REFUTED,
-            ):
+            is_settled = decided.get(one.series) in (Verdict.CONFIRMED, Verdict.REFUTED)
+            if abs(offsets[one.series]) >= MIN_HOST_SHIFT and not is_settled:
                 decided[one.series] = Verdict.HOST
 
         def retest(one: Timed) -> Retest:
-            second = evidence[one.series].again if one.series in evidence else None
+            jobs = again.get(one.series), elsewhere.get(one.series)
+            second, peer = (timings[job].time_ms if job in timings else None for job in jobs)
             expected_ms = one.expected.time_ms * math.exp(offsets[one.series])
             return Retest(
-                one.series,
-                decided[one.series],
-                expected_ms,
-                second.time_ms if second else None,
-                peers.get(one.series),
-                controls.get(one.series),
+                one.series, decided[one.series], expected_ms, second, peer, controls.get(one.series)
             )
 
-        retests = [retest(one) for one in timed if one.series in decided]
-        return Delivery(retests=retests, shifts=self._notices(timed, shifts, offsets, evidence))
+        by_host = defaultdict(list)
+        for one in timed:
+            by_host[one.host].append(one)
+        return Delivery(
+            retests=[retest(one) for one in timed if one.series in decided],
+            shifts=[
+                self._host_news(host, pulses.get(host), by_host[host], offsets, evidence)
+                for host in {*pulses, *by_host}
+            ],
+        )
+
+    def _explained(self, one: Timed, timing: Timing, host: str, probed: Mapping[str, float]) -> float:
+        """How much of a time's deviation its host explains, by its pulse just then or by its probes."""
+        deviation = one.expected.deviation(timing.time_ms)
+        shifts = (
+            pulse_shift(timing, self.usual_probes.get(one.expected.host or host, ())),
+            probed.get(host, 0.0),
+        )
+        return max((excused(deviation, shift) for shift in shifts), key=abs)
 
     def _peer(self, one: Timed, shifts: Mapping[str, float]) -> str | None:
         names = sorted(
@@ -160,45 +177,42 @@ class Confirmation:
                 return one.expected.deviation(controls[one.series])
             if one.expected.revision == self.revision and not self._other_software(one):
                 return one.deviation
-            return excused(one.deviation, probed[one.host, one.expected.host or ""])
+            return self._explained(
+                one, one.timing, one.host, {one.host: probed[one.host, one.expected.host or ""]}
+            )
 
         return {one.series: offset(one) for one in moved}
 
-    def _notices(
+    def _host_news(
         self,
-        timed: Sequence[Timed],
-        shifts: Mapping[str, float],
+        host: str,
+        pulse_ms: float | None,
+        own: Sequence[Timed],
         offsets: Mapping[int, float],
         evidence: Mapping[int, Evidence],
-    ) -> list[HostShift]:
-        """At most one for each host."""
-        least, by_host = math.log1p(self.threshold), defaultdict(list)
-        for one in timed:
-            by_host[one.host].append(one)
-        notices = []
-        for host, own in by_host.items():
-            shift, moved = shifts.get(host, 0.0), [one for one in own if one.has_moved]
-            move = statistics.median(offsets[one.series] for one in moved) if moved else 0.0
-            proofs = [evidence[one.series] for one in own if one.series in evidence]
-            only_here = [
-                one
-                for one in proofs
-                if one.repeated >= least and one.peer is not None and abs(one.peer) < least / 2
-            ]
-            text = ""
-            if abs(move) >= least / 2:
-                formers = ", ".join(sorted({one.expected.host or "" for one in moved}))
-                cases = counted(len(moved), "case")
-                text = f"{host} is {_slower(move)} than {formers} on the {cases} that moved to it"
-                if others := sorted({other for one in moved for other in self._other_software(one)}):
-                    text += f" ({'; '.join(others)})"
-            elif abs(shift) >= least / 2:
-                text = f"{host} was {_slower(shift)} than usual, on its cases and on its probe"
-            elif only_here:
-                text = f"{counted(len(only_here), 'case')} changed on {host} but not on its peers"
-            if shift or text:
-                notices.append(HostShift(host, math.expm1(shift), text))
-        return notices
+    ) -> HostShift:
+        """What a host added to its times tonight, with at most one notice."""
+        least, moved = math.log1p(self.threshold), [one for one in own if one.has_moved]
+        move, shift = (
+            statistics.median([offsets[one.series] for one in own if one.has_moved == has_moved] or [0.0])
+            for has_moved in (True, False)
+        )
+        proofs = [evidence[one.series] for one in own if one.series in evidence]
+        only_here = sum(
+            one.repeated >= least and one.peer is not None and abs(one.peer) < least / 2 for one in proofs
+        )
+        notice = ""
+        if abs(move) >= least / 2:
+            formers = ", ".join(sorted({one.expected.host or "" for one in moved}))
+            cases = counted(len(moved), "case")
+            notice = f"{host} is {_slower(move)} than {formers} on the {cases} that moved to it"
+            if others := sorted({other for one in moved for other in self._other_software(one)}):
+                notice += f" ({'; '.join(others)})"
+        elif abs(shift) >= least:
+            notice = f"{host} was {_slower(shift)} than usual, on its cases and on its probe"
+        elif only_here:
+            notice = f"{counted(only_here, 'case')} changed on {host} but not on its peers"
+        return HostShift(host, math.expm1(shift) if abs(shift) >= MIN_HOST_SHIFT else 0.0, notice, pulse_ms)
 
 
 def _slower(shift: float) -> str:

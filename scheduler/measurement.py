@@ -60,6 +60,8 @@ class Measurement:
         first, last = self.outcomes[0], self.outcomes[-1]
         verdict = first if last.status in SOLVED else last  # later visits only repeat the first one's answer
         rounds = [outcome.round for outcome in self.outcomes if outcome.round]
+        pulses = [outcome.pulse_ms for outcome in self.outcomes if outcome.pulse_ms]
+        timing = summarise(rounds, pulses) if rounds and last.status in SOLVED else None
         return Result(
             self.job.case,
             self.job.machine,
@@ -67,7 +69,7 @@ class Measurement:
             Status(verdict.status),
             verdict.reason,
             verdict.detail,
-            summarise(rounds) if rounds and last.status in SOLVED else None,
+            timing,
             first.kernel,
             first.setup_ms,
             self.cost_ms,

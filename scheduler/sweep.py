@@ -1,7 +1,9 @@
 """One run, from a plan to its findings."""
 
 import re
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
@@ -191,16 +193,17 @@ class Sweep:
             f"Run {run}: {counted(len(jobs), 'case')} on {', '.join(sorted(fleet.machines)) or 'no machine'}"
         )
 
+        pulses: dict[str, list[float]] = defaultdict(list)
         left, news, delivered = len(jobs), Delivery(), 0.0
         ending = RunState.INTERRUPTED, "an error ended the coordinator"
         try:
             for done in fleet.measure(jobs):
                 for measurement in done:
                     news.results.append(result := measurement.result())
+                    if result.timing and result.timing.pulse_ms:
+                        pulses[result.host].append(result.timing.pulse_ms)
                     if result.timing and (id := series[measurement.job]) in expected:
-                        timed.append(
-                            Timed(id, measurement.job, result.host, result.timing.time_ms, expected[id])
-                        )
+                        timed.append(Timed(id, measurement.job, result.host, result.timing, expected[id]))
                 left -= len(done)
                 self.observer.progress("Sweeping", len(jobs) - left + fleet.partial_progress, len(jobs))
                 if news.results and time.monotonic() - delivered > DELIVERY_SECONDS:
@@ -219,7 +222,9 @@ class Sweep:
                     earlier_versions,
                     self.plan.thresholds.step,
                 )
-                verdicts = confirmation.run(timed)
+                verdicts = confirmation.run(
+                    timed, {host: statistics.median(own) for host, own in pulses.items()}
+                )
                 if (
                     not self.stop()
                 ):  # cut short, it would call suspects inconclusive that `--resume` can settle
@@ -242,7 +247,7 @@ class Sweep:
             jobs.pop(row["series_id"], None)
         rows: list[Row] = queries.results_of(self.database, run, ("series", "host", "time_ms"))
         return [
-            Timed(id, jobs[id], row["host"], row["time_ms"], expected[id])
+            Timed(id, jobs[id], row["host"], Timing(row["time_ms"]), expected[id])
             for row in rows
             if (id := row["series"]) in jobs and row["time_ms"]
         ]

@@ -24,6 +24,7 @@ def _level(row: Row) -> Level:
         row["last_run_id"],
         row["host_id"],
         row["jump"],
+        (row["low_ms"], row["high_ms"]) if row["low_ms"] else None,
     )
 
 
@@ -59,6 +60,8 @@ def write_levels(connection: Connection, levels: Mapping[int, Sequence[Level]], 
             "last_run_id": one.last_run,
             "host_id": one.host,
             "jump": one.jump,
+            "low_ms": one.reach and one.reach[0],
+            "high_ms": one.reach and one.reach[1],
             "latest": one is own[-1],
         }
         for own in levels.values()

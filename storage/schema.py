@@ -195,7 +195,7 @@ probe = Table(
     *_doubles("all_f32_gflops", "all_bf16_gflops", "all_int8_gops", "all_memory_gbs", "all_noise"),
     Column("governor", Text),
     Column("turbo", Boolean),
-    *_doubles("load", "steal", "shift"),
+    *_doubles("load", "steal", "pulse_ms", "shift"),
     Column("notice", Text),
 )
 retest = Table(
@@ -211,7 +211,7 @@ level = Table(
     metadata,
     _part_of("series", primary_key=True),
     _part_of("run", primary_key=True, index=True),
-    *_doubles("time_ms", "noise", "jump"),
+    *_doubles("time_ms", "noise", "jump", "low_ms", "high_ms"),
     _needed("points", Integer),
     _other_run("last_run_id"),
     Column("host_id", Integer),  # of its last result

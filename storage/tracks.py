@@ -24,6 +24,7 @@ class Track:
     series: int
     runs: NDArray[np.int64]
     logs: NDArray[np.float64]  # of the times in ms, less what their host added that night; NaN for no time
+    intervals: NDArray[np.float64]  # the same for the two ends of each one's interval
     statuses: NDArray[np.int64]  # indices into STATUSES
     hosts: NDArray[np.int64]  # 0 for none
     verdicts: dict[int, Verdict]  # by run, where it was measured again
@@ -52,7 +53,7 @@ def read_tracks(
         result.c.run_id,
         status,
         sa.func.coalesce(result.c.host_id, 0),
-        sa.func.coalesce(result.c.time_ms, 0.0),
+        *(sa.func.coalesce(result.c[name], 0.0) for name in ("time_ms", "low_ms", "high_ms")),
     ]
     for ids in chunks(sorted(series), SERIES_AT_ONCE):
         query = sa.select(*columns).where(
@@ -88,7 +89,7 @@ def _split(
     places = place[np.minimum(table[:, 1].astype(np.int64), len(place) - 1)]
     table = table[places >= 0][np.lexsort((places[places >= 0], table[places >= 0, 0]))]
     ids, runs, statuses, hosts = table[:, :4].T.astype(np.int64)
-    logs = np.log(np.where(table[:, 4] > 0, table[:, 4], np.nan))
+    logs = np.log(np.where(table[:, 4:] > 0, table[:, 4:], np.nan))
     for shift in shifts:
         logs[(runs == shift["run_id"]) & (hosts == shift["host_id"])] -= math.log1p(shift["shift"])
     starts = np.flatnonzero(np.diff(ids, prepend=-1)).tolist()
@@ -96,7 +97,8 @@ def _split(
         Track(
             id := int(ids[a]),
             runs[a:b],
-            logs[a:b],
+            logs[a:b, 0],
+            logs[a:b, 1:],
             statuses[a:b],
             hosts[a:b],
             verdicts.get(id, {}),

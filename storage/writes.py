@@ -61,7 +61,9 @@ def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Deli
     for one in delivery.shifts:
         where = (schema.probe.c.run_id == run) & (schema.probe.c.host_id == hosts[one.host])
         connection.execute(
-            schema.probe.update().where(where).values(shift=one.shift, notice=one.notice or None)
+            schema.probe.update()
+            .where(where)
+            .values(shift=one.shift, pulse_ms=one.pulse_ms, notice=one.notice or None)
         )
     if delivery.ending:
         end_run(connection, run, *delivery.ending)

@@ -14,7 +14,18 @@ OLD_CODE = Package(archive=b"old")
 
 
 def confirm(
-    first, again, *, probe=1.0, host="a", peer=None, control=None, revision="new", onednn="3.1", noise=0.01
+    first,
+    again,
+    *,
+    probe=1.0,
+    host="a",
+    peer=None,
+    control=None,
+    revision="new",
+    onednn="3.1",
+    noise=0.01,
+    pulses=None,
+    reach=None,
 ):
     """Each series is expected at 1 ms on host a. Returns the verdicts by series, and the notices."""
     peaks = Peaks(100 / probe, 0, 0, 50 / probe, 0)
@@ -29,21 +40,32 @@ def confirm(
                 int(job.case.problem)
             ]
 
-        return {job: Timing(time(job), low_ms=0.99 * time(job), high_ms=1.01 * time(job)) for job in jobs}
+        return {
+            job: Timing(
+                time(job), low_ms=0.99 * time(job), high_ms=1.01 * time(job), pulse_ms=pulses and pulses[-1]
+            )
+            for job in jobs
+        }
 
-    expected = Expectation(1.0, noise, 20, "a", 1, "old")
+    expected = Expectation(1.0, noise, 20, "a", 1, "old", reach)
     timed = [
-        Timed(id, Job(Case(str(id), "x"), "zen5", Launch("x", "x"), Package()), host, time, expected)
+        Timed(
+            id,
+            Job(Case(str(id), "x"), "zen5", Launch("x", "x"), Package()),
+            host,
+            Timing(time, pulse_ms=pulses and pulses[id]),
+            expected,
+        )
         for id, time in enumerate(first)
     ]
-    usual = {"a": [{"f32_gflops": 100, "memory_gbs": 50}] * 10}
+    usual = {"a": [{"f32_gflops": 100, "memory_gbs": 50, "pulse_ms": 1.0}] * 10}
     versions = (
         {(host, "x"): {"onednn": onednn, "linux": "7"}},
         {(1, "a", "x"): {"onednn": "3.1", "linux": "6"}},
     )
     news = Confirmation(
         fleet, measure, lambda _: OLD_CODE if control else None, usual, revision, *versions, 0.05
-    ).run(timed)
+    ).run(timed, {})
     return {retest.series: retest.verdict for retest in news.retests}, [
         shift.notice for shift in news.shifts if shift.notice
     ]
@@ -109,3 +131,19 @@ def test_a_new_host_does_not_excuse_a_new_library():
     assert confirm([2.0] * 10, [2.0] * 10, host="b", revision="old", onednn="3.2")[0] == dict.fromkeys(
         range(10), "confirmed"
     )
+
+
+def test_a_host_that_slows_down_midway_is_seen_by_its_pulse_and_not_by_its_probe():
+    pulses = [1.0] * 5 + [1.07] * 5
+    times = [1.1, *pulses[1:-1], 1.07 * 1.1]
+    assert confirm(times, [1.07 * 1.1, *[1.07] * 8, 1.07 * 1.1], pulses=pulses)[0] == {
+        0: "confirmed",
+        9: "confirmed",
+    }
+
+
+def test_a_mode_that_earlier_nights_have_shown_is_no_news():
+    assert confirm([0.85, 1.15, *STEADY], [0.85, 1.15], reach=(0.86, 1.02))[0] == {
+        0: "inconclusive",
+        1: "confirmed",
+    }

@@ -34,6 +34,7 @@ class Outcome:
     total: int = 0
     round: Round | None = None
     slowest_ms: float = 0.0
+    pulse_ms: float | None = None
     digest: int | None = None
     kernel: str = ""
     setup_ms: float | None = None

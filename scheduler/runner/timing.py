@@ -2,6 +2,8 @@
 
 import gc
 import math
+import statistics
+import zlib
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from pathlib import Path
@@ -17,6 +19,7 @@ WARM_UP_SECONDS = 0.002
 # Reading the clock takes some 50 ns, so faster calls are timed in loops that last this long.
 MIN_SAMPLE_SECONDS = 10e-6
 LONG_CALL_SECONDS = 0.5  # one such call is a round by itself
+PULSE_BYTES, PULSES = 2**16, 15
 CACHE_LINE = 64
 
 
@@ -56,6 +59,19 @@ def _warm_up(run: Callable[[], object]) -> float:
         end = perf_counter()
         fastest, start = min(fastest, end - start), end
     return max(fastest, 1e-8)
+
+
+def pulse_ms() -> float:
+    """The time of some fixed work in cache.
+
+    A shared host's clock rate changes from one minute to the next.
+    """
+    data, samples = bytes(PULSE_BYTES), []
+    for _ in range(PULSES):
+        start = perf_counter()
+        zlib.adler32(data)
+        samples.append(perf_counter() - start)
+    return 1e3 * statistics.median(samples)
 
 
 def cache_bytes() -> int:

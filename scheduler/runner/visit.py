@@ -11,7 +11,7 @@ from ...kernels.tensors import Role, Tensor
 from ...kernels.trial import Trial, Verdict
 from ...records import RIGHT, Status
 from .messages import Outcome, Visit
-from .timing import chiller, time_round
+from .timing import chiller, pulse_ms, time_round
 
 CHECK_SEED, TIMING_SEED = 0, 1
 REFERENCE_BYTES = 24  # for each element: a reference holds about three f64 copies at a time
@@ -59,6 +59,7 @@ def _visit(request: Visit, registry: Registry, implementation: str, threads: int
     warm = [trial.tensors.memory(name) for name, spec in specs.items() if spec.role is not Role.PARAMETER]
     chill = None if request.cache == "none" else chiller(warm if request.cache == "wei" else [])
     timed, slowest_ms = time_round(trial.run, request.window, chill)
+    facts = replace(facts, pulse_ms=pulse_ms())
     if request.check:
         verdict = trial.check(request.digest)
         if verdict.status not in RIGHT:
