@@ -122,7 +122,7 @@ def parse_arguments():
         "--part", default=(1, 1), type=lambda text: tuple(map(int, text.split("/"))), help="as 2/4"
     )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--ms", type=float, default=15, help="length of a round")
+    parser.add_argument("--ms", type=float, default=10, help="length of a round")
     parser.add_argument("--check", action="store_true", help="check both answers too")
     parser.add_argument("--cases", action="store_true", help="print every case")
     parser.add_argument("--no-peaks", action="store_true")

@@ -102,7 +102,7 @@ class Confirmation:
 
         def retest(one: Timed) -> Retest:
             jobs = again.get(one.series), elsewhere.get(one.series)
-            second, peer = (timings[job].time_ms if job in timings else None for job in jobs)
+            second, peer = (timings[job].time_ms if job and job in timings else None for job in jobs)
             expected_ms = one.expected.time_ms * math.exp(offsets[one.series])
             return Retest(
                 one.series, decided[one.series], expected_ms, second, peer, controls.get(one.series)

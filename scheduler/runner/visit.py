@@ -52,6 +52,7 @@ def _visit(request: Visit, registry: Registry, implementation: str, threads: int
             return facts
     # New data, so that an answer remembered from the first check is a wrong one.
     trial.fill(TIMING_SEED, dense=True)
+    facts = replace(facts, pulse_ms=pulse_ms())  # before the calls, whose wide vectors may lower the clock
     trial.run_afresh()
     if not request.window:
         return facts
@@ -59,7 +60,6 @@ def _visit(request: Visit, registry: Registry, implementation: str, threads: int
     warm = [trial.tensors.memory(name) for name, spec in specs.items() if spec.role is not Role.PARAMETER]
     chill = None if request.cache == "none" else chiller(warm if request.cache == "wei" else [])
     timed, slowest_ms = time_round(trial.run, request.window, chill)
-    facts = replace(facts, pulse_ms=pulse_ms())
     if request.check:
         verdict = trial.check(request.digest)
         if verdict.status not in RIGHT:
