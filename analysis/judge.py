@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..records import Basis, Finding, Kind, Level, Status, Thresholds, Verdict
+from ..records import Basis, Finding, Kind, Level, Status, Thresholds, Triage, Verdict
 from ..storage import queries, runs
 from ..storage.database import Database, Row
 from ..storage.findings import Stored, add_findings, read_stored, remove_findings, revise_findings
@@ -39,14 +39,14 @@ def analyse(database: Database) -> list[int]:
             return []
         series, history = queries.all_series(database), main_line(database)
         on_main = [run for run in waiting if run["main_line"]]
-        new, touched = (
-            [run["id"] for run in on_main],
-            runs.answered(database, *(run["id"] for run in on_main)),
-        )
+        new = [run["id"] for run in on_main]
+        touched = runs.answered(database, *new)
+        # What an import brings belongs to its own nights. What a sweep finds is news of that sweep.
+        found_in = new[-1] if new and (len(new) == 1 or on_main[-1]["origin"] == "sweep") else None
         if [run["id"] for run in history[len(history) - len(new) :]] != new:  # they have come out of order
-            _analyse_history(database, series, history, touched, new[0] if len(new) == 1 else None)
+            _analyse_history(database, series, history, touched, found_in)
         elif new:
-            _analyse_latest(database, series, history, touched, set(new))
+            _analyse_latest(database, series, history, touched, set(new), found_in)
         for run in waiting:
             if run["origin"] != "import":
                 _analyse_alone(database, series, run)
@@ -138,7 +138,12 @@ def _window(history: Sequence[Row], new: Collection[int]) -> list[int]:
 
 
 def _analyse_latest(
-    database: Database, series: Mapping[int, Row], history: Sequence[Row], ids: Collection[int], new: Set[int]
+    database: Database,
+    series: Mapping[int, Row],
+    history: Sequence[Row],
+    ids: Collection[int],
+    new: Set[int],
+    found_in: int | None,
 ) -> None:
     """Judge the runs at the end of history from a window and the stored levels, however long history is."""
     window, caution = _window(history, new), _caution(len(ids))
@@ -171,7 +176,7 @@ def _analyse_latest(
             if levels:
                 new_levels[track.series] = levels
             trends.add(_trend_key(series[track.series]), track)
-        stale |= _save(database, changes, history[-1]["id"] if len(new) == 1 else None, new_levels)
+        stale |= _save(database, changes, found_in, new_levels)
     with database.write() as connection:
         write_trends(connection, trends.means(new), new)
     regroup(database, stale, series)
@@ -267,8 +272,23 @@ def _analyse_alone(database: Database, series: Mapping[int, Row], run: Row) -> N
                 changes.revise(old, replace(old.finding, fixed_in=run["id"]))
     for one in found:
         if not any(_tells_the_same(old, one, run["main_line"]) for old in stored[one.series]):
-            changes.add(one, stored[one.series])
+            changes.add(one, stored[one.series], state=_settled_on_branch(stored[one.series], one, run))
     regroup(database, _save(database, changes, run["id"], {}), series)
+
+
+def _settled_on_branch(stored: Sequence[Stored], new: Finding, run: Row) -> Triage | None:
+    """A change that was called expected on a branch is so in that branch's later runs too, if it has not
+    grown.
+    """
+    is_settled = any(
+        old.state is Triage.EXPECTED
+        and not old.main_line
+        and old.finding.kind is new.kind
+        and old.branch == (run["branch"] or run["revision"])
+        and (new.change or 0) <= (old.finding.change or 0) + Thresholds(**run["thresholds"]).step
+        for old in stored
+    )
+    return Triage.EXPECTED if is_settled and not run["main_line"] else None
 
 
 def _tells_the_same(old: Stored, new: Finding, on_main_line: bool) -> bool:

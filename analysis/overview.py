@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from ..records import BAD_NEWS, RunState, Triage
+from ..records import RunState
 from ..storage import hosts, runs, schema
 from ..storage.database import Database, Row
 from ..storage.filters import EVERYTHING, Filter
-from ..storage.findings import count_findings, findings_query
+from ..storage.findings import open_bad_news
 from ..storage.levels import read_trends
 from .groups import Group, groups_of
 from .report import nightlies
@@ -63,12 +63,12 @@ def overview(database: Database, batch: str) -> Overview:
         for row in (*runs.running(database), *history)
         if row["batch"] == batch and row["main_line"] and not row["filtered"]
     ]
-    where = Filter(batch=[batch], main_line=True) if history else Filter(run=[latest["run"]])
-    groups = groups_of(database.rows(findings_query(where, BAD_NEWS, [Triage.OPEN]).limit(READ_FINDINGS)))
+    findings, count = open_bad_news(database, latest, READ_FINDINGS)
+    groups = groups_of(findings)
     return Overview(
         latest,
         overdue_by(starts, datetime.now(UTC)) if starts and latest["origin"] != "import" else None,
-        count_findings(database, where, BAD_NEWS, [Triage.OPEN]),
+        count,
         sorted(
             groups,
             key=lambda group: all(

@@ -15,15 +15,15 @@ class Changes:
     revised: list[tuple[Stored, Finding]] = field(default_factory=list)
     removed: list[int] = field(default_factory=list)
 
-    def add(self, finding: Finding, stored: Sequence[Stored], *, is_recovery: bool = False) -> None:
+    def add(self, finding: Finding, stored: Sequence[Stored], *, state: Triage | None = None) -> None:
         """`stored` are the series' other findings."""
-        if finding.fixed_in or is_recovery or finding.kind is Kind.RECOVERED:
+        if finding.fixed_in or finding.kind is Kind.RECOVERED:
             state = Triage.FIXED
-        elif any(old.state is Triage.MUTED and old.finding.kind is finding.kind for old in stored):
+        elif not state and any(
+            old.state is Triage.MUTED and old.finding.kind is finding.kind for old in stored
+        ):
             state = Triage.MUTED
-        else:
-            state = Triage.OPEN
-        self.new.append((finding, state))
+        self.new.append((finding, state or Triage.OPEN))
 
     def revise(self, old: Stored, finding: Finding) -> None:
         if finding != old.finding or (old.state is Triage.FIXED and not finding.fixed_in):
@@ -57,7 +57,9 @@ class Changes:
                     one if twin.finding.basis is one.basis else replace(twin.finding, fixed_in=one.fixed_in),
                 )
             else:
-                self.add(one, stored, is_recovery=one.kind is Kind.FASTER and one.run in ends)
+                self.add(
+                    one, stored, state=Triage.FIXED if one.kind is Kind.FASTER and one.run in ends else None
+                )
         return unmatched
 
 

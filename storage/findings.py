@@ -12,11 +12,11 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from ..errors import InputError, quoted
-from ..records import Basis, Finding, Kind, Triage
+from ..records import BAD_NEWS, Basis, Finding, Kind, Triage
 from .database import Database, Row, chunks, clean, rows_of
 from .filters import SERIES, Condition, Filter
 from .queries import SERIES_COLUMNS
-from .schema import finding, run, series, triage
+from .schema import finding, result, run, series, triage
 
 UNRESOLVED = (Triage.OPEN, Triage.ACKNOWLEDGED)
 MAX_NOTE = 10_000
@@ -29,15 +29,19 @@ class Stored:
     finding: Finding
     state: Triage
     main_line: bool
+    branch: str | None  # of its run, or else that run's revision
     by_hand: bool  # someone has triaged it
 
 
 def read_stored(database: Database, ids: Collection[int], *conditions: Condition) -> dict[int, list[Stored]]:
     """By series, oldest first."""
     by_hand = sa.exists().where(triage.c.finding_id == finding.c.id, triage.c.who.is_not(None))
-    query = sa.select(finding, run.c.main_line, by_hand.label("by_hand")).join(
-        run, run.c.id == finding.c.run_id
-    )
+    query = sa.select(
+        finding,
+        run.c.main_line,
+        sa.func.coalesce(run.c.branch, run.c.revision).label("branch"),
+        by_hand.label("by_hand"),
+    ).join(run, run.c.id == finding.c.run_id)
     stored = defaultdict(list)
     with database.read() as connection:
         for some in chunks(ids):
@@ -54,7 +58,14 @@ def read_stored(database: Database, ids: Collection[int], *conditions: Condition
                     **{name: row[name] for name in _NUMBERS},
                 )
                 stored[facts.series].append(
-                    Stored(row["id"], facts, Triage(row["state"]), row["main_line"], row["by_hand"])
+                    Stored(
+                        row["id"],
+                        facts,
+                        Triage(row["state"]),
+                        row["main_line"],
+                        row["branch"],
+                        row["by_hand"],
+                    )
                 )
     return stored
 
@@ -206,9 +217,14 @@ def findings_query(
     )
 
 
-def count_findings(database: Database, where: Filter, kinds: Sequence[str], states: Sequence[str]) -> int:
-    query = findings_query(where, kinds, states).with_only_columns(sa.func.count()).order_by(None)
-    return int(database.scalars(query)[0])
+def open_bad_news(database: Database, latest: Row, limit: int) -> tuple[list[Row], int]:
+    """The first so many open findings of a run's batch or on that run's series, and the number of all."""
+    where = Filter(main_line=True) if latest["main_line"] else Filter(run=[latest["run"]])
+    in_run = sa.exists().where(result.c.run_id == latest["run"], result.c.series_id == finding.c.series_id)
+    query = findings_query(where, BAD_NEWS, [Triage.OPEN]).where((run.c.batch == latest["batch"]) | in_run)
+    return database.rows(query.limit(limit)), database.scalars(
+        query.with_only_columns(sa.func.count()).order_by(None)
+    )[0]
 
 
 def find_finding(database: Database, id: int) -> Row:
@@ -224,3 +240,14 @@ def group_of(database: Database, id: int) -> list[int]:
         run_id=row["run"], kind=row["kind"], basis=row["basis"], shared=row["shared"]
     )
     return database.scalars(same.order_by(finding.c.id))
+
+
+def group_to_triage(database: Database, row: Row) -> list[Row]:
+    """A finding's group, without the others that have recovered, as nothing would close them again."""
+    ids = set(group_of(database, row["finding"]))
+    rows = database.rows(findings_query(Filter(run=[row["run"]])))
+    return [
+        one
+        for one in rows
+        if one["finding"] == row["finding"] or (one["finding"] in ids and not one["fixed_in"])
+    ]

@@ -120,9 +120,11 @@ def results_of(
 
 
 def latest_run_with(database: Database, where: Filter) -> int | None:
+    """Whole runs on the main line come first: a branch or a filtered run does not stand in for them."""
+    is_whole = run.c.main_line & ~run.c.filtered
     with database.read() as connection:
         for id in connection.scalars(
-            sa.select(run.c.id).where(*where.on_run()).order_by(run.c.started.desc())
+            sa.select(run.c.id).where(*where.on_run()).order_by(is_whole.desc(), run.c.started.desc())
         ).all():
             if connection.scalar(
                 sa.select(result.c.run_id)

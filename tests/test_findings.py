@@ -270,3 +270,24 @@ def test_a_note_from_bisect_does_not_undo_fixed(nights, cli):
     note_in_trail(nights.database, 1, "bisected to abc")
     reanalyse(nights.database)
     assert nights.findings("state") == [("fixed",)]
+
+
+def test_expected_holds_for_a_branch_but_not_for_another_or_for_more(nights, cli):
+    base = nights.steady(3, {COPY: 1.0})
+    for branch, time in (("topic", 1.5), ("topic", 1.5), ("other", 1.5), ("topic", 2.0)):
+        nights.add(
+            {COPY: time}, confirmed=[COPY], revision=Revision("x", branch, main_line=False), baseline=base
+        )
+        cli("triage", 1, "expected")
+    assert nights.findings("state") == [("expected",), ("expected",), ("open",), ("open",)]
+
+
+def test_the_overview_shows_what_another_batch_saw_first_on_its_series(nights):
+    from opsweep.analysis.overview import overview
+
+    nights.add({COPY: 1.0})
+    nights.add({COPY: "failed", QUANTISE: "failed"}, batch="weekly")
+    nights.add({COPY: "failed"})
+    assert [
+        row["problem"] for group in overview(nights.database, "nightly").groups for row in group.findings
+    ] == [COPY]

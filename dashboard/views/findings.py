@@ -96,7 +96,7 @@ def _triage(database: Database, row: Row) -> None:
     if not (user := trusted_user()):
         refuse("Triage")
     else:
-        group = findings.group_of(database, row["finding"])
+        group = [one["finding"] for one in findings.group_to_triage(database, row)]
         with st.form(f"triage {row['finding']}", clear_on_submit=True):
             first, second, third = st.columns(3)
             states = list(Triage)

@@ -31,7 +31,6 @@ from .output import Row, print_rows, print_table, say
 
 if TYPE_CHECKING:
     from ..analysis.compare import Comparison
-    from ..storage.database import Database
 
 SHOWN_PAIRS = 40
 
@@ -124,7 +123,7 @@ def triage(
         rows = [stored.find_finding(database, id) for id in ids]
         if states or note or link:
             for row in rows:
-                members = _group_to_triage(database, row) if group else [row]
+                members = stored.group_to_triage(database, row) if group else [row]
                 for old in {member["state"] for member in members}:  # a note alone leaves each its state
                     own = [member["finding"] for member in members if member["state"] == old]
                     new = Triage(next(iter(states), old))
@@ -138,19 +137,6 @@ def triage(
         print_rows(
             [{"finding": id} | entry for id in ids for entry in stored.trail(database, id)][:limit], form
         )
-
-
-def _group_to_triage(database: "Database", row: Row) -> list[Row]:
-    """Without the others that have recovered, as nothing would close them again."""
-    from ..storage.filters import Filter
-    from ..storage.findings import findings_query, group_of
-
-    ids = set(group_of(database, row["finding"]))
-    return [
-        one
-        for one in database.rows(findings_query(Filter(run=[row["run"]])))
-        if one["finding"] in ids and (one["finding"] == row["finding"] or not one["fixed_in"])
-    ]
 
 
 def _described(row: Row, command: str | None) -> str:
