@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -123,7 +124,8 @@ class Database:
         except (exc.OperationalError, exc.InterfaceError) as error:
             raise Unavailable(self._explain(error)) from None
         except exc.DBAPIError as error:
-            if type(error.orig) is sqlite3.DatabaseError or "permission denied" in str(error.orig):
+            is_refused = re.match("permission denied|invalid regular expression", str(error.orig))
+            if is_refused or type(error.orig) is sqlite3.DatabaseError:
                 raise InputError(self._explain(error)) from None
             raise
 

@@ -114,7 +114,7 @@ def _holds(column: ColumnElement[str], part: str) -> Condition:
 def _matches(column: ColumnElement[str], pattern: str) -> Condition:
     try:
         re.compile(pattern)
-    except re.error:
+    except (re.error, OverflowError):
         return _holds(column, pattern)
     return (
         _holds(column, pattern)

@@ -196,7 +196,9 @@ def store_staged(
         with database.write() as connection:
             stored = 0
             for run, results in chain([first], pending):
-                revision = Revision(run.revision or "", run.branch, run.dirty, run.main_line)
+                revision = Revision(
+                    run.revision or "", run.branch, run.dirty, run.main_line and not run.dirty
+                )
                 id = runs.begin_run(
                     connection, runs.NewRun(batch, revision, "import", started=run.started, uuid=_uuid(run))
                 )

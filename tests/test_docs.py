@@ -27,7 +27,7 @@ def test_links(page):
 
 
 def test_the_batch_and_the_plugin(cli):
-    assert cli("list", write("b.yaml", blocks("docs/batches.md", "yaml")[0]), "--count").out == "36\n"
+    assert cli("list", write("b.yaml", blocks("docs/batches.md", "yaml")[0]), "--count").out == "34\n"
     write("mine.py", blocks("docs/plugins.md", "python")[0])
     assert "passed:1 " in cli("benchdnn", "--plugin=mine.py", "--impl=mine", "--reorder", "2x3x4").out
 

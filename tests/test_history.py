@@ -91,6 +91,8 @@ def test_aggregating_by_filters_and_options(nights, cli):
         ("dtd=u8", "unknown option 'dtd'"),
         ("ddt=s8 --status failed", "together: status, ddt"),
         ("--since 1h", "They range from"),
+        ("--match a{99999999999}", "unknown problem"),
+        ("--impl \udcff", "Known: numba"),
         ("--since soon", "not a date"),
         ("--run 7", "there is no run '7'; the latest is 3"),
     ],
