@@ -1,6 +1,7 @@
 """What the benchmarks share. They also use the tests' helpers for processes, repositories and the browser."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ sys.path.append(str(ROOT / "tests"))
 @dataclass(frozen=True)
 class Command:
     seconds: float
-    megabytes: float  # the peak resident memory of the process itself, or of its largest child
+    megabytes: float  # its peak resident memory, without its runners
     output: str
 
 
@@ -27,13 +28,16 @@ def opsweep(*arguments, env=None, codes=(0,), cwd=None):
         process = subprocess.Popen(
             command, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        peak_kb, status = 0, Path(f"/proc/{process.pid}/status")
+        while process.poll() is None:  # the figure that `wait4` gives would include our own memory
+            peak_kb = max([peak_kb, *map(int, re.findall(r"VmHWM:\s+(\d+)", status.read_text()))])
+            time.sleep(0.01)
+        seconds = time.perf_counter() - start
         output.seek(0)
         text = output.read()
     if process.returncode not in codes:
         sys.exit(f"opsweep {' '.join(map(str, arguments))} exited with {process.returncode}:\n{text[-3000:]}")
-    return Command(seconds, usage.ru_maxrss / 1024, text)
+    return Command(seconds, peak_kb / 1024, text)
 
 
 def timed(function, *arguments, **keywords):

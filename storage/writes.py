@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from ..records import Environment, Host, HostShift, Probe, Result, Retest, RunState, Timing
 from . import schema
 from .catalogue import Catalogue, describe_machines, host_ids, machine_ids
-from .database import Row, clean, insert_new
+from .database import Row, clean, insert_many, insert_new
 from .packing import pack_rounds
 from .runs import end_run
 
@@ -86,7 +86,7 @@ def store_results(
         }
         for id, label, result in zip(series, labels, results, strict=True)
     ]
-    insert_new(connection, schema.result, rows)
+    insert_many(connection, schema.result, rows)
     return rows
 
 

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 from ..analysis.judge import analyse, reanalyse
@@ -28,12 +29,12 @@ NOT_OF_THE_PROBLEM = re.compile(
 )
 
 
-def identify(registry: Registry, source: Source) -> Case:
+def identify(parse: Callable[[str, str], tuple[Problem, str, str]], source: Source) -> Case:
     """Our own canonical problem, however the file spells it; else the name as it is, under `external`."""
     labels = tuple(filter(None, source.labels.split("\n")))
     case = Case(source.problem, source.impl, source.threads, source.cache, source.statistic, EXTERNAL, labels)
     try:
-        problem, label, cache = _parse(registry, source)
+        problem, label, cache = parse(source.driver, source.problem)
     except InputError:
         is_bare = source.driver not in ("", EXTERNAL) and not re.search(r"--\w+ ", source.problem)
         # How long benchdnn ran a problem is no part of its name.
@@ -45,9 +46,10 @@ def identify(registry: Registry, source: Source) -> Case:
     )
 
 
-def _parse(registry: Registry, source: Source) -> tuple[Problem, str, str]:
-    words = [word for word in source.problem.split() if not NOT_OF_THE_PROBLEM.match(word)]
-    named = next((word[2:] for word in words if re.fullmatch(r"--\w+", word)), source.driver)
+def _parse(registry: Registry, driver: str, line: str) -> tuple[Problem, str, str]:
+    """The problem, its label and its cache mode."""
+    words = [word for word in line.split() if not NOT_OF_THE_PROBLEM.match(word)]
+    named = next((word[2:] for word in words if re.fullmatch(r"--\w+", word)), driver)
     cls = registry.driver(named)
     spelt = [_option_of_field(cls, word) if word.startswith("%") else word for word in words]
     lines = list(Reader(registry, cls).read(Word(word, "") for word in spelt))
@@ -78,7 +80,7 @@ def import_files(
     say: Callable[[str], None],
 ) -> None:
     archives = [path for path in paths if os.path.isfile(path) and zipfile.is_zipfile(path)]  # noqa: PTH113
-    staging = Staging(lambda source: identify(registry, source))
+    staging = Staging(partial(identify, lru_cache(2**16)(partial(_parse, registry))))
     with closing(staging.connection):
         csv_fields = {name: registry.driver(name).csv_fields for name in registry.driver_names}
         for file in (file for path in paths if path not in archives for file in files_in(path)):

@@ -1,5 +1,6 @@
 """The `opsweep` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,9 @@ BAD_INPUT, INCOMPLETE = 2, 4
 
 
 def main() -> None:
+    gc.set_threshold(
+        50_000
+    )  # rows by the million hold no cycles, and at 700 the search for them takes a quarter of the time
     try:
         # benchdnn's words are not options in Typer's sense: their order matters, and they repeat.
         if sys.argv[1:2] == ["benchdnn"] and sys.argv[2:] not in ([], ["--help"], ["-h"]):
