@@ -6,13 +6,16 @@ bound on the overhead: Python, ctypes, and oneDNN's own entry, which any caller 
 
 import timeit
 
-from opsweep.kernels.registry import Registry
-from opsweep.kernels.trial import Trial
+from opsweep.kernels.bindings import require
 
 CALLS, REPEATS = 20_000, 9
 
 
 def main() -> None:
+    require("onednn")  # before NumPy loads the system's libstdc++, which may be too old for oneDNN
+    from opsweep.kernels.registry import Registry
+    from opsweep.kernels.trial import Trial
+
     registry = Registry()
     prepare = registry.implementation("reorder", "onednn").prepare
     for what, shape in (("an empty reorder (the bound)", "0x16"), ("a reorder of 16 elements", "1x16")):
