@@ -137,6 +137,18 @@ def _window(history: Sequence[Row], new: Collection[int]) -> list[int]:
     return [row["id"] for row in history if row["id"] in runs_read]
 
 
+def _statuses(
+    database: Database, history: Sequence[Row], track: Track, broken: Sequence[Finding]
+) -> list[tuple[int, Status]]:
+    """Only a check clears a wrong answer. An old finding does not say if it was one, but its results do."""
+    points = status_points(track, broken)
+    is_old = any(one.kind is Kind.FAILING and one.run not in track.runs for one in broken)
+    if is_old and any(status is Status.UNCHECKED for _, status in points):
+        [[track]] = read_tracks(database, [track.series], [row["id"] for row in history], whole=True)
+        return status_points(track, broken)
+    return points
+
+
 def _analyse_latest(
     database: Database,
     series: Mapping[int, Row],
@@ -167,10 +179,9 @@ def _analyse_latest(
             broken = [
                 one for one in standing if one.kind in (Kind.FAILING, Kind.MISSING) and one.run not in new
             ]
+            points = _statuses(database, history, track, broken)
             found += [
-                one
-                for one in judge_statuses(track.series, status_points(track, broken))
-                if one.run in new or one.fixed_in in new
+                one for one in judge_statuses(track.series, points) if one.run in new or one.fixed_in in new
             ]
             changes.merge(found, known, {})  # these steps are new, or are stored ones in their own place
             if levels:

@@ -201,9 +201,8 @@ def judge_statuses(
     standing: list[Finding] = []
     last_good, was_wrong = None, False
     for run, status in points:
-        if status in SOLVED and not (
-            was_wrong and status is Status.UNCHECKED
-        ):  # only a check clears a wrong answer
+        # Only a check clears a wrong answer.
+        if status in SOLVED and not (was_wrong and status is Status.UNCHECKED):
             findings += [replace(one, fixed_in=run) for one in standing]
             findings += [Finding(series, Kind.RECOVERED, basis, run, last_good)] * bool(standing)
             standing, last_good, was_wrong = [], run, False

@@ -86,6 +86,20 @@ def test_a_planned_case_without_an_answer_is_missing_once(nights):
     assert nights.findings("state") == [("fixed",)]
 
 
+def test_an_unchecked_result_clears_an_old_crash_but_not_an_old_wrong_answer(nights):
+    nights.add({COPY: "failed", TRANSPOSE: "crashed"})
+    nights.steady(WINDOW + 1, {QUANTISE: 1.0})
+    nights.add({COPY: "unchecked", TRANSPOSE: "unchecked"})
+    states = set(nights.findings("kind", "problem", "state"))
+    assert states == {
+        ("newly failing", COPY, "open"),
+        ("newly failing", TRANSPOSE, "fixed"),
+        ("recovered", TRANSPOSE, "fixed"),
+    }
+    nights.add({COPY: 1.0})
+    assert set(nights.findings("state")) == {("fixed",)}
+
+
 def test_the_stored_level_bridges_a_gap_longer_than_the_window(nights):
     nights.steady(3, {COPY: 1.0, TRANSPOSE: "failed"})
     nights.steady(WINDOW + 1, {QUANTISE: 1.0})
