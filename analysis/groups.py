@@ -108,7 +108,7 @@ def _describe(chosen: list[Trait], common: Mapping[str, str]) -> str:
     options = [
         f"{name}={value or 'none'}" for name, value in chosen if name not in ("driver", "machine", "impl")
     ]
-    words = [common.get("impl", ""), common.get("driver", "drivers" if "impl" in common else "")]
+    words = [common.get("impl", ""), common.get("driver", "")]
     words += [f"with {' and '.join(options)}"] * bool(options)
     words += [f"on {common['machine']}"] if "machine" in common else []
     return " ".join(filter(None, words))

@@ -14,7 +14,8 @@ from .charts import COLOURS, GREY, LEGEND, SLOWER, Chart, date_axis, points_by
 
 PICKED = "point"
 KEY = (
-    "Line and band: the level and its noise. ✕: a failure. "
+    "Line and band: the level and its noise, with the host at its usual speed. Points: as measured. "
+    "✕: a failure. "
     "Dashed rule: the environment changed. Ring: the chosen run."
 )
 VALUES = ("time_ms", "level_ms", "band_low_ms", "band_high_ms")

@@ -79,7 +79,7 @@ def draw(database: Database) -> None:
             )
             st.caption(more if len(rows) == MAX_ROWS else f"{len(rows):,} rows")
     with right:
-        _chart(pd.DataFrame(rows, columns=list(shown)))
+        _chart(pd.DataFrame(rows, columns=[*shown, "driver"] if shown == COLUMNS else shown))
 
 
 def _csv(answer: Answer) -> str:
@@ -149,8 +149,9 @@ def _chart(frame: pd.DataFrame) -> None:
     first, second, third = st.columns(3)
     names = list(frame.columns)
     with first:
+        kinds = [name for name in ("machine", "driver") if name in names and "problem" in names]
         x = choose(
-            "Across", "x", names, default="machine" if "problem" in names and "machine" in names else None
+            "Across", "x", names, default=max(kinds, key=lambda name: frame[name].nunique(), default=None)
         )
     with second:
         y = choose(

@@ -16,7 +16,7 @@ from ..series_chart import series_chart
 from ..widgets import cached, choose_many, link, number, remember, table, text_box
 
 MAX_ROWS = 500
-COLUMNS = ("finding", "kind", "change", "state", "machine", "impl", "problem", "threads", "run")
+COLUMNS = ("finding", "kind", "change", "state", "problem", "impl", "threads", "machine", "run")
 
 
 def draw(database: Database) -> None:
@@ -72,10 +72,9 @@ def _finding(database: Database, row: Row) -> None:
             f"{duration(row['before_ms'])} → {duration(row['after_ms'])}, "
             f"between {percent(row['change_low'])} and {percent(row['change_high'])}"
         )
-    good = f"Last good: run {row['last_good_run']} {short_revision(row['last_good_revision'])}. " * bool(
-        row["last_good_run"]
-    )
-    lines.append(f"{good}First seen: run {row['run']} {short_revision(row['revision'])}.")
+    if row["last_good_run"]:
+        lines.append(f"Last good: run {row['last_good_run']}, {short_revision(row['last_good_revision'])}")
+    lines.append(f"First seen: run {row['run']}, {short_revision(row['revision'])}")
     lines += [f"Also changed: {row['also_changed']}"] * bool(row["also_changed"])
     result = queries.result_details(database, row["run"], row["series"])
     lines += [f"{result['status']}: {result['reason']}"] if result and result["reason"] else []
