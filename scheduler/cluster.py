@@ -16,6 +16,7 @@ from distributed.deploy import ssh
 
 from ..errors import InputError, Unavailable
 from ..files import MEGABYTE, read_text
+from ..network import is_loopback
 from .batches.settings import Cluster
 from .security import choose_security
 
@@ -127,6 +128,7 @@ def _started(cluster: Cluster, connection: Connection) -> Any:
             "--dashboard-address",
             LOOPBACK_HTTP,
             "--no-dashboard",
+            *(f"--{name}={value}" for name, value in _confined(scheduler).items()),
         ]
         options |= {
             "processes": 1,
@@ -143,6 +145,11 @@ def _started(cluster: Cluster, connection: Connection) -> Any:
         raise Unavailable(f"the {cluster.kind} cluster did not start: {error.__cause__ or error}") from None
 
 
+def _confined(scheduler: dict[str, Any]) -> dict[str, str]:
+    """A scheduler on loopback needs no TLS, but its workers would still take tasks on every interface."""
+    return {"host": "127.0.0.1"} if is_loopback(scheduler.get("host", "")) else {}
+
+
 def _ssh(
     hosts: tuple[str, ...], security: Security | None, scheduler: dict[str, Any], options: dict[str, Any]
 ) -> SpecCluster:
@@ -157,6 +164,7 @@ def _ssh(
         "dashboard": False,
         "dashboard_address": LOOPBACK_HTTP,
         "death_timeout": 60,
+        **_confined(scheduler),
     }
     if security:  # each host has the certificates under the same path
         files = security.get_tls_config_for_role("worker")

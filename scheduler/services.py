@@ -11,6 +11,8 @@ from typing import Any
 
 import dask.config
 from distributed import Scheduler, Security, Worker
+from distributed.comm import get_address_host
+from distributed.utils import get_ip
 
 from ..errors import InputError, Unavailable
 from . import station
@@ -89,8 +91,11 @@ def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> No
 
 async def _work_until_closed(address: str, security: Security | None, say: Say) -> None:
     _, host = station.introduce()
+    # Left to itself, a Dask worker takes tasks on every interface, even from a scheduler on loopback.
+    own = get_ip(get_address_host(address))
     worker = Worker(
         address,
+        host=f"[{own}]" if ":" in own else own,
         name=f"{host.name}-{os.getpid()}",
         nthreads=1,
         memory_limit=0,  # a runner checks the memory that its case needs

@@ -294,7 +294,7 @@ def test_a_batch_starts_its_own_jobs(cli, tmp_path, monkeypatch, kind, submit, c
     assert cli("certs", "tls").code == 0
     assert cli("run", batch, "--tls", "tls").code == 0
     script = (tmp_path / "job.sh").read_text()
-    assert all(part in script for part in ("2:30:00", "tls://127.0.0.1", "--no-nanny"))
+    assert all(part in script for part in ("2:30:00", "tls://127.0.0.1", "--no-nanny", "--host=127.0.0.1"))
 
 
 def test_a_batch_starts_workers_over_ssh(cli, tmp_path):
