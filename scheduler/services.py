@@ -11,7 +11,7 @@ from typing import Any
 
 import dask.config
 from distributed import Scheduler, Security, Worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from ..errors import InputError, Unavailable
