@@ -38,11 +38,11 @@ def prepare(problem, tensors):
     run, factor = Registry().implementation(problem.driver, "numba").prepare(problem, tensors), 1.0
     if problem.text in SLOW:
         factor = 1.1
-    if problem.text in STALLED:  # through the whole of its first measurement, which takes five rounds or more
+    if problem.text in STALLED:  # through all of its first measurement, which takes eight rounds or more
         with (HERE / "visits").open("a+") as visits:
             print(problem.text, file=visits)
             visits.seek(0)
-            factor = 1.5 if visits.read().splitlines().count(problem.text) <= 5 else 1.0
+            factor = 1.5 if visits.read().splitlines().count(problem.text) <= 8 else 1.0
 
     def paced():
         start = perf_counter()

@@ -8,7 +8,8 @@ from .code import Package
 from .runner.messages import Outcome, Visit, Window
 from .station import Order
 
-MAX_ROUNDS = 11
+# Many short rounds see more of a host's drift than a few long ones, for the same cost.
+USUAL_ROUNDS, MAX_ROUNDS = 8, 11
 # A case that has cost this much stops after this many rounds, settled or not.
 PATIENCE = ((60_000, 3), (10_000, MIN_ROUNDS))
 
@@ -22,7 +23,7 @@ class Job:
     host: str | None = None  # it runs there, unless that host is gone
     only_there: bool = False  # if so, it is dropped
     cost_ms: float | None = None  # last time
-    min_rounds: int = 1
+    min_rounds: int = USUAL_ROUNDS
     max_rounds: int = MAX_ROUNDS
 
 
@@ -54,7 +55,7 @@ class Measurement:
 
     @property
     def progress(self) -> float:
-        return min(len(self.outcomes) / MIN_ROUNDS, 0.9)
+        return min(len(self.outcomes) / USUAL_ROUNDS, 0.9)
 
     def result(self) -> Result:
         first, last = self.outcomes[0], self.outcomes[-1]

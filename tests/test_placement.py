@@ -49,8 +49,9 @@ def rounds_until_done(times):
 
 
 def test_timing_stops_once_it_is_stable_and_else_is_noisy():
-    assert rounds_until_done([1] * 20) == (5, False)
+    assert rounds_until_done([1] * 20) == (8, False)
     assert rounds_until_done([1, 3] + [1] * 20) == (8, False)
+    assert rounds_until_done([3, 3] + [1] * 20) == (11, False)
     assert rounds_until_done([1, 2] * 10) == (11, True)
 
 

@@ -10,7 +10,7 @@ from ...records import Round, Status
 class Window:
     """How long one round lasts."""
 
-    seconds: float = 0.012
+    seconds: float = 0.005
     min_calls: int = 3
     exact_calls: int = 0  # in place of the two above
 
