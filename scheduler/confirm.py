@@ -25,8 +25,6 @@ from .code import Package
 from .fleet import Fleet
 from .measurement import MAX_ROUNDS, Job
 
-RETEST_ROUNDS = 8  # the fewest whose interval survives one stalled round
-
 
 @dataclass(frozen=True)
 class Timed:
@@ -220,4 +218,4 @@ def _slower(shift: float) -> str:
 
 
 def _repeat(one: Timed, host: str) -> Job:
-    return replace(one.job, host=host, only_there=True, min_rounds=RETEST_ROUNDS, max_rounds=MAX_ROUNDS)
+    return replace(one.job, host=host, only_there=True, max_rounds=MAX_ROUNDS)
