@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .steps import Floats
+    from .detect.steps import Floats
 
 
 def find_steps(values: "Sequence[float] | Floats") -> list[int]:
     """The index of the first point of each new level. A value that is not a positive number is a gap."""
-    from .steps import time_steps  # brings in NumPy, which most commands do without
+    from .detect.steps import time_steps  # brings in NumPy, which most commands do without
 
     return time_steps(values)

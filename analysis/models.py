@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from ..storage import queries
 from ..storage.database import Database, Row
+from ..storage.read import queries
 from ..storage.runs import recent_runs
 
 HISTORY_RUNS = 120

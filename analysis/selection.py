@@ -9,9 +9,10 @@ from typing import Any
 
 from ..errors import InputError, quoted, unknown
 from ..records import Status
-from ..storage import queries, runs
+from ..storage import runs
 from ..storage.database import Database
-from ..storage.filters import Filter
+from ..storage.read import queries
+from ..storage.read.filters import Filter
 from ..units import Words, parse_seconds, words
 
 When = str | date | None
@@ -93,7 +94,7 @@ def _numbers(name: str, value: Words) -> list[int]:
 
 
 def _spellings_of_problem(text: str) -> list[str]:
-    from ..kernels.registry import Registry  # brings in NumPy, which most questions do without
+    from ..kernels.harness.registry import Registry  # brings in NumPy, which most questions do without
 
     with suppress(InputError):  # a plugin's driver, or an imported name
         return [text, Registry().parse(text).text]
@@ -102,8 +103,8 @@ def _spellings_of_problem(text: str) -> list[str]:
 
 def _option(database: Database, written: str, values: Sequence[str]) -> tuple[str, list[str]]:
     """An option's stored name, and every way in which these values may be stored (`nhwc` as `axb`)."""
-    from ..kernels.problem import stored_spellings
-    from ..kernels.registry import BUILT_IN_DRIVERS, Registry
+    from ..kernels.harness.registry import BUILT_IN_DRIVERS, Registry
+    from ..kernels.spec.problem import stored_spellings
 
     defaults = queries.option_defaults(database)
     names = {name.lower().replace("_", "-"): name for options in defaults.values() for name in options}

@@ -13,8 +13,8 @@ CALLS, REPEATS = 20_000, 9
 
 def main() -> None:
     require("onednn")  # before NumPy loads the system's libstdc++, which may be too old for oneDNN
-    from opsweep.kernels.registry import Registry
-    from opsweep.kernels.trial import Trial
+    from opsweep.kernels.harness.registry import Registry
+    from opsweep.kernels.harness.trial import Trial
 
     registry = Registry()
     prepare = registry.implementation("reorder", "onednn").prepare

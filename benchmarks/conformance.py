@@ -17,14 +17,14 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from opsweep.compat.benchdnn.command import main as benchdnn
 from opsweep.errors import InputError
-from opsweep.kernels.dtypes import LACKING
-from opsweep.kernels.registry import Registry
+from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.spec.dtypes import LACKING
 from opsweep.records import FAILING, Status
-from opsweep.scheduler.benchdnn.command import main as benchdnn
-from opsweep.scheduler.code import local_runner_spec
-from opsweep.scheduler.runner.handle import Runner
-from opsweep.scheduler.runner.messages import Visit
+from opsweep.scheduler.worker.code import local_runner_spec
+from opsweep.scheduler.worker.runner.handle import Runner
+from opsweep.scheduler.worker.runner.messages import Visit
 
 REGISTRY = Registry()
 LACKING_TYPE = re.compile(rf"[=:]({'|'.join(LACKING)})\b")

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from opsweep.errors import Invalid, Unsupported
-from opsweep.kernels.dtypes import NUMPY
-from opsweep.kernels.problem import checked_tensors, traffic
-from opsweep.kernels.trial import Trial
-from opsweep.scheduler.cores import hold, usable_cores
-from opsweep.scheduler.plan import Request, make_plan
-from opsweep.scheduler.runner.messages import Window
-from opsweep.scheduler.runner.timing import time_round
+from opsweep.kernels.harness.trial import Trial
+from opsweep.kernels.spec.dtypes import NUMPY
+from opsweep.kernels.spec.problem import checked_tensors, traffic
+from opsweep.scheduler.planning.plan import Request, make_plan
+from opsweep.scheduler.worker.cores import hold, usable_cores
+from opsweep.scheduler.worker.runner.messages import Window
+from opsweep.scheduler.worker.runner.timing import time_round
 from opsweep.units import duration
 
 

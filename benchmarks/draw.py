@@ -17,7 +17,7 @@ from pathlib import Path
 from racing import add_options, summarise, thread_counts, track
 from sampler import MENUS, problems
 
-from opsweep.scheduler.plan import Request, make_plan
+from opsweep.scheduler.planning.plan import Request, make_plan
 
 TRIES = 10  # for each problem that is wanted
 

@@ -21,16 +21,17 @@ from common import opsweep as command
 from common import report, scratch, timed
 
 import opsweep
-from opsweep.analysis.intervals import summarise
-from opsweep.analysis.judge import analyse
+from opsweep.analysis.detect.intervals import summarise
+from opsweep.analysis.detect.judge import analyse
 from opsweep.records import Environment, Host, Peaks, Probe, Result, Revision, Round, RunState, Status
-from opsweep.scheduler.batches.settings import MAX_ROUNDS
-from opsweep.scheduler.measurement import USUAL_ROUNDS
-from opsweep.scheduler.plan import Request, make_plan
-from opsweep.storage import queries, runs, schema
+from opsweep.scheduler.cluster.measurement import USUAL_ROUNDS
+from opsweep.scheduler.planning.batches.settings import MAX_ROUNDS
+from opsweep.scheduler.planning.plan import Request, make_plan
+from opsweep.storage import runs, schema
 from opsweep.storage.catalogue import Catalogue, store_defaults
 from opsweep.storage.database import chunks, open_database
-from opsweep.storage.filters import EVERYTHING
+from opsweep.storage.read import queries
+from opsweep.storage.read.filters import EVERYTHING
 from opsweep.storage.writes import Delivery, store
 
 MACHINES = [

@@ -12,8 +12,8 @@ import sys
 from common import ROOT, report, scratch, timed
 
 # isort: split
-from browser import browser, settle
 from support import free_port, is_listening, wait_for
+from support.browser import browser, settle
 
 
 def run(*command, cwd=None):

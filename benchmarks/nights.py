@@ -20,9 +20,9 @@ from support import write
 
 import opsweep
 from opsweep.records import Launch
-from opsweep.scheduler.code import local_runner_spec
-from opsweep.scheduler.runner.handle import Runner
-from opsweep.scheduler.runner.messages import Visit, Window
+from opsweep.scheduler.worker.code import local_runner_spec
+from opsweep.scheduler.worker.runner.handle import Runner
+from opsweep.scheduler.worker.runner.messages import Visit, Window
 
 # The built-in kernels under another name, so that some can be slowed: to 1.1 times each call's own length.
 PLUGIN = """

@@ -12,7 +12,7 @@ import time
 from common import opsweep, report, scratch
 
 # isort: split
-from browser import LAPTOP, browser, dashboard, settle
+from support.browser import LAPTOP, browser, dashboard, settle
 
 MACHINE = opsweep("sql", "SELECT max(name) FROM machine", "--db", sys.argv[1]).output.splitlines()[-1]
 # For each page: the box to change, and the option to choose.

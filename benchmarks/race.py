@@ -15,7 +15,7 @@ from pathlib import Path
 
 from racing import add_options, summarise, thread_counts, track
 
-from opsweep.scheduler.plan import Request, make_plan
+from opsweep.scheduler.planning.plan import Request, make_plan
 
 
 def parse_arguments():

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from opsweep.records import SOLVED
-from opsweep.scheduler.code import install
-from opsweep.scheduler.cores import hold, pinned, usable_cores
-from opsweep.scheduler.runner.handle import Runner
-from opsweep.scheduler.runner.messages import Visit, Window
+from opsweep.scheduler.worker.code import install
+from opsweep.scheduler.worker.cores import hold, pinned, usable_cores
+from opsweep.scheduler.worker.runner.handle import Runner
+from opsweep.scheduler.worker.runner.messages import Visit, Window
 from opsweep.units import duration
 
 FALLBACK = re.compile(r"(^|[^a-z])(ref|simple)|^(ncsp|nspc)_")  # oneDNN's kernels in plain C++

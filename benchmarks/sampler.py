@@ -13,9 +13,9 @@ from contextlib import suppress
 from functools import cache
 
 from opsweep.errors import InputError, Invalid, Unsupported
-from opsweep.kernels.problem import checked_tensors, parse_descriptor, traffic
-from opsweep.kernels.registry import Registry
-from opsweep.scheduler.batches.benchdnn_file import split_words
+from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.spec.problem import checked_tensors, parse_descriptor, traffic
+from opsweep.scheduler.planning.batches.benchdnn_file import split_words
 
 ODD_SHARE = 0.25
 REGISTRY = Registry()

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from ..analysis.render import case_name
+from ..analysis.report.render import case_name
 from ..records import FAILING
 from ..storage.database import Row
 from ..units import duration, percent, short_revision, throughput, throughput_unit, time_unit

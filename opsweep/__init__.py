@@ -10,11 +10,11 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "errors": ("InputError", "Invalid", "Unavailable", "Unsupported"),
-    "kernels.registry": ("implementation",),
-    "kernels.problem": ("Problem", "driver"),
-    "kernels.options": ("option", "Choice"),
-    "kernels.tensors": ("Tensor", "Role"),
-    "kernels.compare": ("Expected",),
+    "kernels.harness.registry": ("implementation",),
+    "kernels.spec.problem": ("Problem", "driver"),
+    "kernels.spec.options": ("option", "Choice"),
+    "kernels.spec.tensors": ("Tensor", "Role"),
+    "kernels.spec.expected": ("Expected",),
     "api.sweeping": ("sweep",),
     "api.frames": ("runs", "results", "history", "findings", "compare", "sql"),
 }

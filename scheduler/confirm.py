@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..analysis.context import differences
-from ..analysis.suspects import (
+from ..analysis.detect.context import differences
+from ..analysis.detect.suspects import (
     MIN_HOST_SHIFT,
     Evidence,
     Expectation,
@@ -21,10 +21,10 @@ from ..records import HostShift, Retest, Timing, Verdict
 from ..storage.database import Row
 from ..storage.writes import Delivery
 from ..units import counted
-from .batches.settings import MAX_ROUNDS
-from .code import Package
-from .fleet import Fleet
-from .measurement import Job
+from .cluster.measurement import Job
+from .cluster.pool import Fleet
+from .planning.batches.settings import MAX_ROUNDS
+from .worker.code import Package
 
 
 @dataclass(frozen=True)

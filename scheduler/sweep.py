@@ -9,27 +9,28 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from ..analysis import suspects
-from ..analysis.gate import Gate, judge_gate
-from ..analysis.judge import analyse
-from ..analysis.suspects import Expectation
+from ..analysis.detect import suspects
+from ..analysis.detect.gate import Gate, judge_gate
+from ..analysis.detect.judge import analyse
+from ..analysis.detect.suspects import Expectation
 from ..errors import InputError, Unavailable
 from ..records import BUILT_IN_IMPLEMENTATIONS, Environment, Mode, RunState, Timing
-from ..storage import hosts, queries, runs
+from ..storage import runs
 from ..storage.database import Database, Row
+from ..storage.read import hosts, queries
+from ..storage.spool import Courier, store_waiting
 from ..storage.writes import Delivery
 from ..units import counted
-from .cluster import Connection, connect
-from .code import BuildFailed, Package
+from .cluster.connection import Connection, connect
+from .cluster.control import Observer, Stop
+from .cluster.measurement import Job
+from .cluster.pool import Fleet
 from .confirm import Confirmation, Timed
-from .control import Observer, Stop
-from .courier import Courier, store_waiting
-from .fleet import Fleet
-from .git import open_source
-from .jobs import with_workers
-from .measurement import Job
-from .opening import Opening
-from .plan import Plan
+from .planning.jobs import with_workers
+from .planning.plan import Plan
+from .revisions.git import open_source
+from .run_setup import Opening
+from .worker.code import BuildFailed, Package
 
 DELIVERY_SECONDS = 0.25  # what a killed coordinator can lose, and `--resume` then does again
 MIN_DATABASE_WAIT = 30

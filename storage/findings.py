@@ -14,8 +14,8 @@ from sqlalchemy import Connection
 from ..errors import InputError, quoted
 from ..records import BAD_NEWS, Basis, Finding, Kind, Triage
 from .database import Database, Row, chunks, clean, rows_of
-from .filters import SERIES, Filter
-from .queries import SERIES_COLUMNS
+from .read.filters import SERIES, Filter
+from .read.queries import SERIES_COLUMNS
 from .schema import finding, result, run, series, triage
 
 UNRESOLVED = (Triage.OPEN, Triage.ACKNOWLEDGED)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from ..records import Level
 from .database import Database, Row, chunks, rows_of
-from .filters import Filter
+from .read.filters import Filter
 from .schema import host, level, machine, run, series, trend
 
 TrendKey = tuple[int, str, str]  # machine id, driver, implementation

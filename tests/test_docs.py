@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 import typer.main
-from browser import browser, dashboard, settle
-from manual import PAGES, blocks, follow
 from playwright.sync_api import expect
 from support import ROOT, git, write
+from support.browser import browser, dashboard, settle
+from support.manual import PAGES, blocks, follow
 
 from opsweep.cli.app import app
-from opsweep.scheduler.batches.settings import Settings
+from opsweep.scheduler.planning.batches.settings import Settings
 
 DOCS = ROOT / "docs"
 TUTORIAL = DOCS / "tutorial.md"

@@ -6,11 +6,11 @@ from contextlib import chdir, suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from parsers import PARSERS, PROBLEMS, REGISTRY, edited, problem_line
+from support.parsers import PARSERS, PROBLEMS, REGISTRY, edited, problem_line
 
 from opsweep.errors import InputError
-from opsweep.kernels.options import Choice
-from opsweep.kernels.problem import checked_tensors, option_table, parse_setting
+from opsweep.kernels.spec.options import Choice
+from opsweep.kernels.spec.problem import checked_tensors, option_table, parse_setting
 from opsweep.units import duration, parse_seconds
 
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")

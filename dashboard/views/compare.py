@@ -5,10 +5,11 @@ from dataclasses import replace
 import streamlit as st
 
 from ...analysis.compare import VERDICTS, Comparison, breakdown, compare
-from ...analysis.report import run_before
-from ...storage import queries, runs
+from ...analysis.report.content import run_before
+from ...storage import runs
 from ...storage.database import Database
-from ...storage.filters import Filter
+from ...storage.read import queries
+from ...storage.read.filters import Filter
 from ...units import percent
 from .. import charts
 from ..cache import cached, known

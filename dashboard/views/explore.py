@@ -14,10 +14,11 @@ import streamlit as st
 from ...analysis.selection import select, why_nothing
 from ...errors import InputError
 from ...records import Status
-from ...storage import queries, runs
+from ...storage import runs
 from ...storage.database import Database, Row
-from ...storage.formats import write_csv
-from ...storage.user_sql import user_query
+from ...storage.exchange.formats import write_csv
+from ...storage.read import queries
+from ...storage.read.user_sql import user_query
 from ...units import counted, option_words, words
 from .. import charts
 from ..access import refuse, trusted_user

@@ -2,13 +2,13 @@
 
 import streamlit as st
 
-from ...analysis.describe import finding_commands, finding_facts
-from ...analysis.timeline import timeline
+from ...analysis.report.describe import finding_commands, finding_facts
+from ...analysis.report.timeline import timeline
 from ...errors import InputError
 from ...records import Kind, Triage
 from ...storage import findings
 from ...storage.database import Database, Row
-from ...storage.filters import Filter
+from ...storage.read.filters import Filter
 from ..access import refuse, trusted_user
 from ..cache import known
 from ..details import command_box, fact_list, finding_title, revision_link

@@ -2,10 +2,11 @@
 
 import streamlit as st
 
-from ...analysis.machines import host_summaries, roofline_points
-from ...storage import hosts, runs
+from ...analysis.report.machines import host_summaries, roofline_points
+from ...storage import runs
 from ...storage.database import Database, Row
-from ...storage.filters import EVERYTHING
+from ...storage.read import hosts
+from ...storage.read.filters import EVERYTHING
 from .. import charts
 from ..tables import table
 from ..widgets import choose, choose_run

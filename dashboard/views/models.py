@@ -8,7 +8,7 @@ from ...analysis.compare import compare
 from ...analysis.models import model_names, model_totals
 from ...storage import runs
 from ...storage.database import Database, Row
-from ...storage.filters import Filter
+from ...storage.read.filters import Filter
 from ...units import counted, duration, percent, time_unit
 from .. import charts
 from ..cache import cached

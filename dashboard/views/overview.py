@@ -5,9 +5,9 @@ import math
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from ...analysis.groups import Group
-from ...analysis.overview import Overview, batch_names, overview
-from ...analysis.render import status_counts
+from ...analysis.detect.groups import Group
+from ...analysis.report.overview import Overview, batch_names, overview
+from ...analysis.report.render import status_counts
 from ...errors import Unavailable
 from ...records import FAILING, Kind, RunState
 from ...storage import runs

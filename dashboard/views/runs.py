@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from ...analysis.render import status_counts
+from ...analysis.report.render import status_counts
 from ...records import FAILING, Status
-from ...storage import queries, runs
+from ...storage import runs
 from ...storage.database import Database
-from ...storage.filters import Filter
+from ...storage.read import queries
+from ...storage.read.filters import Filter
 from ...units import short_revision
 from ..details import result_panel, revision_link
 from ..tables import table

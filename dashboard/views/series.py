@@ -2,10 +2,11 @@
 
 import streamlit as st
 
-from ...analysis.timeline import timeline
-from ...storage import findings, queries
+from ...analysis.report.timeline import timeline
+from ...storage import findings
 from ...storage.database import Database, Row
-from ...storage.filters import Filter
+from ...storage.read import queries
+from ...storage.read.filters import Filter
 from ..cache import known
 from ..details import finding_title, result_panel
 from ..series_chart import KEY, PICKED, series_chart, series_name

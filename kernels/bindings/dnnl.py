@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from ...errors import InputError, Unsupported
-from ..descriptors import MAX_RANK
+from ..spec.descriptors import MAX_RANK
 
 INSTALL = (
     "install oneDNN 3 with: conda install -c conda-forge 'onednn>=3=omp*', "

@@ -5,13 +5,13 @@ from ctypes import c_int64
 import numpy as np
 
 from ...errors import Unsupported
-from ..attributes import Attributed
-from ..dropout import Dropout
-from ..dtypes import is_integer
-from ..postops import Binary, Depthwise, Eltwise, FusedConv, PostOp, Prelu, Sum, operand
-from ..quantisation import Quantity, is_common
-from ..tensors import Tensor
-from ..workspace import Tensors
+from ..harness.workspace import Tensors
+from ..spec.attributes.attributed import Attributed
+from ..spec.attributes.dropout import Dropout
+from ..spec.attributes.postops import Binary, Depthwise, Eltwise, FusedConv, PostOp, Prelu, Sum, operand
+from ..spec.attributes.quantisation import Quantity, is_common
+from ..spec.dtypes import is_integer
+from ..spec.tensors import Tensor
 from .dnnl import ARGUMENTS, Handle, call, invoke
 from .dnnl_memory import descriptor, host_scalar, memory
 

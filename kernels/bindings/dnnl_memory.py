@@ -5,10 +5,10 @@ import struct
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p
 
 from ...errors import Unsupported
-from ..dtypes import Array
-from ..layouts import Layout
-from ..tags import LETTERS
-from ..tensors import Tensor
+from ..spec.dtypes import Array
+from ..spec.layouts import Layout
+from ..spec.tags import LETTERS
+from ..spec.tensors import Tensor
 from .dnnl import Handle, call, invoke, library
 
 RUNTIME_DIM = -(2**63)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..dtypes import Array
-from ..layouts import Axis, Layout
+from ..spec.dtypes import Array
+from ..spec.layouts import Axis, Layout
 from .actions import Action
 from .chain import Operation, loading, tensors_of
 from .grid import Operand, ranked

@@ -6,12 +6,12 @@ from functools import reduce
 
 import numpy as np
 
-from ..attributes import Attributed, spread
-from ..dtypes import Array
-from ..postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
+from ..harness.workspace import Tensors
 from ..simd.activations import shortcuts
-from ..tags import LETTERS
-from ..workspace import Tensors
+from ..spec.attributes.attributed import Attributed, spread
+from ..spec.attributes.postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
+from ..spec.dtypes import Array
+from ..spec.tags import LETTERS
 from .actions import Action
 from .grid import Level, Operand, ranked
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..dropout import KEY_STEPS, LOW_HALF, MULTIPLIERS, OLDER_COUNTER, OLDER_WORD, ROUNDS, Dropout
+from ..harness.workspace import Tensors
 from ..simd import (
     LANES,
     Ptr,
@@ -22,7 +22,15 @@ from ..simd import (
     splat,
     store,
 )
-from ..workspace import Tensors
+from ..spec.attributes.dropout import (
+    KEY_STEPS,
+    LOW_HALF,
+    MULTIPLIERS,
+    OLDER_COUNTER,
+    OLDER_WORD,
+    ROUNDS,
+    Dropout,
+)
 from .grid import Operand
 
 SPAN = 4 * LANES  # elements from one vector of counters

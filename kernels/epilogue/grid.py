@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from ..dtypes import Array
-from ..layouts import Axis, Layout
+from ..harness.workspace import Tensors
 from ..simd import LANES, buffer
-from ..tags import LETTERS
-from ..workspace import Tensors
+from ..spec.dtypes import Array
+from ..spec.layouts import Axis, Layout
+from ..spec.tags import LETTERS
 
 Level = tuple[int, ...]  # logical dims, flattened into one index, outermost first
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import NUMPY
 from ..simd import LANES, Ptr, compiled, pointer, store, zeros
+from ..spec.dtypes import NUMPY
 from .grid import Grid, Operand
 from .group import Step
 from .pieces import merge_bits

@@ -6,15 +6,15 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ..attributes import Attributed
-from ..dtypes import Array, is_integer
-from ..layouts import from_tag
-from ..problem import Problem
+from ..harness.workspace import Tensors
 from ..simd import LANES, Ptr, Routine, call, inline, routine, view, when
 from ..simd.links import follow, link
 from ..simd.plans import word
-from ..tags import LETTERS
-from ..workspace import Tensors
+from ..spec.attributes.attributed import Attributed
+from ..spec.dtypes import Array, is_integer
+from ..spec.layouts import from_tag
+from ..spec.problem import Problem
+from ..spec.tags import LETTERS
 from . import chain
 from .actions import Action
 from .assembly import NO_TILE, Assembler

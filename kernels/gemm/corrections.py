@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import NUMPY, Array
 from ..simd import LANES, Ptr, compiled, load_raw, pointer, store, view
+from ..spec.dtypes import NUMPY, Array
 from .dots import dot_tiles
 from .formats import WORD, Arithmetic
 from .matrices import Matrices

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..dtypes import Array
+from ..copy import transfer
 from ..epilogue import Grid, Operand
-from ..layouts import from_tag
-from ..reorder import transfer
 from ..simd import Ptr, buffer, pointer
-from ..tags import LETTERS
+from ..spec.dtypes import Array
+from ..spec.layouts import from_tag
+from ..spec.tags import LETTERS
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 
-from ..dtypes import NUMPY, Array, is_integer
 from ..simd import (
     CACHE_LINE,
     LANES,
@@ -29,6 +28,7 @@ from ..simd import (
     view,
     when,
 )
+from ..spec.dtypes import NUMPY, Array, is_integer
 from .formats import GROUPS, WORD, Arithmetic
 
 # The processor does not prefetch short runs that lie far apart, so packers ask for them this far ahead.

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..dtypes import Array
-from ..postops import Sum
 from ..simd import CACHE_LINE, LANES, buffer, pointer
 from ..simd.links import link
+from ..spec.attributes.postops import Sum
+from ..spec.dtypes import Array
 from . import blocking, loops
 from .blocking import Access, Blocks, round_up
 from .corrections import ZeroPoints, correction

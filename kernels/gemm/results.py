@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..attributes import Attributed
-from ..dtypes import Array
 from ..epilogue import Epilogue, Grid, Operand, chain, epilogue
-from ..workspace import Tensors
+from ..harness.workspace import Tensors
+from ..spec.attributes.attributed import Attributed
+from ..spec.dtypes import Array
 from .matrices import Matrices
 
 

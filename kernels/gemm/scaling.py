@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import Array
-from ..reorder.operands import SRC_SCALE, SRC_ZERO_POINT
+from ..copy.operands import SRC_SCALE, SRC_ZERO_POINT
 from ..simd import (
     LANES,
     Ptr,
@@ -27,6 +26,7 @@ from ..simd import (
     view,
 )
 from ..simd.links import follow, link
+from ..spec.dtypes import Array
 from .formats import Arithmetic
 from .matrices import Matrices
 

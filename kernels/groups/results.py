@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ..attributes import Attributed
 from ..epilogue import Epilogue, Grid, Operand, chain, epilogue
-from ..layouts import Layout, from_tag, same_places
-from ..workspace import Tensors
-from .data import Axes
+from ..harness.workspace import Tensors
+from ..spec.attributes.attributed import Attributed
+from ..spec.layouts import Layout, from_tag, same_places
+from ..spec.tensors import Axes
 from .walk import grid_of
 
 

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import NUMPY, Array
 from ..epilogue import Epilogue, Grid
-from ..layouts import Layout
+from ..harness.workspace import Tensors
 from ..simd import LANES, Ptr, Routine, Team, barrier, buffer, pointer, routine
-from ..tensors import Role
-from ..workspace import Tensors
-from .data import Axes, group_size
+from ..spec.dtypes import NUMPY, Array
+from ..spec.layouts import Layout
+from ..spec.tensors import Axes, Role, group_size
 
 # The columns of both tables, and their number. INDEX counts groups for a block, and the elements of a group
 # for a piece. AHEAD leads to what is fetched early: a piece's in the first pass, and a block's in another.

@@ -1,5 +1,9 @@
 """Vectors, pointers, threads and cached compilation for every numba kernel. See docs/kernels.md."""
 
+from ..jit.control import loop, repeat, switch, when
+from ..jit.functions import compiled, inline
+from ..jit.target import CACHE_LINE, ISA, LANES, REGISTERS
+from ..jit.values import Number, Vec
 from .arithmetic import (
     any_lane,
     bitcast,
@@ -22,10 +26,8 @@ from .arithmetic import (
     zeros,
 )
 from .calls import in_turn
-from .control import loop, repeat, switch, when
 from .conversions import NATIVE_BF16, narrow, widen
 from .dots import NATIVE_INT8, dot_bf16, dot_s16, dot_u8_s8
-from .functions import compiled, inline
 from .memory import (
     DTYPES,
     Ptr,
@@ -53,9 +55,7 @@ from .shuffles import (
     sum_lanes,
     transpose,
 )
-from .target import CACHE_LINE, ISA, LANES, REGISTERS
 from .threads import Team, atomic_add, barrier, launch, share
-from .values import Number, Vec
 
 __all__ = [
     "CACHE_LINE",

@@ -6,10 +6,10 @@ Alpha and beta may be run-time scalars. Given as Python numbers, some values cho
 import math
 from collections.abc import Callable
 
+from ..jit.functions import inline
+from ..jit.values import Number, Vec
 from .arithmetic import copysign, fma, maximum, minimum, rint, select, splat, sqrt
-from .functions import inline
 from .maths import clamp, erf, exp, log, log1p, logistic, power, tanh
-from .values import Number, Vec
 
 Formula = Callable[[Vec, Number, Number], Vec]  # of its argument, alpha and beta
 

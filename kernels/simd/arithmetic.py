@@ -5,9 +5,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from .functions import inline
-from .target import AVX512, LANES
-from .values import (
+from ..jit.functions import inline
+from ..jit.target import AVX512, LANES
+from ..jit.values import (
     ELEMENTS,
     I32,
     Number,

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, cast
 
 from llvmlite import ir
 
-from .functions import compiled, inline
+from ..jit.functions import compiled, inline
+from ..jit.values import I64, INDEX, Vec, call_named, index
 from .links import follow, link, linked
 from .plans import Word, routine, word
-from .values import I64, INDEX, Vec, call_named, index
 
 METH_NOARGS = 4
 

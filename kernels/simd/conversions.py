@@ -3,11 +3,11 @@
 from llvmlite import ir
 
 from ...errors import Unsupported
+from ..jit.functions import inline
+from ..jit.target import AVX2, AVX512, LANES, X86, has
+from ..jit.values import Vec, VecKind, builder, call_named, is_float, width
 from .arithmetic import bitcast, convert, floor, maximum, minimum, select, splat
-from .functions import inline
 from .shuffles import shuffle, split
-from .target import AVX2, AVX512, LANES, X86, has
-from .values import Vec, VecKind, builder, call_named, is_float, width
 
 NATIVE_BF16 = AVX512 and has("avx512bf16")
 

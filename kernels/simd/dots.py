@@ -2,11 +2,11 @@
 
 from llvmlite import ir
 
+from ..jit.functions import inline
+from ..jit.target import AVX2, AVX512, LANES, has
+from ..jit.values import Vec, builder, call_named
 from .arithmetic import bitcast, fma
 from .conversions import NATIVE_BF16, BFloat
-from .functions import inline
-from .target import AVX2, AVX512, LANES, has
-from .values import Vec, builder, call_named
 
 NATIVE_INT8 = has("avx512vnni") if AVX512 else AVX2 and has("avxvnni")
 

@@ -2,9 +2,9 @@
 
 from typing import Any, cast
 
-from .functions import inline
+from ..jit.functions import inline
+from ..jit.values import ADDRESS, INDEX, Number, builder, index, kind_of
 from .plans import Routine, RoutineKind, Word, call, word
-from .values import ADDRESS, INDEX, Number, builder, index, kind_of
 
 
 def link(target: Any) -> int:

@@ -6,9 +6,9 @@ The coefficients are minimax fits of the relative error, lowest power first.
 import math
 from collections.abc import Sequence
 
+from ..jit.functions import inline
+from ..jit.values import Number, Vec
 from .arithmetic import bitcast, convert, copysign, fma, ldexp, maximum, minimum, rint, select, splat
-from .functions import inline
-from .values import Number, Vec
 
 LN2 = math.log(2)
 _LN2_HIGH = 355 / 512  # so few bits that its product with any exponent is exact

@@ -7,14 +7,10 @@ from typing import Any, TypeGuard, TypeVar
 
 from llvmlite import ir
 
-from ..dtypes import TYPES
-from .arithmetic import any_lane, first, maximum, select, splat
-from .control import loop, switch
-from .conversions import narrow, widen
-from .functions import inline
-from .shuffles import shuffle
-from .target import AVX2, AVX512, CACHE_LINE, LANES, X86
-from .values import (
+from ..jit.control import loop, switch
+from ..jit.functions import inline
+from ..jit.target import AVX2, AVX512, CACHE_LINE, LANES, X86
+from ..jit.values import (
     ADDRESS,
     ELEMENTS,
     I32,
@@ -33,6 +29,10 @@ from .values import (
     widened,
     width,
 )
+from ..spec.dtypes import TYPES
+from .arithmetic import any_lane, first, maximum, select, splat
+from .conversions import narrow, widen
+from .shuffles import shuffle
 
 T = TypeVar("T")
 

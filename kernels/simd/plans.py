@@ -8,24 +8,12 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 
-from ..dtypes import NUMPY, Array, type_name
-from .cache import address_of
-from .functions import Compiled, inline
+from ..jit.cache import address_of
+from ..jit.functions import Compiled, inline
+from ..jit.target import CACHE_LINE, LANES
+from ..jit.values import I64, INDEX, Kind, Number, Value, Vec, VecKind, builder, llvm_type, packed, unpacked
+from ..spec.dtypes import NUMPY, Array, type_name
 from .memory import Ptr, PtrKind
-from .target import CACHE_LINE, LANES
-from .values import (
-    I64,
-    INDEX,
-    Kind,
-    Number,
-    Value,
-    Vec,
-    VecKind,
-    builder,
-    llvm_type,
-    packed,
-    unpacked,
-)
 
 
 @dataclass(frozen=True)

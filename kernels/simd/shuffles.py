@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .functions import inline
-from .target import AVX2, AVX512, LANES
-from .values import I32, Vec, VecKind, builder, call_named, constant, width
+from ..jit.functions import inline
+from ..jit.target import AVX2, AVX512, LANES
+from ..jit.values import I32, Vec, VecKind, builder, call_named, constant, width
 
 _GROUP = 4  # lanes in 128 bits, within which shuffles are cheapest
 

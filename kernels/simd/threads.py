@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from ..jit.functions import compiled, inline
+from ..jit.target import X86
+from ..jit.values import I32, I64, INDEX, Vec, builder, call_named, index
 from .arithmetic import zeros
 from .calls import bound
-from .functions import compiled, inline
 from .links import follow, link
 from .memory import Ptr, stack, store
 from .plans import buffer, length, pointer, routine, word
-from .target import X86
-from .values import I32, I64, INDEX, Vec, builder, call_named, index
 
 IDLE, BUSY, ASLEEP = range(3)
 KERNEL, PLAN, TEAM, CORE = range(1, 5)  # the words of a mailbox, after its state

@@ -13,11 +13,11 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import Connection
 
-from ..analysis.intervals import MIN_ROUNDS, summarise
-from ..analysis.judge import analyse
+from ..analysis.detect.intervals import MIN_ROUNDS, summarise
+from ..analysis.detect.judge import analyse
 from ..errors import InputError, Invalid, Unsupported
-from ..kernels.problem import checked_tensors, traffic
-from ..kernels.registry import Registry
+from ..kernels.harness.registry import Registry
+from ..kernels.spec.problem import checked_tensors, traffic
 from ..records import (
     Case,
     Environment,
@@ -33,7 +33,7 @@ from ..records import (
     Status,
     Verdict,
 )
-from ..scheduler.plan import Request, make_plan
+from ..scheduler.planning.plan import Request, make_plan
 from ..storage import runs
 from ..storage.catalogue import Catalogue, store_defaults
 from ..storage.database import open_database

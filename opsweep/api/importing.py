@@ -8,18 +8,18 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-from ..analysis.judge import analyse, reanalyse
+from ..analysis.detect.judge import analyse, reanalyse
 from ..errors import InputError
-from ..kernels.problem import Problem, find_option
-from ..kernels.registry import Registry
+from ..kernels.harness.registry import Registry
+from ..kernels.spec.problem import Problem, find_option
 from ..records import Case
-from ..scheduler.batches.benchdnn_file import Reader, Word
-from ..scheduler.batches.grid import benchdnn_cold_cache
-from ..storage import transfer
+from ..scheduler.planning.batches.benchdnn_file import Reader, Word
+from ..scheduler.planning.batches.grid import benchdnn_cold_cache
 from ..storage.database import Database, open_database
-from ..storage.importing import files_in, read_file, store_staged
-from ..storage.readers.reading import EXTERNAL, Hints, Source
-from ..storage.staging import Staging, new_staging
+from ..storage.exchange import transfer
+from ..storage.exchange.importing import files_in, read_file, store_staged
+from ..storage.exchange.readers.reading import EXTERNAL, Hints, Source
+from ..storage.exchange.staging import Staging, new_staging
 from ..units import counted
 
 # Flags in the reproducers of `opsweep benchdnn` that are no part of a problem.

@@ -5,17 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 from ..analysis.compare import Comparison
-from ..analysis.describe import has_edits
+from ..analysis.report.describe import has_edits
 from ..errors import InputError
 from ..records import Case, Kind
-from ..scheduler.bisect import bisect
-from ..scheduler.cluster import Connection
-from ..scheduler.control import stop_on_signals
-from ..scheduler.live import compare_revisions, open_bench, source_of
-from ..scheduler.plan import Request
-from ..storage import findings, queries, runs
+from ..scheduler.cluster.connection import Connection
+from ..scheduler.cluster.control import stop_on_signals
+from ..scheduler.planning.plan import Request
+from ..scheduler.revisions.bisect import bisect
+from ..scheduler.revisions.live import compare_revisions, open_bench, source_of
+from ..storage import findings, runs
 from ..storage.database import Database, Row
-from ..storage.filters import Filter
+from ..storage.read import queries
+from ..storage.read.filters import Filter
 from ..units import short_revision, words
 from .progress import Display
 

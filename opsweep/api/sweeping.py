@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..analysis.notify import Notifier
-from ..analysis.render import render
-from ..analysis.report import run_report
+from ..analysis.report.content import run_report
+from ..analysis.report.notify import Notifier
+from ..analysis.report.render import render
 from ..errors import InputError, Unavailable, at
 from ..exit_codes import FINE, INCOMPLETE, REGRESSION, WRONG
-from ..kernels.plugins import unused_plugins
+from ..kernels.harness.plugins import unused_plugins
 from ..records import FAILING, SOLVED, RunState, Status
-from ..scheduler.cluster import Connection
-from ..scheduler.control import stop_on_signals
-from ..scheduler.plan import Plan, Request, make_plan
+from ..scheduler.cluster.connection import Connection
+from ..scheduler.cluster.control import stop_on_signals
+from ..scheduler.planning.plan import Plan, Request, make_plan
 from ..scheduler.sweep import Ending, Sweep
-from ..storage import queries, runs
+from ..storage import runs
 from ..storage.database import Database, open_database
-from ..storage.filters import Filter
+from ..storage.read import queries
+from ..storage.read.filters import Filter
 from ..units import Words, counted, printable
 from .progress import Display
 

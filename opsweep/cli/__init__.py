@@ -33,7 +33,7 @@ def main() -> None:
 def _dispatch(words: list[str]) -> None:
     # benchdnn's words are not options in Typer's sense: their order matters, and they repeat.
     if words[:1] == ["benchdnn"] and words[1:] not in ([], ["--help"], ["-h"]):
-        from ..scheduler.benchdnn.command import main as benchdnn
+        from ..compat.benchdnn.command import main as benchdnn
 
         sys.exit(benchdnn(words[1:]))
     from .app import app

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from . import browse, capture, compare, data, database, findings, operate, read, report, sweep
+from .commands import browse, capture, compare, data, database, findings, operate, read, report, sweep
 from .options import Command
 
 STYLE: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "no_args_is_help": True}

@@ -1,0 +1,1 @@
+"""From stored results to findings, and the gate."""

@@ -1,0 +1,91 @@
+"""The findings that need no history: planned cases with no answer, and changes from a baseline."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ...records import Basis, Finding, Kind, Status, Thresholds, Triage, Verdict
+from ...storage import runs
+from ...storage.database import Database, Row
+from ...storage.findings import Stored, read_stored
+from ...storage.levels import read_levels
+from ...storage.read import queries
+from .reconcile import Changes
+from .series import USUAL_NOISE, judge_statuses, step_finding
+from .steps import MEDIAN_ERROR
+
+
+def judge_alone(database: Database, series: Mapping[int, Row], run: Row) -> Changes:
+    plan, answered = runs.stored_plan(database, run["id"]), runs.answered(database, run["id"])
+    unanswered = (set(plan.series) - answered) & series.keys() if plan else set()
+    found = [Finding(id, Kind.MISSING, Basis.PLAN, run["id"]) for id in sorted(unanswered)]
+    if run["baseline_id"] or not run["main_line"]:
+        found += _against_baseline(database, run)
+
+    changes = Changes()
+    stored = read_stored(database, answered | unanswered)
+    for id in answered & stored.keys():
+        for old in stored[id]:
+            if old.finding.basis is Basis.PLAN and old.finding.run == run["id"]:
+                changes.removed.append(old.id)  # the run has been resumed
+            elif (
+                old.finding.basis is Basis.PLAN
+                and not old.finding.fixed_in
+                and run["main_line"]
+                and old.main_line
+            ):
+                changes.revise(old, replace(old.finding, fixed_in=run["id"]))
+    for one in found:
+        if not any(_tells_the_same(old, one, run["main_line"]) for old in stored[one.series]):
+            changes.add(one, stored[one.series], state=_settled_on_branch(stored[one.series], one, run))
+    return changes
+
+
+def _settled_on_branch(stored: Sequence[Stored], new: Finding, run: Row) -> Triage | None:
+    """A change that was called expected on a branch is so in that branch's later runs too, if it has not
+    grown.
+    """
+    is_settled = any(
+        old.state is Triage.EXPECTED
+        and not old.main_line
+        and old.finding.kind is new.kind
+        and old.branch == (run["branch"] or run["revision"])
+        and (new.change or 0) <= (old.finding.change or 0) + Thresholds(**run["thresholds"]).step
+        for old in stored
+    )
+    return Triage.EXPECTED if is_settled and not run["main_line"] else None
+
+
+def _tells_the_same(old: Stored, new: Finding, on_main_line: bool) -> bool:
+    facts = old.finding
+    if (facts.kind, facts.run) == (new.kind, new.run):
+        return True
+    is_alike = (facts.kind, facts.basis, facts.last_good_run) == (new.kind, new.basis, new.last_good_run)
+    return is_alike and on_main_line and old.main_line and not facts.fixed_in
+
+
+def _against_baseline(database: Database, run: Row) -> list[Finding]:
+    baseline, columns = run["baseline_id"], ("series", "status", "time_ms")
+    now = {row["series"]: row for row in queries.results_of(database, run["id"], columns)}
+    confirmed = [
+        row for row in queries.retests_of(database, run["id"]) if row["verdict"] == Verdict.CONFIRMED
+    ]
+    levels = read_levels(database, [row["series_id"] for row in confirmed], latest_only=True)
+    found = []
+    for row in confirmed:
+        id = row["series_id"]
+        error = MEDIAN_ERROR * (levels[id][-1].noise if levels[id] else USUAL_NOISE)
+        found.append(
+            step_finding(
+                id, Basis.BASELINE, (baseline, run["id"]), (row["expected_ms"], now[id]["time_ms"]), error
+            )
+        )
+    if run["main_line"]:
+        return found  # its own history has judged the statuses
+    before = defaultdict(list)
+    for row in queries.results_of(database, baseline, columns) if baseline else []:
+        before[row["series"]].append((baseline, Status(row["status"])))
+    for id, row in now.items():
+        points = [*before[id], (run["id"], Status(row["status"]))]
+        found += [one for one in judge_statuses(id, points, Basis.BASELINE) if one.run == run["id"]]
+    return found

@@ -1,0 +1,75 @@
+"""What surrounds a finding: what else changed with it, and which other findings are like it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from ...records import Finding
+from ...storage import runs
+from ...storage.database import Database, Row, chunks
+from ...storage.findings import findings_query, write_groups
+from ...storage.read import hosts, queries
+from ...storage.read.filters import Filter
+from .groups import Traits
+
+
+def differences(before: Mapping[str, str | None], after: Mapping[str, str | None]) -> list[str]:
+    """Such as `numba 0.68.1 -> 0.69.0`. What either side did not record is no difference."""
+    return [
+        f"{name} {before[name]} -> {value}"
+        for name, value in after.items()
+        if value and before.get(name) not in (None, value)
+    ]
+
+
+def circumstances(
+    row: Row, environments: Mapping[tuple[int, str, str], Mapping[str, str]]
+) -> dict[str, str | None]:
+    """All that is recorded beside a result and may change its time, other than the revision."""
+    return {
+        "host": row["host"],
+        "kernel": row["kernel"],
+        **environments.get((row["run"], row["host"], row["impl"]), {}),
+    }
+
+
+def also_changed(database: Database, findings: Sequence[Finding]) -> list[str]:
+    """For each finding, what differs between its last good result and its first bad one."""
+    wanted: dict[int, set[int]] = defaultdict(set)
+    for one in findings:
+        for run in (one.run, one.last_good_run) if one.last_good_run else ():
+            wanted[run].add(one.series)
+    environments = hosts.environments(database, wanted)
+    facts = {}
+    for run, series in wanted.items():
+        for some in chunks(series):
+            for row in queries.results_of(
+                database, run, ("run", "series", "impl", "host", "kernel"), Filter(series=some)
+            ):
+                facts[run, row["series"]] = circumstances(row, environments)
+    return [
+        "; ".join(
+            differences(
+                facts.get((one.last_good_run or 0, one.series), {}), facts.get((one.run, one.series), {})
+            )
+        )
+        for one in findings
+    ]
+
+
+def regroup(database: Database, run_ids: Collection[int], series: Mapping[int, Row]) -> None:
+    """Work out the groups of these runs' findings again."""
+    if not run_ids:
+        return
+    traits = Traits(series.values(), queries.option_defaults(database))
+    for run in run_ids:
+        kinds: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
+        for row in database.rows(findings_query(Filter(run=[run]))):
+            if row["run"] == run and row["series"] in series:
+                kinds[row["kind"], row["basis"]][row["series"]] = row["finding"]
+        population = runs.answered(database, run) & series.keys()
+        with database.write() as connection:
+            for ids in kinds.values():
+                groups = traits.group(ids, population)
+                write_groups(
+                    connection, {text: [ids[one] for one in members] for text, members in groups.items()}
+                )

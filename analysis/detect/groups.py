@@ -1,0 +1,150 @@
+"""Group a run's findings by what their cases share."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+
+from ...records import Basis, Kind
+from ...storage.database import Row
+from ...storage.read.filters import option_values
+from ...units import counted, percent
+
+Trait = tuple[str, str]  # such as ("sdt", "s8")
+MAX_GROUPS = 8
+MAX_TRAITS = 4
+MIN_PURITY = 0.3  # of the run's cases with a group's traits, at least this share have the finding
+
+
+class Traits:
+    """Which series have which traits. A set of series is an integer, with one bit for each."""
+
+    def __init__(self, series: Iterable[Row], defaults: Mapping[str, Mapping[str, str]]) -> None:
+        self._bit: dict[int, int] = {}
+        self._of: dict[int, list[Trait]] = {}
+        holders: dict[Trait, list[int]] = defaultdict(list)
+        for bit, row in enumerate(series):
+            options = option_values(row["problem"], defaults.get(row["driver"], {}))
+            options.pop("impl", None)  # oneDNN's filter on kernel names, not the implementation
+            types = options.get("dt", "").split(":")
+            options |= dict(zip(("src", "wei", "dst"), types, strict=True)) if len(types) == 3 else {}
+            traits = [(name, str(row[name])) for name in ("driver", "machine", "impl", "threads")]
+            traits += [
+                *options.items(),
+                ("shape", row["problem"].rpartition(" ")[2]),
+                ("cold-cache", row["cache"]),
+            ]
+            self._bit[row["series"]], self._of[row["series"]] = bit, traits
+            for trait in traits:
+                holders[trait].append(row["series"])
+        self._holders = holders
+        self._sets: dict[Trait, int] = {}
+
+    def _set(self, series: Iterable[int]) -> int:
+        digits = bytearray(b"0" * len(self._bit))
+        for one in series:
+            digits[self._bit[one]] = ord("1")
+        return int(digits, 2)
+
+    def _with(self, trait: Trait) -> int:
+        if trait not in self._sets:
+            self._sets[trait] = self._set(self._holders[trait])
+        return self._sets[trait]
+
+    def group(self, affected: Collection[int], population: Collection[int]) -> dict[str, list[int]]:
+        """Cover the affected series with few descriptions, each of which fits few of the others."""
+        everyone, hit = self._set({*population, *affected}), self._set(affected)
+        groups: dict[str, list[int]] = defaultdict(list)
+        left = list(affected)
+        while left:
+            chosen, cover = (
+                self._narrowed(left, hit, everyone) if len(groups) < MAX_GROUPS else ([], everyone)
+            )
+            if (cover & hit).bit_count() < MIN_PURITY * cover.bit_count():
+                chosen = []
+            members = {one for one in left if set(chosen) <= set(self._of[one])}
+            common = set.intersection(*(set(self._of[one]) for one in members))
+            groups[_describe(chosen if len(members) > 1 else [], dict(common))] += sorted(members)
+            left = [one for one in left if one not in members]
+        return groups
+
+    def _narrowed(self, left: list[int], hit: int, everyone: int) -> tuple[list[Trait], int]:
+        """Add traits one by one, for as long as the description gets better."""
+        wanted = self._set(left)
+        counts = Counter(trait for one in left for trait in self._of[one])
+        candidates = [trait for trait, count in counts.most_common(300) if count > 1]
+
+        def cover(traits: Iterable[Trait]) -> int:
+            return reduce(and_, map(self._with, traits), everyone)
+
+        def score(traits: Iterable[Trait]) -> float:
+            covered = cover(traits)
+            found = (covered & wanted).bit_count()
+            return found * ((covered & hit).bit_count() / covered.bit_count()) ** 2 if found > 1 else 0.0
+
+        def grown(chosen: list[Trait]) -> list[Trait]:
+            while candidates and len(chosen) < MAX_TRAITS:
+                best = max(candidates, key=lambda trait: score([*chosen, trait]))
+                if score([*chosen, best]) <= 1.05 * score(chosen):
+                    break
+                chosen.append(best)
+            # A trait that was the best on its own may be too narrow beside the later ones.
+            for index in range(len(chosen)):
+                others = chosen[:index] + chosen[index + 1 :]
+                chosen[index] = max([chosen[index], *candidates], key=lambda trait: score([*others, trait]))
+            return chosen
+
+        # Many options mean something only within a driver, so the commonest drivers are beginnings too.
+        beginnings = [[], *[[trait] for trait in candidates if trait[0] == "driver"][:2]]
+        chosen = max(map(grown, beginnings), key=score)
+        return chosen, cover(chosen)
+
+
+def _describe(chosen: list[Trait], common: Mapping[str, str]) -> str:
+    options = [
+        f"{name}={value or 'none'}" for name, value in chosen if name not in ("driver", "machine", "impl")
+    ]
+    words = [common.get("impl", ""), common.get("driver", "")]
+    words += [f"with {' and '.join(options)}"] * bool(options)
+    words += [f"on {common['machine']}"] if "machine" in common else []
+    return " ".join(filter(None, words))
+
+
+@dataclass(frozen=True)
+class Group:
+    run: int
+    kind: Kind
+    basis: Basis
+    shared: str
+    findings: list[Row]
+
+    @property
+    def change(self) -> float | None:
+        changes = [math.log1p(row["change"]) for row in self.findings if row["change"] is not None]
+        return math.expm1(statistics.median(changes)) if changes else None
+
+    @property
+    def headline(self) -> str:
+        """Such as `41 cases, all numba conv with sdt=s8 on zen5, +18.0%`."""
+        count = len(self.findings)
+        shared = self.shared and f"{'all ' * (count > 1)}{self.shared}"
+        creep = f"creep since run {self.findings[0]['last_good_run']}" if self.basis is Basis.PINNED else ""
+        return ", ".join(filter(None, [counted(count, "case"), shared, percent(self.change), creep]))
+
+
+def groups_of(findings: Iterable[Row]) -> list[Group]:
+    """Stored findings in their groups, the worst first."""
+    members: dict[tuple[int, str, str, str], list[Row]] = defaultdict(list)
+    for row in findings:
+        members[row["run"], row["kind"], row["basis"], row["shared"] or ""].append(row)
+    groups = [
+        Group(run, Kind(kind), Basis(basis), shared, rows)
+        for (run, kind, basis, shared), rows in members.items()
+    ]
+    return sorted(
+        groups,
+        key=lambda group: (list(Kind).index(group.kind), -abs(group.change or 1) * len(group.findings)),
+    )

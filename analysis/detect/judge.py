@@ -1,0 +1,268 @@
+"""Turn ended runs into stored findings. The CLI, the gate and the dashboard all read what this stores."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from ...records import Basis, Finding, Kind, Level, Status, Thresholds
+from ...storage import runs
+from ...storage.database import Database, Row
+from ...storage.findings import Stored, add_findings, read_stored, remove_findings, revise_findings
+from ...storage.levels import read_levels, write_levels, write_trends
+from ...storage.read import queries
+from ...storage.read.tracks import Track, main_line, read_tracks
+from .alone import judge_alone
+from .context import also_changed, regroup
+from .reconcile import Changes
+from .series import (
+    WINDOW,
+    judge_creep,
+    judge_statuses,
+    judge_times,
+    status_points,
+    usable_points,
+    with_recovery,
+)
+from .steps import MIN_POINTS
+from .trends import Trends, trend_key
+
+CALM_SWEEP = 100  # series; in a larger sweep each step needs more evidence, so that false ones stay as rare
+BROKEN = (Kind.FAILING, Kind.MISSING)
+
+
+def analyse(database: Database) -> list[int]:
+    """Analyse every run that has ended and not been analysed, and return their numbers."""
+    with database.sole_analyst():
+        waiting = runs.awaiting_analysis(database)
+        if not waiting:
+            return []
+        series, history = queries.all_series(database), main_line(database)
+        on_main = [run for run in waiting if run["main_line"]]
+        new = [run["id"] for run in on_main]
+        order = [run["id"] for run in history]
+        touched = runs.answered(database, *new)
+        # What an import brings belongs to its own nights. What a sweep finds is news of that sweep.
+        found_in = new[-1] if new and (len(new) == 1 or on_main[-1]["origin"] == "sweep") else None
+        if order[len(order) - len(new) :] != new:  # they have come out of order
+            _analyse_again(
+                database, series, history, touched, _place(history, on_main[0]["ordered_at"]), found_in
+            )
+        elif new:
+            _analyse_latest(database, series, history, touched, set(new), found_in)
+        for run in waiting:
+            if run["origin"] != "import":
+                regroup(database, _save(database, judge_alone(database, series, run), run["id"], {}), series)
+        with database.write() as connection:
+            runs.mark_analysed(connection, [run["id"] for run in waiting])
+    return [run["id"] for run in waiting]
+
+
+def reanalyse(database: Database, ids: Collection[int] | None = None, since: datetime | None = None) -> None:
+    """Judge some series, or all, afresh: throughout, or for a change at `since`. Triage survives."""
+    with database.sole_analyst():
+        series, history = queries.all_series(database), main_line(database)
+        changed = _place(history, since) if since else 0
+        _analyse_again(database, series, history, series if ids is None else ids, changed, None)
+
+
+def _place(history: Sequence[Row], moment: datetime) -> int:
+    return sum(row["ordered_at"] < moment for row in history)
+
+
+def _caution(count: int) -> float:
+    """Bonferroni's correction, on the scale of twice a log likelihood."""
+    return 2 * math.log(max(count / CALM_SWEEP, 1))
+
+
+def _save(
+    database: Database,
+    changes: Changes,
+    found_in: int | None,
+    levels: Mapping[int, list[Level]],
+    *,
+    whole: bool = False,
+) -> set[int]:
+    """Returns the runs whose groups are out of date."""
+    also = also_changed(database, [finding for finding, _ in changes.new])
+    with database.write() as connection:
+        write_levels(connection, levels, whole=whole)
+        remove_findings(connection, changes.removed)
+        revise_findings(connection, changes.revised)
+        add_findings(
+            connection, [(*pair, text) for pair, text in zip(changes.new, also, strict=True)], found_in
+        )
+    return {finding.run for finding, _ in changes.new} | {
+        new.run for old, new in changes.revised if new.run != old.finding.run
+    }
+
+
+def _on_main_line(stored: Sequence[Stored]) -> list[Stored]:
+    return [old for old in stored if old.main_line and old.finding.basis is not Basis.PLAN]
+
+
+def _window(history: Sequence[Row], start: int) -> list[int]:
+    """The runs from the place `start` on, the last before them, and the last of each of their batches."""
+    earlier, later = history[:start], history[start:]
+    read = {row["id"] for row in later}
+    for batch in (None, *{row["batch"] for row in later}):
+        read.update([row["id"] for row in earlier if batch in (None, row["batch"])][-WINDOW:])
+    return [row["id"] for row in history if row["id"] in read]
+
+
+def _statuses(
+    database: Database, history: Sequence[Row], track: Track, broken: Sequence[Finding]
+) -> list[tuple[int, Status]]:
+    """Only a check clears a wrong answer. An old finding does not say if it was one, but its results do."""
+    points = status_points(track, broken)
+    is_old = any(one.kind is Kind.FAILING and one.run not in track.runs for one in broken)
+    if is_old and any(status is Status.UNCHECKED for _, status in points):
+        [[track]] = read_tracks(database, [track.series], [row["id"] for row in history])
+        return status_points(track, broken)
+    return points
+
+
+def _analyse_latest(
+    database: Database,
+    series: Mapping[int, Row],
+    history: Sequence[Row],
+    ids: Collection[int],
+    new: Set[int],
+    found_in: int | None,
+) -> None:
+    """Judge the runs at the end of history from a window and the stored levels, however long history is."""
+    window, caution = _window(history, len(history) - len(new)), _caution(len(ids))
+    thresholds = {row["id"]: Thresholds(**row["thresholds"]) for row in history if row["id"] in new}
+    pinned = _Pinned.read(database, history, thresholds[history[-1]["id"]])
+    trends, stale = Trends({trend_key(series[id]) for id in ids}, window), set()
+
+    for tracks in read_tracks(database, ids, window):
+        some = [track.series for track in tracks]
+        old_levels, stored = read_levels(database, some, latest_only=not pinned), read_stored(database, some)
+        changes, new_levels = Changes(), {}
+        for track in tracks:
+            earlier, known = old_levels[track.series], _on_main_line(stored[track.series])
+            standing = [old.finding for old in known if not old.finding.fixed_in]
+            threshold = thresholds[int(track.runs[-1])].step
+            levels, found = judge_times(track, earlier[-1] if earlier else None, threshold, caution)
+            if pinned and not found:
+                found = pinned.creep(track, [*earlier[:-1], *levels], standing)
+            found = [with_recovery(one, track, levels, threshold) for one in found]
+            found += [now for one in standing if (now := with_recovery(one, track, levels, threshold)) != one]
+            broken = [one for one in standing if one.kind in BROKEN and one.run not in new]
+            points = _statuses(database, history, track, broken)
+            found += [
+                one for one in judge_statuses(track.series, points) if one.run in new or one.fixed_in in new
+            ]
+            changes.merge(found, known, {})  # these steps are new, or are stored ones in their own place
+            if levels:
+                new_levels[track.series] = levels
+            trends.add(trend_key(series[track.series]), track)
+        stale |= _save(database, changes, found_in, new_levels)
+    with database.write() as connection:
+        write_trends(connection, trends.means(new), new)
+    regroup(database, stale, series)
+
+
+@dataclass(frozen=True)
+class _Pinned:
+    """The run that a batch measures creep against."""
+
+    run: int
+    times: Mapping[int, float]  # by series
+    later: Collection[int]  # the runs after it
+    threshold: float
+    tonight: int
+
+    @staticmethod
+    def read(database: Database, history: Sequence[Row], thresholds: Thresholds) -> "_Pinned | None":
+        if not thresholds.pinned:
+            return None
+        order = [row["id"] for row in history]
+        later = order[order.index(thresholds.pinned) + 1 :] if thresholds.pinned in order else order
+        rows = queries.results_of(database, thresholds.pinned, ("series", "time_ms"))
+        times = {row["series"]: row["time_ms"] for row in rows if row["time_ms"]}
+        return _Pinned(thresholds.pinned, times, set(later), thresholds.creep, order[-1])
+
+    def creep(self, track: Track, levels: Sequence[Level], standing: Sequence[Finding]) -> list[Finding]:
+        if track.series not in self.times:
+            return []
+        told = [one for one in standing if one.basis is Basis.PINNED and one.last_good_run == self.run]
+        explained = sum(level.jump for level in levels if level.run in self.later)
+        explained += sum(math.log1p(one.change or 0) for one in told)
+        found = judge_creep(track, (self.run, self.times[track.series]), explained, self.threshold)
+        return [found] if found and found.run == self.tonight else []
+
+
+def _analyse_again(
+    database: Database,
+    series: Mapping[int, Row],
+    history: Sequence[Row],
+    ids: Collection[int],
+    changed: int,
+    found_in: int | None,
+) -> None:
+    """History has changed at the place `changed`. What was concluded a window before that still holds."""
+    start = max(changed - WINDOW, 0)
+    order, window = [row["id"] for row in history], _window(history, start)
+    settled, tail, left = set(order[:start]), set(order[start:]), set(ids)
+    # A trend is a mean over series, so all that share one are read.
+    keys = {trend_key(series[id]) for id in ids if id in series}
+    sharing = [id for id, row in series.items() if trend_key(row) in keys]
+    trends, stale, caution = Trends(keys, window), set(), _caution(len(sharing))
+
+    for tracks in read_tracks(database, sharing, window):
+        for track in tracks:
+            trends.add(trend_key(series[track.series]), track)
+        own = [track for track in tracks if track.series in left]
+        changes, levels = _judge_again(database, history, own, settled, caution)
+        stale |= _save(database, changes, found_in, levels, whole=True)
+        left.difference_update(levels)
+    # The window did not show where these series stood, so they are judged from their beginning.
+    for tracks in read_tracks(database, left, order):
+        changes, levels = _judge_again(database, history, tracks, set(), caution)
+        stale |= _save(database, changes, found_in, levels, whole=True)
+    with database.write() as connection:
+        write_trends(connection, trends.means(tail), tail)
+    regroup(database, stale, series)
+
+
+def _judge_again(
+    database: Database, history: Sequence[Row], tracks: Sequence[Track], settled: Set[int], caution: float
+) -> tuple[Changes, dict[int, list[Level]]]:
+    """All that follows the `settled` runs, for the tracks that show where they stood by then."""
+    some = [track.series for track in tracks]
+    old_levels, stored = read_levels(database, some), read_stored(database, some)
+    thresholds = {row["id"]: row["thresholds"] for row in history}
+    changes, new_levels = Changes(), {}
+    for track in tracks:
+        kept = [level for level in old_levels[track.series] if level.run in settled]
+        timed = [run for run in usable_points(track, None)[0] if run in settled] if kept else []
+        is_shown = kept[-1].run in timed or len(timed) >= 2 * MIN_POINTS if kept else track.runs[0] in settled
+        if settled and not is_shown:
+            continue
+        threshold = Thresholds(**thresholds[int(track.runs[-1])]).step
+        going_on = replace(kept.pop(), last_run=timed[-1]) if kept else None
+        levels, found = judge_times(track, going_on, threshold, caution)
+        known = _on_main_line(stored[track.series])
+        standing, steps = _standing_after(settled, known), {one.run for one in found}
+        found += [one for one in standing if one.kind is Kind.SLOWER and one.run not in steps]
+        found = [with_recovery(one, track, levels, threshold) for one in found]
+        points = _statuses(database, history, track, [one for one in standing if one.kind in BROKEN])
+        found += [
+            one
+            for one in judge_statuses(track.series, points)
+            if (one.run if one.kind is Kind.RECOVERED else one.fixed_in) not in settled
+        ]
+        changes.supersede(found, known, track.runs.tolist(), settled)
+        new_levels[track.series] = [*kept, *levels]
+    return changes, new_levels
+
+
+def _standing_after(settled: Set[int], known: Sequence[Stored]) -> list[Finding]:
+    """The findings that had begun, and not ended, by the last of the `settled` runs."""
+    return [
+        replace(one, fixed_in=None)
+        for one in (old.finding for old in known)
+        if one.basis is Basis.HISTORY and one.run in settled and one.fixed_in not in settled
+    ]

@@ -1,0 +1,224 @@
+"""What one series' history says: its levels and its findings. Nothing here touches the database."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from ...records import FAILING, SOLVED, Basis, Finding, Kind, Level, Status, Verdict
+from ...storage.read.tracks import STATUSES, Track
+from .steps import MEDIAN_ERROR, MIN_POINTS, Floats, log_steps, median, white_noise
+
+WINDOW = 40  # runs that a night reads, and points that describe a level
+# A short level is taken to have this noise, with the weight of so many points.
+USUAL_NOISE, USUAL_WEIGHT = 0.02, 6
+Z_90 = 1.645
+OFF_LEVEL = 2.5  # standard deviations
+# The status codes that the history treats alike.
+_GOOD = np.array([status in SOLVED for status in STATUSES])
+
+
+def _noise(logs: Floats, centre: float, inherited: float) -> float:
+    """Measured within the level, so that an old step cannot hide a new one."""
+    count = len(logs)
+    away = np.sort(np.abs(logs - centre))
+    # The second term sees a rarer second mode, but not the odd spike.
+    spread = max(away[int(0.68 * count)], away[int(0.9 * count) - 1] / Z_90)
+    usual = max(USUAL_NOISE, inherited) if count < 2 * MIN_POINTS else USUAL_NOISE
+    return math.sqrt((USUAL_WEIGHT * usual**2 + (count - 1) * spread**2) / (USUAL_WEIGHT + count - 1))
+
+
+def _reach(intervals: Floats) -> tuple[float, float] | None:
+    """A second mode shows in the rounds of many nights before it makes up a whole night."""
+    known = np.sort(intervals[np.isfinite(intervals[:, 0])], axis=0)
+    odd = min(max(len(known) // 10, 1), (len(known) - 1) // 2)
+    return (math.exp(known[odd, 0]), math.exp(known[-1 - odd, 1])) if len(known) else None
+
+
+def step_finding(
+    series: int, basis: Basis, runs: tuple[int | None, int], times: tuple[float, float], error: float
+) -> Finding:
+    """`runs` are the last good and the first bad; `error` is the standard error of the log change."""
+    jump = math.log(times[1] / times[0])
+    low, high = (math.expm1(jump + side * Z_90 * error) for side in (-1, 1))
+    return Finding(
+        series,
+        Kind.SLOWER if jump > 0 else Kind.FASTER,
+        basis,
+        runs[1],
+        runs[0],
+        *times,
+        math.expm1(jump),
+        low,
+        high,
+    )
+
+
+def usable_points(track: Track, latest: Level | None) -> tuple[list[int], Floats, list[int]]:
+    """The runs, log times and hosts from the start of the stored `latest` level on, if there is one."""
+    keep = np.isfinite(track.logs)
+    for run, verdict in track.verdicts.items():
+        if verdict is Verdict.REFUTED:
+            keep &= track.runs != run
+    runs, logs, hosts = track.runs[keep].tolist(), track.logs[keep], track.hosts[keep].tolist()
+    if latest and latest.run in runs:
+        first = runs.index(latest.run)
+        return runs[first:], logs[first:], hosts[first:]
+    if latest and latest.last_run not in runs:  # all of the level lies before the window
+        return (
+            [latest.last_run, *runs],
+            np.insert(logs, 0, math.log(latest.time_ms)),
+            [latest.host or 0, *hosts],
+        )
+    return runs, logs, hosts
+
+
+def _onset(logs: Floats, threshold: float) -> int:
+    """Where in a level the change began that its last point has confirmed.
+
+    A night that was cut short, or that could not decide, may have shown it first. 0 means that the level has
+    it already, as when two sweeps at once both confirm it.
+    """
+    least, centre = math.log1p(threshold), median(logs[:-1])
+    # The median of a long level has moved a little since the sweep was set against it.
+    if abs(logs[-1] - centre) < (least if len(logs) <= MIN_POINTS else least / 2):
+        return 0
+    off_level = max(least, OFF_LEVEL * white_noise(logs[:-1]) if len(logs) > 2 * MIN_POINTS else 0)
+    from_old, from_new = np.abs(logs - centre), np.abs(logs - logs[-1])
+    shows_it = (from_old >= off_level) & (from_new < np.minimum(least, from_old))
+    onset = len(logs) - 1
+    while onset > 1 and shows_it[onset - 1]:
+        onset -= 1
+    return onset
+
+
+def judge_times(
+    track: Track, latest: Level | None, threshold: float, caution: float
+) -> tuple[list[Level], list[Finding]]:
+    """The levels from `latest` on, and a finding for each step of at least `threshold` between them.
+
+    A step needs several nights to tell it from a spike, unless its own sweep has measured it again.
+    """
+    runs, logs, hosts = usable_points(track, latest)
+    if not runs:
+        return [], []
+    edges, certain, start = [0], set(), 0
+    for place, run in enumerate(runs) if track.verdicts else ():
+        verdict = track.verdicts.get(run)
+        if place and verdict in (Verdict.CONFIRMED, Verdict.HOST):
+            steps = [start + step for step in log_steps(logs[start:place], caution)]
+            first = max([start, *steps, place - WINDOW])
+            is_on_one_host = verdict is Verdict.CONFIRMED and hosts[place] == hosts[place - 1]
+            edge = first + _onset(logs[first : place + 1], threshold) if is_on_one_host else place
+            if edge > first:
+                edges += [*steps, edge]
+                certain.add(start := edge)
+    edges += [*(start + step for step in log_steps(logs[start:], caution)), len(runs)]
+
+    levels: list[Level] = []
+    findings: list[Finding] = []
+    for start, end in pairwise(edges):
+        recent = logs[max(start, end - WINDOW) : end]
+        centre = median(recent)
+        previous = levels[-1] if levels else latest
+        noise = _noise(recent, centre, previous.noise if previous else 0)
+        level = Level(
+            track.series,
+            runs[start],
+            math.exp(centre),
+            noise,
+            len(recent),
+            runs[end - 1],
+            hosts[end - 1] or None,
+        )
+        if not levels:
+            levels.append(replace(level, run=latest.run, jump=latest.jump) if latest else level)
+            continue
+        before, opening = levels[-1], logs[start : min(start + WINDOW, end)]
+        jump = median(opening) - math.log(before.time_ms)
+        is_new_host = track.verdicts.get(runs[start]) is Verdict.HOST
+        is_large = start in certain or abs(jump) >= math.log1p(threshold)
+        if is_large and not is_new_host:
+            error = MEDIAN_ERROR * math.hypot(before.noise / before.points**0.5, noise / len(opening) ** 0.5)
+            # On another host, only the difference from what was expected there counts against the code.
+            expected = track.expected.get(runs[start]) if hosts[start] != hosts[start - 1] else None
+            times = expected or before.time_ms, before.time_ms * math.exp(jump)
+            findings.append(
+                step_finding(track.series, Basis.HISTORY, (runs[start - 1], runs[start]), times, error)
+            )
+        levels.append(replace(level, jump=jump if is_large else 0.0))
+    levels[-1] = replace(levels[-1], reach=_reach(track.intervals[-levels[-1].points :]))
+    return levels, findings
+
+
+def with_recovery(finding: Finding, track: Track, levels: Sequence[Level], threshold: float) -> Finding:
+    """A slowdown is over at the first later level that is back: within the threshold, and half way."""
+    if finding.kind is not Kind.SLOWER or not finding.before_ms or finding.fixed_in:
+        return finding
+    starts = [level.run for level in levels]
+    back = finding.before_ms * (1 + min(threshold, (finding.change or 0) / 2))
+    if finding.basis is not Basis.HISTORY:  # it lies inside a level, whose median may still be the old time
+        runs, logs, _ = usable_points(track, None)
+        latest = logs[-MIN_POINTS if finding.basis is Basis.PINNED else -1 :]
+        is_back = runs and runs[-1] != finding.run and median(latest) <= math.log(back)
+        return replace(finding, fixed_in=runs[-1]) if is_back else finding
+    for level in levels[starts.index(finding.run) if finding.run in starts else 0 :]:
+        if level.time_ms <= back and finding.run != level.last_run:
+            return replace(finding, fixed_in=level.run if level.jump < 0 else level.last_run)
+    return finding
+
+
+def judge_creep(
+    track: Track, pinned: tuple[int, float], explained: float, threshold: float
+) -> Finding | None:
+    """Drift from the pinned run's time that no step has accounted for."""
+    runs, logs, _ = usable_points(track, None)
+    if len(runs) < MIN_POINTS or pinned[0] in runs[-MIN_POINTS:]:
+        return None
+    before = pinned[1] * math.exp(explained)
+    creep = median(logs[-MIN_POINTS:]) - math.log(before)
+    error = white_noise(logs) * math.hypot(1, MEDIAN_ERROR / MIN_POINTS**0.5)
+    if creep < max(math.log1p(threshold), 4 * error):
+        return None
+    return step_finding(
+        track.series, Basis.PINNED, (pinned[0], runs[-1]), (before, before * math.exp(creep)), error
+    )
+
+
+def judge_statuses(
+    series: int, points: Sequence[tuple[int, Status]], basis: Basis = Basis.HISTORY
+) -> list[Finding]:
+    """A finding at each run where the case starts failing, stops being solved, or comes back."""
+    findings: list[Finding] = []
+    standing: list[Finding] = []
+    last_good, was_wrong = None, False
+    for run, status in points:
+        # Only a check clears a wrong answer.
+        if status in SOLVED and not (was_wrong and status is Status.UNCHECKED):
+            findings += [replace(one, fixed_in=run) for one in standing]
+            findings += [Finding(series, Kind.RECOVERED, basis, run, last_good)] * bool(standing)
+            standing, last_good, was_wrong = [], run, False
+        elif status not in SOLVED:
+            kind = Kind.FAILING if status in FAILING else Kind.MISSING
+            was_wrong |= status is Status.FAILED
+            # A case that was never solved is not missed.
+            if all(one.kind is not kind for one in standing) and (kind is Kind.FAILING or last_good):
+                standing.append(Finding(series, kind, basis, run, last_good))
+    return findings + standing
+
+
+def status_points(track: Track, standing: Sequence[Finding] = ()) -> list[tuple[int, Status]]:
+    """The track's statuses, after those of any standing finding that began before it."""
+    if not standing and _GOOD[track.statuses].all():
+        return []
+    points = [
+        (run, STATUSES[code]) for run, code in zip(track.runs.tolist(), track.statuses.tolist(), strict=True)
+    ]
+    inside = set(track.runs.tolist())
+    earlier: list[tuple[int, Status]] = []
+    for one in standing:
+        earlier += [(one.last_good_run, Status.PASSED)] if one.last_good_run and not earlier else []
+        earlier.append((one.run, Status.CRASHED if one.kind is Kind.FAILING else Status.UNSUPPORTED))
+    return [point for point in earlier if point[0] not in inside] + points

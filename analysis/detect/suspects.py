@@ -1,0 +1,190 @@
+"""Judge a sweep's times while it can still measure: which are suspect, and is it the code or the host?"""
+
+import math
+import statistics
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from ...records import Peaks, Timing, Verdict
+from ...storage import runs
+from ...storage.database import Database, Row
+from ...storage.levels import read_levels
+from ...storage.read import hosts, queries
+from ...storage.read.filters import Filter
+from .series import USUAL_NOISE, USUAL_WEIGHT
+
+SUSPECT_DEVIATIONS = 2.5  # generous, as a suspect costs only a second measurement
+FALSE_DISCOVERY_RATE = 0.05
+MIN_HOST_SHIFT = 0.02
+MIN_WITNESSES = 5  # series that must agree before their host is blamed
+USUAL_PROBES = 10
+PROBED = {"f32_gflops": 0.015, "memory_gbs": 0.05}  # each with its usual scatter from night to night
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What a series should do tonight."""
+
+    time_ms: float
+    noise: float
+    points: int
+    host: str | None  # where, when and at what it last ran
+    run: int
+    revision: str | None
+    reach: tuple[float, float] | None = None  # of its level
+
+    @property
+    def error(self) -> float:
+        """The standard deviation of a new log time about the estimated level."""
+        return self.noise * math.sqrt(1 + 1 / self.points)
+
+    def deviation(self, time_ms: float) -> float:
+        return math.log(time_ms / self.time_ms)
+
+    def is_suspect(self, deviation: float, threshold: float) -> bool:
+        return abs(deviation) >= max(math.log1p(threshold), SUSPECT_DEVIATIONS * self.error)
+
+
+def expectations(
+    database: Database, ids: Collection[int], baseline: int | None, place: datetime | None
+) -> dict[int, Expectation]:
+    """From the baseline run, if any. Else from the latest levels, for a run whose `place` is after them."""
+    levels = {id: own[-1] for id, own in read_levels(database, ids, latest_only=True).items()}
+    facts, names = runs.run_facts(database), hosts.host_names(database)
+    if not baseline:
+        return {
+            id: Expectation(
+                level.time_ms,
+                level.noise,
+                level.points,
+                names.get(level.host or 0),
+                last["id"],
+                last["revision"],
+                level.reach,
+            )
+            for id, level in levels.items()
+            if place and (last := facts.get(level.last_run)) and last["ordered_at"] <= place
+        }
+
+    def from_baseline(row: Row) -> Expectation:
+        own = Expectation(row["time_ms"], USUAL_NOISE, 1, row["host"], baseline, row["revision"])
+        if not (level := levels.get(row["series"])):
+            return own
+        # The level that the baseline lies in is known better than its one result is.
+        is_inside = row["main_line"] and facts[level.run]["ordered_at"] <= row["ordered_at"]
+        if is_inside and abs(own.deviation(level.time_ms)) < SUSPECT_DEVIATIONS * level.noise:
+            own = replace(own, time_ms=level.time_ms, points=level.points, reach=level.reach)
+        return replace(own, noise=level.noise)
+
+    columns = ("series", "time_ms", "host", "main_line", "ordered_at", "revision")
+    return {
+        row["series"]: from_baseline(row)
+        for row in queries.results_of(database, baseline, columns)
+        if row["time_ms"]
+    }
+
+
+def usual_probes(database: Database) -> dict[str, list[Row]]:
+    """Each host's latest probes, of nights on which it was as usual."""
+    usual: dict[str, list[Row]] = {}
+    for row in hosts.probes(database, Filter(), limit=20_000):
+        if not row["shift"] and len(usual.setdefault(row["host"], [])) < USUAL_PROBES:
+            usual[row["host"]].append(row)
+    return usual
+
+
+def common_shift(deviations: Sequence[float]) -> float:
+    """What a host's cases did together, if three in four of them did it."""
+    if len(deviations) < MIN_WITNESSES or abs(shift := statistics.median(deviations)) < MIN_HOST_SHIFT:
+        return 0.0
+    return (
+        shift if sum(deviation / shift >= 0.5 for deviation in deviations) >= 0.75 * len(deviations) else 0.0
+    )
+
+
+def probed_shift(common: float, usual: Sequence[Row], tonight: Sequence[Peaks]) -> float:
+    """A common shift, if the host's probes bear out most of it. They do not run the code under test."""
+    for name in PROBED if common and usual and tonight else ():
+        speeds = [math.log(row[name]) for row in usual]
+        centre = statistics.median(speeds)
+        scatter = 1.48 * statistics.median(abs(speed - centre) for speed in speeds)
+        scatter = max(scatter, PROBED[name] / len(speeds) ** 0.5)  # a few probes may agree by luck
+        shift = min(math.copysign(1, common) * (centre - math.log(getattr(peaks, name))) for peaks in tonight)
+        if shift >= max(MIN_HOST_SHIFT, 3 * scatter, 2 / 3 * abs(common)):
+            return common
+    return 0.0
+
+
+def excused(deviation: float, shift: float) -> float:
+    """The part of a deviation that its host's shift explains. A shift never makes a steady case a suspect."""
+    return statistics.median([0.0, deviation, shift])
+
+
+def pulse_shift(timing: Timing | None, usual: Sequence[Row]) -> float:
+    """How much slower than usual the host was during this very measurement."""
+    pulses = [row["pulse_ms"] for row in usual if row["pulse_ms"]]
+    return (
+        math.log(timing.pulse_ms / statistics.median(pulses))
+        if timing and timing.pulse_ms and pulses
+        else 0.0
+    )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A suspect's log deviations from its expected time, each less what its host explains."""
+
+    expected: Expectation
+    first: float
+    again: Sequence[float]  # of the second time and the ends of its interval, if those could be measured
+    peer: float | None = None
+
+    @property
+    def sign(self) -> float:
+        return math.copysign(1, self.first)
+
+    @property
+    def repeated(self) -> float:
+        """The part of the first deviation that the second measurement shows too."""
+        return min(abs(self.first), self.sign * self.again[0]) if self.again else 0.0
+
+    @property
+    def assured(self) -> float:
+        """The same for the nearer end of the second measurement's interval."""
+        return min(self.sign * end for end in self.again) if self.again else 0.0
+
+    @property
+    def seen_before(self) -> float:
+        """How far in this direction the series has been on its usual nights."""
+        return max(
+            (self.sign * self.expected.deviation(end) for end in self.expected.reach or ()), default=0.0
+        )
+
+
+def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) -> dict[int, Verdict]:
+    """Confirm what has repeated, and is too large for chance among `judged` series (Benjamini-Hochberg)."""
+    least = math.log1p(threshold)
+    chances = {id: _chance(one) for id, one in evidence.items() if one.repeated >= least}
+    ranked = enumerate(sorted(chances.values()), 1)
+    cutoff = max(
+        (chance for rank, chance in ranked if chance <= FALSE_DISCOVERY_RATE * rank / judged), default=-1
+    )
+
+    def verdict(id: int, one: Evidence) -> Verdict:
+        if one.again and one.repeated < least / 2:
+            return Verdict.REFUTED
+        is_everywhere = one.peer is None or one.sign * one.peer >= one.repeated / 2
+        is_certain = chances.get(id, 1) <= cutoff and one.assured >= one.repeated / 2
+        is_news = one.repeated >= one.seen_before + least / 2
+        return Verdict.CONFIRMED if is_certain and is_news and is_everywhere else Verdict.INCONCLUSIVE
+
+    return {id: verdict(id, one) for id, one in evidence.items()}
+
+
+def _chance(evidence: Evidence) -> float:
+    """Of so large a deviation without a change. Both measurements share a night, so they count as one."""
+    from scipy.special import stdtr  # slow to import, and most sweeps have no suspect
+
+    expected = evidence.expected
+    return 2 * float(stdtr(USUAL_WEIGHT + expected.points - 1, -evidence.repeated / expected.error))

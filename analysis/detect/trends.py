@@ -1,0 +1,42 @@
+"""How each driver's times move from run to run, each case against its own previous time."""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from ...records import Verdict
+from ...storage.database import Row
+from ...storage.levels import TrendKey
+from ...storage.read.tracks import Track
+from .series import usable_points
+
+
+def trend_key(series: Row) -> TrendKey:
+    return series["machine_id"], series["driver"], series["impl"]
+
+
+class Trends:
+    """For each machine, driver and implementation: the sum and the count of log changes, by run."""
+
+    def __init__(self, keys: Iterable[TrendKey], runs: Collection[int]) -> None:
+        self._totals = {key: np.zeros((2, max(runs, default=0) + 1)) for key in keys}
+
+    def add(self, key: TrendKey, track: Track) -> None:
+        run_ids, logs, _ = usable_points(track, None)
+        changes = logs[1:] - logs[:-1]
+        for run, verdict in track.verdicts.items():
+            if verdict is Verdict.HOST and run in run_ids[1:]:
+                changes[run_ids.index(run) - 1] = 0
+        later = np.array(run_ids[1:], np.intp)
+        self._totals[key][0, later] += changes
+        self._totals[key][1, later] += 1
+
+    def means(self, only: Collection[int]) -> dict[TrendKey, dict[int, tuple[float, int]]]:
+        return {
+            key: {
+                run: (float(sums[run] / counts[run]), int(counts[run]))
+                for run in np.flatnonzero(counts).tolist()
+                if run in only
+            }
+            for key, (sums, counts) in self._totals.items()
+        }

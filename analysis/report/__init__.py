@@ -1,0 +1,1 @@
+"""Findings and runs for people: text, notifications and overviews."""

@@ -1,0 +1,82 @@
+"""What a report says about a run or a period. `render` gives it its forms."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from ...errors import InputError
+from ...records import FAILING, RunState
+from ...storage import runs, schema
+from ...storage.database import Database, Row
+from ...storage.findings import findings_query
+from ...storage.read import hosts, queries
+from ...storage.read.filters import Filter
+from ..compare import Comparison, compare
+from ..detect.groups import Group, groups_of
+from .reproduce import reproducer
+
+SHOWN_FAILURES = 20
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    run: Row  # the last, of a period
+    groups: list[Group]
+    failures: list[Row]  # the first few, each with a `reproducer`
+    notices: list[str]
+    comparison: Comparison | None = None
+    period: list[Row] = field(default_factory=list)  # its runs, newest first
+
+    @property
+    def failing(self) -> int:
+        return sum(self.run[status] for status in FAILING)
+
+
+def nightlies(database: Database, batch: str | None, where: Filter, limit: int | None = None) -> list[Row]:
+    """The ended, whole, main-line runs of a batch, newest first. Only these stand for it."""
+    run = schema.run.c
+    conditions = [run.main_line, ~run.filtered, run.state != RunState.RUNNING.value, *where.on_run()]
+    if batch is None and (latest := runs.list_runs(database, *conditions, limit=1)):
+        batch = latest[0]["batch"]
+    return runs.list_runs(database, *conditions, run.batch == batch, limit=limit)
+
+
+def run_before(database: Database, run: Row) -> int | None:
+    """What a run is set against: its baseline, or else the last run of its batch that has results."""
+    earlier = nightlies(database, run["batch"], Filter(until=run["started"]), limit=10)
+    return run["baseline"] or next((row["run"] for row in earlier if row["results"]), None)
+
+
+def run_report(database: Database, run: Row, *, with_comparison: bool = True) -> Report:
+    where = Filter(run=[run["run"]])
+    before = run_before(database, run) if with_comparison else None
+    comparison = compare(database, str(before), str(run["run"]), "run") if before else None
+    return _report(database, f"{run['batch']}, run {run['run']}", run, where, comparison)
+
+
+def period_report(
+    database: Database, batch: str | None, since: datetime | None, until: datetime | None
+) -> Report:
+    """Over the cases that are present at both ends."""
+    period = nightlies(database, batch, Filter(since=since, until=until))
+    ends = [row for row in period if row["state"] == RunState.FINISHED] or period
+    if len(ends) < 2:
+        raise InputError(f"a period needs two whole runs of one batch on the main line; it has {len(ends)}")
+    last, first = ends[0], ends[-1]
+    title = f"{last['batch']}, {first['started']:%Y-%m-%d} to {last['started']:%Y-%m-%d}"
+    comparison = compare(database, str(first["run"]), str(last["run"]), "run")
+    return replace(
+        _report(database, title, last, Filter(run=[row["run"] for row in period]), comparison), period=period
+    )
+
+
+def _report(database: Database, title: str, run: Row, where: Filter, comparison: Comparison | None) -> Report:
+    failures = list(queries.results(database, Filter(run=[run["run"]], status=FAILING), SHOWN_FAILURES))
+    return Report(
+        title + " (simulated data)" * (run["origin"] == "simulated"),
+        run,
+        groups_of(database.rows(findings_query(where))),
+        [row | {"reproducer": reproducer(database, row)} for row in failures],
+        hosts.notices(database, where),
+        comparison,
+    )

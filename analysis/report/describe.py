@@ -1,0 +1,50 @@
+"""A finding in words, for the command line and the dashboard alike."""
+
+from ...storage import runs
+from ...storage.database import Database, Row
+from ...storage.read import queries
+from ...units import duration, percent, short_revision
+from .render import case_name
+from .reproduce import reproducer
+
+
+def finding_facts(database: Database, finding: Row) -> dict[str, str]:
+    """Each under its name. What does not apply is left out."""
+    result = queries.result_details(database, finding["run"], finding["series"]) or {}
+    good = finding["last_good_run"]
+    aside = ", with uncommitted edits" if has_edits(database, finding) else ", off the main line"
+    facts = {
+        "Case": f"{finding['problem']}  ({case_name(finding)})",
+        "Change": finding["change"] is not None and _change(finding),
+        "Result": result.get("reason") and f"{result['status']}, {result['reason']}",
+        "Last good": good and _run(good, finding["last_good_revision"]),
+        "First seen": _run(finding["run"], finding["revision"]) + aside * (not finding["main_line"]),
+        "Also changed": finding["also_changed"],
+    }
+    return {name: text for name, text in facts.items() if text}
+
+
+def finding_commands(database: Database, finding: Row) -> dict[str, str]:
+    """What to type next, each under its purpose."""
+    result = queries.result_details(database, finding["run"], finding["series"])
+    has_range = finding["last_good_revision"] not in (None, finding["revision"])
+    commands = {
+        "Reproduce": result and reproducer(database, result),
+        "Bisect": has_range and not has_edits(database, finding) and f"opsweep bisect {finding['finding']}",
+    }
+    return {purpose: command for purpose, command in commands.items() if isinstance(command, str)}
+
+
+def has_edits(database: Database, finding: Row) -> bool:
+    """Whether its run measured edits that no commit holds."""
+    return bool(runs.run_column(database, finding["run"], "dirty"))
+
+
+def _change(finding: Row) -> str:
+    times = f"{duration(finding['before_ms'])} to {duration(finding['after_ms'])}"
+    interval = f"{percent(finding['change_low'])} to {percent(finding['change_high'])}"
+    return f"{times}, {percent(finding['change'])} ({interval})"
+
+
+def _run(run: int, revision: str | None) -> str:
+    return f"run {run} at {short_revision(revision)}" if revision else f"run {run}"

@@ -1,0 +1,30 @@
+"""One command that runs a stored result's case again."""
+
+import shlex
+
+from ...records import Status
+from ...storage import runs
+from ...storage.database import Database, Row
+from ...storage.exchange.readers.reading import EXTERNAL
+
+
+def reproducer(database: Database, result: Row) -> str | None:
+    """None for an imported name, which is no problem of ours."""
+    if result["driver"] == EXTERNAL:
+        return None
+    impl, problem = result["impl"], result["problem"]
+    plan = runs.stored_plan(database, result["run"])
+    if plan and impl not in plan.standalone:  # it needs the batch's `source` or `implementations`
+        request = plan.request
+        words = [*request["batches"], *(f"--plugin={path}" for path in request["plugins"])]
+        words += [f"--{name}={request[name]}" for name in ("driver", "revision") if request[name]]
+        words += [f"--impl={impl}", f"--threads={result['threads']}", f"--match={problem}  impl="]
+        return shlex.join(["opsweep", "run", *words])
+    is_plain_failure = result["status"] == Status.FAILED and not (result["reason"] or "").startswith(
+        "after timing"
+    )
+    mode = "P" if result["status"] == Status.UNCHECKED else "CP"
+    words = [] if is_plain_failure else [f"--mode={mode}", "--max-ms-per-prb=250"]
+    words += [f"--cold-cache={result['cache']}"] * (result["cache"] != "none")
+    words += [*(plan.standalone[impl] if plan else ()), f"--impl={impl}", f"--threads={result['threads']}"]
+    return shlex.join(["opsweep", "benchdnn", *words, *problem.split()])

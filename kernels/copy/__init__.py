@@ -1,0 +1,1 @@
+"""The engine that copies a tensor between any layouts and types."""

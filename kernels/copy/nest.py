@@ -1,0 +1,131 @@
+"""A reorder as a nest of loops, each with a stride in every tensor."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ..spec.dtypes import Array
+from ..spec.layouts import Axis, Layout
+
+SRC, DST = 0, 1  # the first two columns; scales, zero points and sums follow
+MAX_LIMITS = 16  # one for each of six dims, and one for each loop that is cut unevenly
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    size: int
+    strides: Array  # by column
+
+    def outer(self, chunk: int) -> "Loop":
+        return Loop(-(-self.size // chunk), self.strides * chunk)
+
+
+class Limit(NamedTuple):
+    """Loops may run past the end of a dim. A column counts along it, and these are its bounds."""
+
+    data: int
+    padding: int  # from `data` up to here dst gets zeros; further on, nothing
+
+
+@dataclass
+class Nest:
+    tensors: int  # this many columns are offsets, and the rest belong to `limits`
+    starts: Array  # the loops run from each of these
+    loops: list[Loop] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
+
+    def add_limit(self, limit: Limit) -> Array:
+        """Gives one step along the new column."""
+        self.limits.append(limit)
+        return np.eye(1, self.tensors + MAX_LIMITS, self.tensors + len(self.limits) - 1, np.int64).ravel()
+
+    def take(self, loop: Loop, most: int) -> Loop:
+        """Remove a loop, or if it is longer, its innermost `most` turns."""
+        self.loops.remove(loop)
+        if loop.size <= most:
+            return loop
+        if loop.size % most:
+            loop = Loop(loop.size, loop.strides + self.add_limit(Limit(loop.size, loop.size)))
+        self.loops.append(loop.outer(most))
+        return Loop(most, loop.strides)
+
+    def may_follow(self, inner: Loop, outer: Loop) -> bool:
+        """Whether two loops can share a vector of dst, whose live lanes must be its first.
+
+        If dst ends partway through the inner one, the outer one must carry on along the same dim.
+        """
+        spans = zip(
+            self.limits,
+            inner.strides[self.tensors :] * inner.size,
+            outer.strides[self.tensors :],
+            strict=False,
+        )
+        return all(not span or limit.padding % span == 0 or span == step for limit, span, step in spans)
+
+    def points(self, loops: Iterable[Loop], starts: Array | None = None) -> Array:
+        """The columns at every turn of some loops, given outermost first."""
+        width = self.tensors + len(self.limits)
+        points = np.zeros((1, width), np.int64) if starts is None else starts[:, :width]
+        for loop in loops:
+            points = (points[:, None] + np.outer(np.arange(loop.size), loop.strides[:width])).reshape(
+                -1, width
+            )
+        return points
+
+
+def broadcast_axes(layout: Layout, dims: Sequence[int]) -> tuple[Axis, ...]:
+    """The axes of a plain tensor that has one value for each index of `dims`, or group of indices."""
+    return tuple(
+        Axis(axis.dim, axis.size, max(1, dims[axis.dim] // axis.size), axis.stride)
+        for axis in layout.axes
+        if axis.size > 1
+    )
+
+
+def nest_of(dst: Layout, tensors: Sequence[Sequence[Axis]]) -> Nest:
+    """The fewest loops that visit all of dst and its padding. Each tensor is given by its axes."""
+    nest = Nest(len(tensors), np.zeros((1, len(tensors) + MAX_LIMITS), np.int64))
+    for dim, (size, padded) in enumerate(zip(dst.dims, dst.padded, strict=True)):
+        _add_dim(nest, Limit(size, padded), [[axis for axis in axes if axis.dim == dim] for axes in tensors])
+    nest.loops = merged(nest.loops)
+    return nest
+
+
+def _add_dim(nest: Nest, limit: Limit, tensors: Sequence[Sequence[Axis]]) -> None:
+    steps = sorted({1, *(axis.step for axes in tensors for axis in axes if axis.step < limit.padding)})
+    period = math.lcm(*steps)
+    end = limit.padding + -limit.padding % period
+    counter = nest.add_limit(limit) if end != limit.data else np.zeros_like(nest.starts[0])
+
+    def columns(index: int) -> Array:
+        point = counter * index
+        for column, axes in enumerate(tensors):
+            rest = index
+            for axis in axes:
+                turns, rest = divmod(rest, axis.step)
+                point[column] += turns * axis.stride
+        return point
+
+    if all(outer % inner == 0 for inner, outer in pairwise(steps)):
+        spans = list(pairwise([*steps, end]))
+    else:  # blocks that do not nest, such as 16 and 24: each shared piece of a period is a start of its own
+        piece = math.gcd(*steps[1:])
+        spans = [(1, piece), (period, end)]
+        pieces = np.array([columns(index) for index in range(0, min(period, limit.padding), piece)])
+        nest.starts = (nest.starts[:, None] + pieces).reshape(-1, pieces.shape[1])
+    nest.loops += [Loop(outer // inner, columns(inner)) for inner, outer in spans if outer > inner]
+
+
+def merged(loops: Iterable[Loop]) -> list[Loop]:
+    """Join each loop to the one that it continues in every column."""
+    joined: list[Loop] = []
+    for loop in sorted(loops, key=lambda loop: loop.strides[DST]):
+        if joined and np.array_equal(joined[-1].strides * joined[-1].size, loop.strides):
+            joined[-1] = Loop(joined[-1].size * loop.size, joined[-1].strides)
+        else:
+            joined.append(loop)
+    return joined

@@ -1,0 +1,1 @@
+"""One folder for each driver. The registry finds them by their names."""

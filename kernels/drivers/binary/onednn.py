@@ -1,0 +1,17 @@
+"""binary by oneDNN."""
+
+from collections.abc import Callable
+
+from ...bindings.onednn import Binding
+from ...harness.workspace import Tensors
+from .problem import Binary
+
+
+def prepare(problem: Binary, tensors: Tensors) -> Callable[[], None]:
+    dnn = Binding(problem, tensors)
+    if "condition" in tensors:  # oneDNN does not choose this layout
+        tensors.choose("condition", tensors.layout("src").tag)
+    plan = dnn.plan(
+        "binary_v2", f"binary_{problem.alg}", *dnn.describe_all("src", "src1", "condition", "dst")
+    )
+    return dnn.bind(plan, src="src", src_1="src1", src_2="condition", dst="dst")

@@ -1,0 +1,33 @@
+"""The layouts that the kernels choose for activations that are tagged `any`."""
+
+import math
+
+from opsweep.kernels.harness.workspace import Tensors
+from opsweep.kernels.simd import LANES
+
+from ..problem import Conv
+from .pointwise import LONG_ROW, is_pointwise
+from .sources import source_tag
+
+BLOCKED = f"aBx{LANES}b"
+
+
+def choose_layouts(problem: Conv, tensors: Tensors) -> None:
+    read, other = (name for name in ("src", "diff_dst", "dst", "diff_src") if name in tensors)
+    tags = "axb", "axb"
+    if tensors.specs[read].is_open and tensors.specs[other].is_open and not problem.fused_shape:
+        tags = _for_both(problem, tensors.specs[read].dims[1], tensors.specs[other].dims[1])
+    for name, tag in zip((read, other), tags, strict=True):
+        tensors.choose(name, tag)
+
+
+def _for_both(problem: Conv, read: int, written: int) -> tuple[str, str]:
+    shape, depth = problem.shape, read // problem.groups
+    if 1 < problem.groups == read == written:  # whole vectors, one after the other
+        return BLOCKED, BLOCKED
+    if problem.dir.startswith("BWD_W"):
+        return "axb", "axb"
+    few = written < LANES if problem.dt.src == "f32" else written <= LANES // 2  # others must be packed
+    if few and problem.groups == 1 and is_pointwise(shape) and math.prod(shape.each("input")) >= LONG_ROW:
+        return "abx", "abx"  # pixels fill the vectors that channels cannot
+    return source_tag(problem.groups, depth, problem.dt.wei), "axb"

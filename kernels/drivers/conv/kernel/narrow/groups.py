@@ -1,0 +1,88 @@
+"""Which groups fit side by side in a vector, and how each lane gets the words of its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opsweep.kernels import gemm
+from opsweep.kernels.simd import LANES, Ptr, Vec, bitcast, load, shuffle, view
+from opsweep.kernels.spec.dtypes import NUMPY, Array
+from opsweep.kernels.spec.families.weighted import EXACT_IN_F32
+
+from ..passes import Pass
+from ..staging import Images
+
+F32 = gemm.arithmetic("f32", "f32")
+LARGEST_PRODUCT = 255 * 128  # of two bytes
+WIDTH = 256  # columns in a panel: a long run of memory, with weights that stay in the first cache
+
+
+@dataclass(frozen=True)
+class Groups:
+    arithmetic: gemm.Arithmetic
+    source: str  # its type
+    depth: int  # the channels that a group reads
+    results: int  # those that it gives
+
+    @property
+    def words(self) -> int:
+        return self.arithmetic.steps(self.depth)
+
+    @property
+    def fit(self) -> bool:
+        """Whether a vector of results has whole groups, and they read no more than a vector."""
+        return self.words <= self.results < LANES and LANES % self.results == 0
+
+    @property
+    def channels(self) -> int:
+        """That a vector of results reads."""
+        return LANES // self.results * self.depth
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.channels * NUMPY[self.source].itemsize
+
+    def weights_tag(self, column: str, depth: str, taps: str) -> str:
+        """[vector, tap, word, lane], given the letters of the weights' dims."""
+        word = f"{self.arithmetic.group}{depth}" * (self.arithmetic.group > 1)
+        lanes = f"{LANES // self.results}a" + f"{self.results}{column}" * (self.results > 1)
+        outer = f"A{column}{taps}{depth}"
+        return "".join(x.upper() if x in lanes + word else x for x in outer) + lanes + word
+
+
+def groups_of(work: Pass) -> Groups | None:
+    """None unless the groups of this pass are narrow."""
+    arithmetic, source, depth = work.arithmetic, work.source.dtype, work.depth
+    stays_exact = work.zero_points is None and work.taps * depth * LARGEST_PRODUCT <= EXACT_IN_F32
+    if depth % arithmetic.group and (arithmetic.total == "f32" or stays_exact):
+        arithmetic = F32
+    elif depth % arithmetic.group and depth > 1:
+        return None
+    groups = Groups(arithmetic, source, depth, work.columns)
+    return groups if work.groups > 1 and groups.fit else None
+
+
+def spread(groups: Groups, source: Ptr) -> list[Vec]:
+    """For each word of a group, a vector in which every result's lane has that word of its own group.
+
+    Whole vectors are read, so spare lanes hold anything.
+    """
+    words, results, arithmetic = groups.words, groups.results, groups.arithmetic
+    lanes = 1 << (LANES // results * words - 1).bit_length()
+    if arithmetic == F32:
+        value = bitcast(load(view(source, groups.source), None, lanes), "s32")
+    else:  # whole words, or a lone byte in each
+        value = arithmetic.shifted(
+            load(view(source, "s32" if groups.depth > 1 else "u8"), None, lanes, "s32")
+        )
+    picks = ([lane // results * words + word for lane in range(LANES)] for word in range(words))
+    return [shuffle(value, value, pick) for pick in picks]
+
+
+def panel_edges(groups: Groups, columns: int, source: Images, results: Images | None) -> Array:
+    """Where panels of columns start, and the last ends. Within one, both tensors have adjacent channels."""
+    vectors = -(-columns // LANES)
+    runs = [source.block // groups.channels] * bool(source.block_pitch)
+    runs += [results.block // LANES] if results and results.block_pitch else []
+    width = np.gcd.reduce(runs) if runs else -(-vectors // -(-columns // WIDTH))
+    return np.append(np.arange(0, columns, max(width, 1) * LANES), columns)

@@ -1,0 +1,99 @@
+"""A convolution or its gradient by data, as the direct kernel and Winograd's both see it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opsweep.kernels import gemm
+from opsweep.kernels.epilogue import Epilogue, Grid, Operand
+from opsweep.kernels.epilogue.chain import Operation
+from opsweep.kernels.epilogue.program import assemble
+from opsweep.kernels.spec.dtypes import Array
+from opsweep.kernels.spec.spatial import Spatial
+from opsweep.kernels.spec.tags import LETTERS
+
+STEPS_TO_STORE = 8  # what finishing a vector costs
+UNCACHED_BYTES = 16 << 20  # a smaller tensor is in some cache, and prefetching it only costs
+
+
+def weights_letters(shape: Spatial) -> tuple[str, str, str, str]:
+    """For a tag: those of the groups, the output channels, the input channels and the taps."""
+    letters = LETTERS[bool(shape.g) :][: shape.rank]
+    return "a" * bool(shape.g), letters[0], letters[1], letters[2:]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Going backward swaps the roles of the channels."""
+
+    shape: Spatial
+    source: Operand
+    weights: Operand
+    may_prepare: bool  # whether the weights may be laid out ahead of the timed call
+    backward: bool = False
+    zero_points: Array | None = None
+    by_image: bool = False  # each has a call of its own
+
+    @property
+    def slabs(self) -> list[range]:
+        """The images of each call."""
+        size = 1 if self.by_image else self.shape.mb
+        return [range(first, first + size) for first in range(0, self.shape.mb, size)]
+
+    @property
+    def groups(self) -> int:
+        return self.shape.g or 1
+
+    @property
+    def depth(self) -> int:
+        """The channels that a group reads."""
+        return (self.shape.oc if self.backward else self.shape.ic) // self.groups
+
+    @property
+    def columns(self) -> int:
+        """The channels that a group gives."""
+        return (self.shape.ic if self.backward else self.shape.oc) // self.groups
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.shape.each("kernel"))
+
+    @property
+    def arithmetic(self) -> gemm.Arithmetic:
+        return gemm.arithmetic(self.source.dtype, self.weights.dtype)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where the sums of a pass go. The epilogue's grid has images, pixels and channels."""
+
+    output: Operand
+    grid: Grid
+    operations: Sequence[Operation]
+    down: bool  # whether integers are rounded down
+    bias: Array  # in f32, for sums to start from; zeros if an operation adds it, or there is none
+
+    def epilogue(self, accumulator: str, streams: bool = False) -> Epilogue:
+        return assemble(self.operations, self.output, self.grid, accumulator, down=self.down, streams=streams)
+
+    def flattened(self) -> "Target":
+        """With the pixels of all images as its rows, if they are evenly spaced in the output."""
+        grid = replace(self.grid, outer=(), rows=(0, *self.grid.rows))
+        return (
+            self
+            if self.output.stride(grid.rows, self.output.layout.dims) is None
+            else replace(self, grid=grid)
+        )
+
+    @property
+    def pitch(self) -> int:
+        """Elements between pixels, if the output has plain rows; else 0."""
+        output, dims = self.output, self.output.layout.dims
+        has_rows = output.layout.padded == dims and output.stride(self.grid.columns, dims) in (0, 1)
+        has_rows &= not self.grid.outer
+        return (output.stride(self.grid.rows, dims) or 0) * has_rows
+
+    @property
+    def only_converts(self) -> bool:
+        """So that a tile may store to those rows itself."""
+        return bool(self.pitch) and not (self.operations or self.down)

@@ -1,0 +1,151 @@
+"""Tables that turn a convolution, or its gradient by data, into rows and taps for a tile.
+
+Along an axis, positions fall into a few classes by the taps that they have: the beginning, the middle and
+the end, and going backward the phases of the stride. A pixel's class joins those of its axes. The pixels of
+a chunk are sorted by class, so that a run of them shares one list of taps, and padding is never read.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from opsweep.kernels.spec.dtypes import Array
+from opsweep.kernels.spec.spatial import Axis
+
+FIRST_ROW, ROWS, CLASS, RUN = range(4)  # the fields of a run, and their number
+# Those of a chunk. NEXT is where the next one starts to read.
+ORIGIN, PIXEL, PIXELS, FIRST_RUN, END_OF_RUNS, NEXT, CHUNK = range(7)
+
+
+@dataclass(frozen=True)
+class Reads:
+    """On one axis or several, tap `t` of result `n` reads `origins[n] + shifts[t]`, if its class has it."""
+
+    origins: Array
+    shifts: Array
+    classes: Array  # of each result
+    has_tap: Array  # [class, tap]
+
+
+def _axis_reads(axis: Axis, pitch: int, backward: bool) -> Reads:
+    """`pitch` is the distance between positions of the tensor that is read."""
+    reach = np.arange(axis.kernel) * axis.step
+    if backward:
+        origins, phases = np.divmod(np.arange(axis.input) + axis.pad, axis.stride)
+        shifts, size, in_phase = -(reach // axis.stride), axis.output, phases[:, None] == reach % axis.stride
+    else:
+        origins = np.arange(axis.output) * axis.stride - axis.pad
+        shifts, size, in_phase = reach, axis.input, True
+    inside = (origins[:, None] >= -shifts) & (origins[:, None] < size - shifts) & in_phase
+    # The taps of a result are evenly spaced, so the first and their number tell them.
+    keys = inside.argmax(1) + inside.sum(1) * axis.kernel
+    _, examples, classes = np.unique(keys, return_index=True, return_inverse=True)
+    return Reads(origins * pitch, shifts * pitch, classes, inside[examples])
+
+
+def reads_of(axes: Sequence[Axis], pitches: Sequence[int], backward: bool) -> Reads:
+    """Pixels, taps and classes, each numbered with the last axis fastest."""
+
+    def join(outer: Reads, inner: Reads) -> Reads:
+        has_tap = outer.has_tap[:, None, :, None] & inner.has_tap[:, None]
+        return Reads(
+            np.add.outer(outer.origins, inner.origins).ravel(),
+            np.add.outer(outer.shifts, inner.shifts).ravel(),
+            np.add.outer(outer.classes * len(inner.has_tap), inner.classes).ravel(),
+            has_tap.reshape(math.prod(has_tap.shape[:2]), -1),
+        )
+
+    return reduce(join, (_axis_reads(*pair, backward) for pair in zip(axes, pitches, strict=True)))
+
+
+@dataclass(frozen=True)
+class Taps:
+    pairs: Array  # offsets into the source and the weights, class after class
+    lists: Array  # for each class: its first pair, how many it has, and the steps in each
+
+
+def tap_lists(reads: Reads, tap_bytes: int, steps: int, folded: int, blocks: Array) -> Taps:
+    """Neighbours among each `folded` taps become one tap with more steps.
+
+    Each tap is listed once for each block of channels; `blocks` has their offsets in the source.
+    """
+    lines = reads.has_tap.reshape(len(reads.has_tap), -1, folded)
+    classes, line = np.nonzero(lines.any(2))
+    taps = line * folded + lines.argmax(2)[classes, line]
+    counts = np.bincount(classes, minlength=len(lines)) * len(blocks)
+    lists = np.stack([np.cumsum(counts) - counts, counts, lines.sum(2).max(1) * steps], 1)
+    in_weights = np.add.outer(taps * tap_bytes, np.arange(len(blocks)) * (tap_bytes // len(blocks)))
+    return Taps(np.stack([np.add.outer(reads.shifts[taps], blocks), in_weights], -1), lists)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Only a few images have rows and runs of their own; the chunks of the others use them again."""
+
+    origins: Array  # of each row in the source, from its chunk's
+    places: Array  # of each row among its chunk's pixels
+    runs: Array
+    chunks: Array
+    taps: Array  # in all of each chunk's pixels
+
+
+def schedule(
+    reads: Reads,
+    images: int,
+    image_pitch: int,
+    size: int,
+    grain: int,
+    multiple: int,
+    *,
+    spans: bool = True,
+    sorts: bool = True,
+) -> Schedule:
+    """Chunks of about `size` pixels, in whole `grain`s, and a `multiple` of them where that can be.
+
+    One that `spans` may have several whole images. Unless it `sorts` them, its pixels keep their order.
+    """
+    pixels = len(reads.origins)
+    size = -(-images * pixels // _round_up(-(-images * pixels // size), multiple))
+    period = max(size // pixels * spans, 1)
+    pieces = _round_up(
+        max(round(pixels / size), 1), multiple // math.gcd(multiple, images) if period == 1 else 1
+    )
+    periods, left_over = divmod(images, period)
+    cuts = np.arange(pieces) * -(-pixels // grain) // pieces * grain
+    edges = np.unique([*cuts, period * pixels, (period + left_over) * pixels])
+    counts = np.diff(edges)
+
+    tabled = np.arange(period + left_over)
+    chunk_of = np.repeat(np.arange(len(counts)), counts)
+    keys = chunk_of * len(reads.has_tap) + np.tile(reads.classes, len(tabled))
+    order = np.argsort(keys, kind="stable") if sorts else np.arange(len(keys))
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    runs = np.stack([starts, np.diff(starts, append=len(keys)), keys[order[starts]] % len(reads.has_tap)], 1)
+    first_runs = np.searchsorted(starts, edges)
+
+    # The last, short chunk follows the last period, just as it follows the first in the tables.
+    repeated = len(counts) - bool(left_over)
+    turn, pattern = np.divmod(np.arange(periods * repeated), repeated)
+    if left_over:
+        turn, pattern = np.append(turn, periods - 1), np.append(pattern, repeated)
+    origins = np.add.outer(tabled * image_pitch, reads.origins).ravel()
+    chunks = (
+        *(turn * period * image_pitch, turn * period * pixels + edges[pattern], counts[pattern]),
+        *(first_runs[pattern], first_runs[pattern + 1]),
+        np.roll(turn * period * image_pitch + origins[edges[pattern]], -1),
+    )
+    taps = np.add.reduceat(runs[:, ROWS] * reads.has_tap.sum(1)[runs[:, CLASS]], first_runs[:-1])
+    return Schedule(origins[order], order - edges[chunk_of], runs, np.stack(chunks, 1), taps[pattern])
+
+
+def shares(costs: Array, threads: int) -> Array:
+    """Where each thread's run of units starts, and where the last ends, for even shares of their costs."""
+    ends = np.cumsum(costs)
+    return np.asarray(np.searchsorted(ends - costs / 2, np.linspace(0, ends[-1], threads + 1)))
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple

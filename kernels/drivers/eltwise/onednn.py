@@ -1,0 +1,26 @@
+"""eltwise by oneDNN."""
+
+from collections.abc import Callable
+
+from ...bindings.onednn import Binding, propagation
+from ...harness.workspace import Tensors
+from .problem import Eltwise
+
+
+def prepare(problem: Eltwise, tensors: Tensors) -> Callable[[], None]:
+    dnn = Binding(problem, tensors)
+    algorithm, data = f"eltwise_{problem.alg}", dnn.describe(problem.saved)
+    forward = (
+        "eltwise_forward",
+        propagation(problem.dir),
+        algorithm,
+        data,
+        data,
+        problem.alpha,
+        problem.beta,
+    )
+    if problem.is_forward:
+        return dnn.bind(dnn.plan(*forward), src="src", dst="dst")
+    hint = dnn.hint(*forward)
+    plan = dnn.plan("eltwise_backward", algorithm, data, data, data, problem.alpha, problem.beta, hint)
+    return dnn.bind(plan, src="src", dst="dst", diff_dst="diff_dst", diff_src="diff_src")

@@ -1,0 +1,63 @@
+"""eltwise in plain NumPy, with its tolerance."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...reference.bounds import Bounded, constant, loaded, rounded, through
+from ...reference.elementwise import APPROXIMATION, UNDERFLOW, derivative, eltwise
+from ...reference.finish import finish_with_dropout, windows
+from ...spec.dtypes import F32_EPS, Array, limits
+from ...spec.expected import Expected
+
+if TYPE_CHECKING:
+    from .problem import Eltwise
+
+# A derivative is 0 wherever its function is flat, and small integers round to 0.
+MAX_ZEROS = 0.95
+# Derivatives that are a product of approximations, and so are known to a share of themselves.
+PRODUCTS = ("elu", "exp", "log", "sqrt", "sqrt_dst", "soft_relu", "pow")
+# Those that take 1 - gate, which cancels as the gate opens, and then multiply it by a growing factor. Each
+# is given with the |x| by which the gate has settled in f32.
+GATED = {"tanh": 0, "logistic": 0, "swish": 18, "mish": 18, "gelu_erf": 8, "gelu_tanh": 8}
+
+
+def forward(problem: "Eltwise", inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    src = inputs["src"]
+    values, errors = np.empty(src.shape), np.zeros(src.shape, np.float32)
+    for window in windows(src.shape):
+        y = eltwise(problem.alg, loaded(src[window]), problem.alpha, problem.beta)
+        values[window], errors[window] = y.values, y.error
+    return finish_with_dropout(problem, inputs, values, errors, (), None, MAX_ZEROS)
+
+
+def backward(problem: "Eltwise", inputs: Mapping[str, Array]) -> Expected:
+    saved = inputs[problem.saved]
+    values, errors = np.empty(saved.shape), np.zeros(saved.shape, np.float32)
+    for window in windows(saved.shape):
+        gradient = _slope(problem, loaded(saved[window]).values) * loaded(inputs["diff_dst"][window])
+        values[window], errors[window] = gradient.values, gradient.error
+    return Expected(values, absolute=errors, max_zeros=MAX_ZEROS)
+
+
+def _slope(problem: "Eltwise", x: Array) -> Bounded:
+    algorithm, a, b = problem.alg, problem.alpha, problem.beta
+    if algorithm in GATED:  # at an infinity the formula meets inf * 0, but its limit is plain
+        x = np.clip(x, *limits("f32"))
+    if algorithm.startswith("hard") and a:  # rounding a * x + b may move x across a corner
+        doubt = (Bounded(x) * constant(a) + constant(b)).error / abs(a)
+        exact = through(lambda values: derivative(algorithm, values, a, b), Bounded(x, doubt))
+        return rounded(exact.values, exact.error)
+    slope = np.asarray(derivative(algorithm, x, a, b), np.float64)
+    argument = np.abs(x * a if algorithm in ("swish", "soft_relu") else x)
+    if algorithm in GATED:
+        return rounded(slope, APPROXIMATION * (1 + np.minimum(argument, GATED[algorithm]) / 2))
+    if algorithm in PRODUCTS:
+        # exp magnifies the rounding of a * x, and a power that of its exponent, by the logarithm.
+        growth = {"soft_relu": argument, "pow": np.abs((b - 1) * np.log(argument))}.get(algorithm, 0)
+        error = np.abs(slope) * (APPROXIMATION + F32_EPS * growth) + UNDERFLOW * max(1, abs(a * b), abs(a))
+        return rounded(slope, np.nan_to_num(error, posinf=0))
+    if algorithm in ("tanh_dst", "logistic_dst"):  # y * y is rounded before it cancels
+        return rounded(slope, np.nan_to_num(F32_EPS * x * x, posinf=0))
+    return rounded(slope)

@@ -1,0 +1,56 @@
+"""ip in numba: each direction is a product of the GEMM tiles."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...epilogue import Grid, Operand
+from ...gemm import arithmetic
+from ...gemm.matrices import Matrices
+from ...gemm.product import product
+from ...gemm.results import Result
+from ...harness.workspace import Tensors
+from ...simd import in_turn
+from ...spec.layouts import from_tag
+from ...spec.tags import LETTERS
+from .problem import InnerProduct
+
+PLAIN = Grid((), (0,), (1,))
+
+
+def prepare(problem: InnerProduct, tensors: Tensors) -> Callable[[], None]:
+    src, wei, dst = (name if name in tensors else f"diff_{name}" for name in ("src", "wei", "dst"))
+    constant = wei == "wei" and tensors.specs[wei].is_open
+    flat = _choose_layouts(tensors, src, wei)
+    tensors.choose(dst)
+    x, y = Matrices(Operand.of(tensors, src), flat), Matrices(Operand.of(tensors, dst), PLAIN)
+    w = Matrices(Operand.of(tensors, wei), flat, constant=constant)
+    if problem.is_forward:
+        shapes = {"src_scales": (-1, 1), "wei_scales": (1, -1), "bia": (1, -1)}
+        found = {name: tensors[name].reshape(shape) for name, shape in shapes.items() if name in tensors}
+        bias = found.pop("bia", None)
+        parts = [(x, w.transposed, Result(problem, tensors, dst, PLAIN, list(found.values()), bias))]
+    elif problem.dir == "BWD_D":
+        parts = [(y, w, Result(problem, tensors, src, flat))]
+    else:
+        parts = [(y.transposed, x, Result(problem, tensors, wei, flat))]
+        if problem.bias_dtype:
+            parts.append((_ones(y), y, Result(problem, tensors, "diff_bia", Grid((), (), (0,)))))
+    tensors.kernel = f"gemm:{arithmetic(parts[0][0].dtype, parts[0][1].dtype).b}"
+    return in_turn([run for a, b, to in parts for run in product(arithmetic(a.dtype, b.dtype), a, b, to)])
+
+
+def _choose_layouts(tensors: Tensors, src: str, wei: str) -> Grid:
+    """Flatten an image's features in the order of whichever layout is given, and let the other follow."""
+    given = tensors.layout(wei if tensors.specs[src].is_open else src)
+    features = tuple(dict.fromkeys(axis.dim for axis in given.axes if axis.dim))
+    for name in (src, wei):
+        tensors.choose(name, "".join(LETTERS[dim] for dim in (0, *features)))
+    return Grid((), (0,), features)
+
+
+def _ones(y: Matrices) -> Matrices:
+    """The row that sums the rows of `y`."""
+    count = len(y.rows)
+    ones = Operand(np.ones(count, y.tensor.array.dtype), from_tag((1, count), "ab"), y.dtype)
+    return Matrices(ones, PLAIN, constant=True)

@@ -1,0 +1,69 @@
+"""ip: its options and tensors."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from opsweep.errors import Unsupported
+
+from ...spec.attributes.postops import POINTWISE, Binarization, Sum
+from ...spec.dtypes import Array
+from ...spec.expected import Expected
+from ...spec.families.weighted import Weighted
+from ...spec.problem import driver
+from ...spec.spatial import Spatial, spatial
+from ...spec.tensors import Tensor
+from .reference import inner_product
+
+
+@driver("ip")
+class InnerProduct(Weighted):
+    csv_fields = ("dir", "sdt", "stag", "wtag", "dtag")
+    takes_scales = ("src", "wei", "dst")
+    takes_post_ops = (Sum, *POINTWISE, Binarization)
+    takes_output_scale = True
+
+    shape: Spatial
+
+    @classmethod
+    def parse_shape(cls, text: str) -> Spatial:
+        return spatial(text, "mb ic i oc")
+
+    def report_fields(self) -> dict[str, str]:
+        return super().report_fields() | {"DESC": replace(self.shape, form="mb oc ic i").csv()}
+
+    @property
+    def features(self) -> int:
+        """The elements of one image."""
+        return math.prod(self.shape.src_dims[1:])
+
+    @property
+    def terms(self) -> int:
+        if self.is_forward:
+            return self.features
+        return self.shape.oc if self.dir == "BWD_D" else max(self.shape.mb, 1)
+
+    def argument_dims(self, arg: str) -> tuple[int, ...]:
+        mb, *image = self.shape.src_dims
+        return (mb, self.shape.oc) if arg == "dst" else (mb if arg == "src" else self.shape.oc, *image)
+
+    def mask(self, arg: str, policy: str) -> int:
+        return 1 if (arg, policy) == ("wei", "per_oc") else super().mask(arg, policy)
+
+    def validate(self) -> None:
+        super().validate()
+        for scale in self.scales:
+            if scale.groups or (scale.arg != "dst" and self.mask(scale.arg, scale.policy) > 1):
+                raise Unsupported(f"a {scale.arg} scale that is grouped, or varies within a sum")
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = self.layer_tensors()
+        if not self.is_forward:
+            return tensors
+        return {**tensors, "dst": self.destination(tensors["dst"]), **self.attribute_tensors()}
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        return inner_product(self, inputs)
+
+    def operations(self) -> int:
+        return 2 * self.shape.mb * self.shape.oc * self.features

@@ -1,0 +1,41 @@
+"""lnorm by oneDNN."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from opsweep.errors import Unsupported
+
+from ...bindings.dnnl import Handle
+from ...bindings.dnnl_memory import descriptor, matches
+from ...bindings.onednn import Binding, propagation
+from ...bindings.onednn_norms import BACKWARD, FORWARD, flag_bits
+from ...harness.workspace import Tensors
+from ...spec.layouts import same_places
+from ...spec.tensors import Tensor
+from .problem import LayerNorm
+
+KIND = "layer_normalization_{}_v2"
+
+
+def _describe(dnn: Binding, tensors: Tensors, name: str) -> Handle | None:
+    """Where only dims of 1 are out of order, as `abx`. Else oneDNN misreads the operands of post-ops."""
+    spec = tensors.specs[name]
+    plain = descriptor(replace(spec, tag="abx"))
+    return plain if not spec.is_open and matches(plain, spec.layout) else dnn.describe(name)
+
+
+def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:
+    other = "dst" if problem.is_forward else "diff_dst"
+    if not (tensors.specs[other].is_open or same_places(tensors.layout("src"), tensors.layout(other))):
+        raise Unsupported(f"oneDNN's lnorm takes {other} to have the layout of src, whatever it is told")
+    dnn, statistics = Binding(problem, tensors), descriptor(Tensor(problem.shape[:-1], tag=problem.stat_tag))
+    rest = problem.ss_dt, problem.epsilon, flag_bits(problem.letters)
+    if problem.is_forward:
+        described = (_describe(dnn, tensors, name) for name in ("src", "dst"))
+        plan = dnn.plan(KIND.format("forward"), propagation(problem.dir), *described, statistics, *rest)
+        return dnn.bind(plan, **FORWARD)
+    dx, dy, x = dnn.describe_all("diff_src", "diff_dst", "src")
+    hint = dnn.hint(KIND.format("forward"), "forward_training", x, dy, statistics, *rest)
+    wanted = "backward" if problem.dir == "BWD_DW" else "backward_data"
+    plan = dnn.plan(KIND.format("backward"), wanted, dx, dy, x, statistics, problem.ss_dt, *rest, hint)
+    return dnn.bind(plan, **BACKWARD)

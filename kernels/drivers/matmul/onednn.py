@@ -1,0 +1,17 @@
+"""matmul by oneDNN."""
+
+from collections.abc import Callable
+
+from ...bindings.onednn import Binding
+from ...harness.workspace import Tensors
+from .problem import Matmul
+
+
+def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
+    dnn = Binding(problem, tensors)
+    src, wei = problem.runtime_dims_masks
+    rows, columns = 1 << problem.rank - 2, 1 << problem.rank - 1
+    dst = (src | wei) & rows - 1 | src & rows | wei & columns
+    masks = {"src": src, "wei": wei, "bia": dst & problem.bia_mask, "dst": dst}
+    plan = dnn.plan("matmul", *(dnn.describe(name, mask) for name, mask in masks.items()))
+    return dnn.bind(plan, src="src", weights="wei", bias="bia", dst="dst")

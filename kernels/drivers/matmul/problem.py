@@ -1,0 +1,167 @@
+"""matmul: its options, tensors and test data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from opsweep.errors import InputError, Invalid, Unsupported, quoted
+
+from ...spec import descriptors
+from ...spec.attributes.postops import POINTWISE, Binarization, Sum
+from ...spec.attributes.quantisation import masked_dims, policy_mask
+from ...spec.descriptors import DimsList
+from ...spec.dtypes import Array, convert, dtype_or_undef, is_integer
+from ...spec.expected import Expected
+from ...spec.families.weighted import Multiplied, Types
+from ...spec.options import natural, option, word
+from ...spec.problem import driver
+from ...spec.tags import OPEN, tag
+from ...spec.tensors import Role, Tensor
+from .reference import matmul
+
+
+class RuntimeMasks(NamedTuple):
+    """The dims that oneDNN learns only when it runs."""
+
+    src: int
+    wei: int
+
+    def __str__(self) -> str:
+        return f"{self.src}:{self.wei}"
+
+
+def runtime_masks(text: str) -> RuntimeMasks:
+    if text.count(":") != 1:
+        raise InputError(f"{quoted(text)} is not two masks, SRC:WEI")
+    return RuntimeMasks(*map(natural, text.split(":")))
+
+
+@driver("matmul")
+class Matmul(Multiplied):
+    csv_fields = ("sdt", "stag", "wtag", "dtag")
+    takes_scales = takes_zero_points = Types._fields
+    takes_post_ops = (Sum, *POINTWISE, Binarization)
+    takes_output_scale = takes_dropout = True
+
+    shape: DimsList
+    stag: str = option(tag, "any")
+    wtag: str = option(tag, "any")
+    dtag: str = option(tag, "any")
+    strides: DimsList = option(descriptors.strides, "")
+    runtime_dims_masks: RuntimeMasks = option(runtime_masks, "0:0", name="runtime_dims_masks")
+    bia_dt: str = option(dtype_or_undef, "undef")
+    bia_mask: int = option(natural, "2", name="bia_mask")
+    # Features that we lack.
+    encoding: str = option(word, "")
+    grouped: str = option(word, "")
+
+    @classmethod
+    def parse_shape(cls, text: str) -> DimsList:
+        if text.count(":") != 1:
+            raise InputError(f"{quoted(text)} is not two shapes, as in 8x4:4x2")
+        src, wei = map(descriptors.dims, text.split(":"))
+        if len(src) < 2:
+            raise InputError(f"in {quoted(text)}, src needs two dims at least")
+        return DimsList((src, wei)) if len(wei) > len(src) else descriptors.dims_list(text)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape[0])
+
+    @property
+    def terms(self) -> int:
+        return max(self.shape[0][-1], 1)
+
+    def tag_rank(self, field: str, position: int) -> int:
+        return self.rank
+
+    def argument_dims(self, arg: str) -> tuple[int, ...]:
+        src, wei = self.shape
+        if arg != "dst":
+            return tuple(src if arg == "src" else wei)
+        return (*(b if a == 1 else a for a, b in zip(src[:-2], wei, strict=False)), src[-2], wei[-1])
+
+    def mask(self, arg: str, policy: str) -> int:
+        return policy_mask(policy, self.rank, per_oc=1 << self.rank - 1, per_ocic=3 << self.rank - 2)
+
+    def post_op_mask(self, policy: str) -> int:
+        """As in benchdnn, `per_oc` is dim 1 here at any rank, unlike for scales."""
+        return self.mask("dst", policy) if policy == "per_ocic" else super().post_op_mask(policy)
+
+    def idle_fields(self) -> tuple[str, ...]:
+        return ("bia_mask",) if self.bia_dt == "undef" else ()
+
+    def expanded(self) -> Iterator[Self]:
+        yield replace(self, bia_mask=Matmul.bia_mask) if self.idle_fields() else self
+
+    def canonical(self) -> Self:
+        every = 1 << self.rank
+        return replace(
+            super().canonical(),
+            runtime_dims_masks=RuntimeMasks(*(mask % every for mask in self.runtime_dims_masks)),
+            bia_mask=self.bia_mask % every,
+        )
+
+    def validate(self) -> None:
+        if self.encoding.strip(":") or self.grouped:
+            raise Unsupported("sparse or grouped matrices")
+        src, wei = self.shape
+        if len(wei) != len(src):
+            raise Invalid(f"src has {len(src)} dims, but the weights have {len(wei)}")
+        if src[-1] != wei[-2]:
+            raise Invalid(f"src has {src[-1]} columns, but the weights have {wei[-2]} rows")
+        if any(a != b and 1 not in (a, b) for a, b in zip(src[:-2], wei[:-2], strict=True)):
+            raise Invalid("batch dims must be equal, or 1 on one side")
+        if len(self.strides) not in (0, 3):
+            raise Invalid("matmul takes strides as SRC:WEI:DST")
+        if any(self.runtime_dims_masks) and any(self._tensor(arg).is_open for arg in Types._fields):
+            raise Invalid("run-time dims need every layout to be given")
+        for point in self.zero_points:
+            if point.arg != "dst" and not is_integer(getattr(self.dt, point.arg)):
+                raise Invalid(f"a {point.arg} zero point is for integers")
+        super().validate()
+
+    def varies_in_sum(self, name: str) -> bool:
+        """Whether the scales or zero points of src or wei are grouped, or differ between terms of a sum."""
+        arg, _, kind = name.partition("_")
+        quantity = getattr(self, kind).of(arg)
+        if not quantity or not (mask := self.mask(arg, quantity.policy)):
+            return False
+        return bool(quantity.groups or mask >> self.rank - (1 if arg == "src" else 2) & 1)
+
+    def _tensor(self, arg: str) -> Tensor:
+        place = Types._fields.index(arg)
+        layout, strides = (self.stag, self.wtag, self.dtag)[place], self.strides[place : place + 1]
+        if any(strides) and layout not in OPEN:
+            raise Invalid(f"{arg} has both a tag and strides")
+        return Tensor(self.argument_dims(arg), self.dt[place], layout, strides=sum(strides, ()))
+
+    def tensors(self) -> dict[str, Tensor]:
+        src, wei, dst = map(self._tensor, Types._fields)
+        # Weights in a given layout may be another layer's result, so they cannot be packed ahead.
+        tensors = {
+            "src": replace(src, density=self._density()),
+            "wei": replace(wei, role=Role.PARAMETER) if wei.is_open else wei,
+        }
+        if self.bia_dt != "undef":
+            tensors["bia"] = Tensor(masked_dims(dst.dims, self.bia_mask), self.bia_dt, role=Role.PARAMETER)
+        return {**tensors, "dst": self.destination(dst), **self.attribute_tensors()}
+
+    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+        data = super().fill(name, tensor, rng)
+        if name == "wei" and (point := self.zero_points.of(name)) and point.value:
+            # Centred on their zero point, or the sums would all have one sign and saturate.
+            return convert(data + np.float32(point.value), tensor.dtype)
+        return data
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        return matmul(self, inputs)
+
+    def operations(self) -> int:
+        return 2 * self.shape[0][-1] * math.prod(self.argument_dims("dst"))
+
+    def report_fields(self) -> dict[str, str]:
+        return super().report_fields() | {"sdt": str(self.dt)}

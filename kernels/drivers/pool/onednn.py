@@ -1,0 +1,21 @@
+"""pool by oneDNN."""
+
+from collections.abc import Callable
+
+from ...bindings.onednn import Binding, propagation
+from ...harness.workspace import Tensors
+from .problem import LONG_NAMES, Pool
+
+
+def prepare(problem: Pool, tensors: Tensors) -> Callable[[], None]:
+    dnn, algorithm = Binding(problem, tensors), LONG_NAMES[problem.alg]
+    window = [problem.shape.each(field) for field in ("stride", "kernel", "dilation", "pad", "trailing_pad")]
+    if problem.is_forward:
+        described = dnn.describe_all("src", "dst")
+        plan = dnn.plan("pooling_forward", propagation(problem.dir), algorithm, *described, *window)
+        return dnn.bind(plan, src="src", dst="dst")
+    described = dnn.describe_all("diff_src", "diff_dst")
+    hint = dnn.hint("pooling_forward", "forward_training", algorithm, *described, *window)
+    plan = dnn.plan("pooling_backward", algorithm, *described, *window, hint)
+    saved = {"workspace": dnn.run_forward(hint, "dst", src="src")["workspace"]} if "src" in tensors else {}
+    return dnn.bind(plan, diff_src="diff_src", diff_dst="diff_dst", **saved)

@@ -1,0 +1,100 @@
+"""pool: its options, tensors and test data."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from opsweep.errors import Invalid
+
+from ...spec.attributes.postops import POINTWISE
+from ...spec.dtypes import Array, is_integer, limits
+from ...spec.expected import Expected
+from ...spec.families.directed import Directed, TypePair, output, type_pair
+from ...spec.options import Choice, option
+from ...spec.problem import Respelling, driver
+from ...spec.spatial import Minibatched, Spatial, spatial
+from ...spec.tags import tag
+from ...spec.tensors import Role, Tensor, draw
+from .reference import pooling
+
+LONG_NAMES = {
+    "max": "pooling_max",
+    "avg_np": "pooling_avg_exclude_padding",
+    "avg_p": "pooling_avg_include_padding",
+}
+_algorithm = Choice("algorithm", *LONG_NAMES, aliases={long: short for short, long in LONG_NAMES.items()})
+
+
+@driver("pool")
+class Pool(Minibatched, Directed):
+    older: ClassVar[Mapping[str, Respelling]] = {**Directed.older, "cfg": lambda text: {"dt": text}}
+    csv_fields = ("dir", "sdt", "tag", "alg")
+    takes_post_ops = POINTWISE
+
+    shape: Spatial
+    dt: TypePair = option(type_pair, "f32")
+    tag: str = option(tag, "abx")
+    alg: str = option(_algorithm, "max")
+
+    @classmethod
+    def parse_shape(cls, text: str) -> Spatial:
+        return spatial(text, "mb ic i o k s p d")
+
+    @property
+    def has_empty_windows(self) -> bool:
+        """Whether any window lies wholly in the padding."""
+        for axis in self.shape.axes:
+            # Only taps that are further apart than the input is long can straddle it, and after `step`
+            # windows they fall in the same places again.
+            suspects = range(min(axis.output, axis.step) if axis.step > axis.input else 1)
+            if not all(map(axis.taps, (*suspects, axis.output - 1))):
+                return True
+        return False
+
+    @property
+    def only_pools(self) -> bool:
+        """Whether results are stored as they come, with no post-op or change of type."""
+        return not self.is_forward or (self.dt.src == self.dt.dst and not self.post_ops)
+
+    def tag_rank(self, field: str, position: int) -> int:
+        return self.shape.rank
+
+    def argument_dims(self, arg: str) -> tuple[int, ...]:
+        return self.shape.src_dims if arg == "src" else self.shape.dst_dims
+
+    def validate(self) -> None:
+        super().validate()
+        self.shape.refuse_vast_windows()
+        if self.alg == "avg_np" and self.has_empty_windows:
+            raise Invalid("a window lies wholly in the padding, so avg_np has nothing to average")
+
+    def tensors(self) -> dict[str, Tensor]:
+        src = Tensor(self.shape.src_dims, self.dt.src, self.tag)
+        dst = Tensor(self.shape.dst_dims, self.dt.dst, self.tag)
+        if self.is_forward:
+            return {"src": src, "dst": output(dst), **self.attribute_tensors()}
+        # The forward pass has noted where the maxima are, so finding them is not timed.
+        saved = {"src": replace(src, role=Role.PARAMETER)} if self.alg == "max" else {}
+        return {"diff_src": output(src), "diff_dst": dst, **saved}
+
+    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+        if name == "diff_dst":
+            return draw(rng, tensor, [*range(-8, 0), *range(1, 9)])
+        if name != "src":
+            return super().fill(name, tensor, rng)
+        # Enough values for windows to differ, and few enough for some to tie. Many windows of a maximum are
+        # all negative; averages lie around 0, so that a relu leaves half of them.
+        positive = range(1, 128, 3 if self.alg == "max" else 1)
+        values = np.arange(256.0) if tensor.dtype == "u8" else np.append(np.arange(-128.0, 0), positive)
+        if is_integer(self.dt.dst):  # a little saturates
+            low, high = limits(self.dt.dst)
+            values = values[(low - 16 <= values) & (values <= high + 2)]
+        return draw(rng, tensor, values if any(map(is_integer, self.dt)) else values / 4)
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        return pooling(self, inputs)
+
+    def report_fields(self) -> dict[str, str]:
+        return super().report_fields() | {"sdt": str(self.dt), "DESC": self.shape.csv()}

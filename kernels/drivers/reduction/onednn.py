@@ -1,0 +1,14 @@
+"""reduction by oneDNN."""
+
+from collections.abc import Callable
+
+from ...bindings.onednn import Binding
+from ...harness.workspace import Tensors
+from .problem import Reduction
+
+
+def prepare(problem: Reduction, tensors: Tensors) -> Callable[[], None]:
+    dnn = Binding(problem, tensors)
+    described = dnn.describe_all("src", "dst")
+    plan = dnn.plan("reduction", f"reduction_{problem.alg}", *described, problem.p, problem.eps)
+    return dnn.bind(plan, src="src", dst="dst")

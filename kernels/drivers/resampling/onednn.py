@@ -1,0 +1,17 @@
+"""resampling by oneDNN."""
+
+from collections.abc import Callable
+
+from ...bindings.onednn import Binding, propagation
+from ...harness.workspace import Tensors
+from .problem import Resampling
+
+
+def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
+    dnn, algorithm = Binding(problem, tensors), f"resampling_{problem.alg}"
+    src, dst = (dnn.describe(name) or dnn.describe(f"diff_{name}") for name in ("src", "dst"))
+    forward = "resampling_forward", propagation(problem.dir), algorithm, None, src, dst
+    if problem.is_forward:
+        return dnn.bind(dnn.plan(*forward), src="src", dst="dst")
+    plan = dnn.plan("resampling_backward", algorithm, None, src, dst, dnn.hint(*forward))
+    return dnn.bind(plan, diff_src="diff_src", diff_dst="diff_dst")

@@ -1,0 +1,81 @@
+"""resampling: its options, tensors and test data."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from opsweep.errors import Invalid
+
+from ...spec.attributes.attributed import Attributed
+from ...spec.attributes.postops import POINTWISE, Binarization, Sum
+from ...spec.dtypes import Array, convert, dtype, is_integer
+from ...spec.expected import Expected
+from ...spec.options import Choice, direction, option
+from ...spec.problem import driver
+from ...spec.spatial import Minibatched, Spatial, spatial
+from ...spec.tags import OPEN, tag
+from ...spec.tensors import Role, Tensor, deal
+from .reference import resampling
+
+_algorithm = Choice(
+    "resampling algorithm",
+    "nearest",
+    "linear",
+    aliases={"resampling_nearest": "nearest", "resampling_linear": "linear"},
+)
+# Far enough apart that a wrong neighbour or weight shows in an integer. Each type takes those that it holds.
+VALUES = np.concatenate([np.arange(-15, 45), np.arange(-10, 30) * 1.25])
+
+
+@driver("resampling")
+class Resampling(Attributed, Minibatched):
+    csv_fields = ("dir", "sdt", "ddt", "tag", "alg")
+    takes_post_ops = (Sum, *POINTWISE, Binarization)
+
+    shape: Spatial
+    dir: str = option(direction, "FWD_D")
+    sdt: str = option(dtype, "f32")
+    ddt: str = option(dtype, "f32")
+    tag: str = option(tag, "abx")
+    alg: str = option(_algorithm, "nearest")
+
+    @classmethod
+    def parse_shape(cls, text: str) -> Spatial:
+        return spatial(text, "mb ic i o")
+
+    @property
+    def is_forward(self) -> bool:
+        return self.dir.startswith("FWD")
+
+    def tag_rank(self, field: str, position: int) -> int:
+        return self.shape.rank
+
+    def argument_dims(self, arg: str) -> tuple[int, ...]:
+        return self.shape.dst_dims
+
+    def validate(self) -> None:
+        super().validate()
+        if self.dir not in ("FWD_D", "FWD_I", "BWD_D"):
+            raise Invalid(f"resampling has no weights or bias, so no {self.dir}")
+        if self.post_ops and not self.is_forward:
+            raise Invalid("a backward pass takes no post-ops")
+
+    def tensors(self) -> dict[str, Tensor]:
+        layout = "axb" if self.tag in OPEN else self.tag
+        src, dst = (self.shape.src_dims, self.sdt, layout), (self.shape.dst_dims, self.ddt, layout)
+        if self.is_forward:
+            return {"src": Tensor(*src), "dst": self.destination(Tensor(*dst)), **self.attribute_tensors()}
+        return {"diff_dst": Tensor(*dst), "diff_src": Tensor(*src, Role.OUTPUT)}
+
+    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+        if name not in ("src", "diff_dst"):
+            return super().fill(name, tensor, rng)
+        values = VALUES[convert(VALUES, tensor.dtype) == VALUES]
+        summed_into_integers = name == "diff_dst" and is_integer(self.sdt)
+        return deal(rng, tensor, values[np.abs(values) < 8] if summed_into_integers else values)
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        return resampling(self, inputs)
+
+    def report_fields(self) -> dict[str, str]:
+        return super().report_fields() | {"DESC": self.shape.csv()}

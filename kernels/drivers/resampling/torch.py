@@ -1,0 +1,41 @@
+"""resampling by PyTorch, in f32."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from opsweep.errors import Unsupported
+
+from ...bindings.torch import bind, bind_with_post_ops, view
+from ...harness.workspace import Tensors
+from ...spec.spatial import Axis
+from .problem import Resampling
+
+LINEAR = ("linear", "bilinear", "trilinear")
+
+
+def _has_the_same_taps(axis: Axis, algorithm: str) -> bool:
+    """PyTorch rounds the ratio of the sizes to f32 first, which may move a tie or a weight."""
+    if np.float32(axis.input / axis.output) * np.float64(axis.output) == axis.input:
+        return True
+    ties = (2 * np.arange(axis.output) + 1) * axis.input % (2 * axis.output) == 0
+    return algorithm == "nearest" and not ties.any() and axis.input * axis.output < 2**21
+
+
+def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], object]:
+    shape, linear = problem.shape, problem.alg == "linear"
+    if {problem.sdt, problem.ddt} != {"f32"}:
+        raise Unsupported("PyTorch keeps weights and sums in the tensor's own type, so only f32 is the same")
+    if not all(_has_the_same_taps(axis, problem.alg) for axis in shape.axes):
+        raise Unsupported("PyTorch rounds the ratio of these sizes, and so samples other positions")
+    rank, sizes = len(shape.axes), shape.each("output")
+    name = f"upsample_{LINEAR[rank - 1]}{rank}d" if linear else f"_upsample_nearest_exact{rank}d"
+    corners = (False,) * linear  # they are not aligned
+    if problem.is_forward:
+        operator, src = getattr(torch.ops.aten, name).out, view(tensors, "src")
+        return bind_with_post_ops(problem, tensors, name, lambda out: operator(src, sizes, *corners, out=out))
+    operator = getattr(torch.ops.aten, f"{name}_backward").grad_input
+    diff_dst, diff_src = view(tensors, "diff_dst"), view(tensors, "diff_src")
+    arguments = diff_dst, sizes, shape.src_dims, *corners
+    return bind(tensors, f"{name}_backward", lambda: operator(*arguments, grad_input=diff_src))

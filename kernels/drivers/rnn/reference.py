@@ -1,0 +1,85 @@
+"""What a network's outputs should be, and how far a kernel may stray from them."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
+from ...spec.expected import Expected
+from .network import Network
+
+if TYPE_CHECKING:
+    from .problem import Rnn
+
+FUNCTION_ERROR = 2.0**-18  # of a tanh or a logistic
+REMEMBERED_STEPS = 4  # the test data makes older errors fade to nothing
+FPMATH_TYPES = {"bf16": "bf16", "any": "bf16", "f16": "f16", "tf32": "f16"}  # by their digits
+# Sizes of the terms that make up a state and a gradient, which may cancel to far less.
+STATE_SIZE, GRADIENT_SIZE = 0.5, 0.1
+
+
+def expected(problem: "Rnn", inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    error = _relative_error(problem)
+    network = Network(problem, inputs, doubt=error)
+    outputs = network.forward()
+    if problem.is_backward:
+        return _gradients(network, 3 * error)  # the saved states, the saved gates, and its own rounding
+    if problem.is_int8:
+        return {name: _quantised(network, name, values, error) for name, values in outputs.items()}
+    return {name: _within(values, error, STATE_SIZE) for name, values in outputs.items()}
+
+
+def _depth(problem: "Rnn") -> int:
+    """The cells whose errors reach an output at full strength. They add up as independent ones do."""
+    return (problem.shape.l + min(problem.shape.t - 1, REMEMBERED_STEPS)) * (1 + problem.with_projection)
+
+
+def _relative_error(problem: "Rnn") -> float:
+    """Each cell rounds its operands to their type, sums their products in f32, and applies its functions."""
+    sizes, allowed = problem.shape, FPMATH_TYPES.get(problem.fpmath.partition(":")[0], "f32")
+    rounding = 0.0 if problem.is_int8 else max(eps(problem.types.layer), eps(allowed))
+    summing = F32_EPS * math.sqrt(sizes.slc + sizes.sic + problem.gates * sizes.dhc * problem.is_backward)
+    return (rounding + summing + FUNCTION_ERROR) * math.sqrt(_depth(problem))
+
+
+def _size(values: Array) -> float:
+    return math.sqrt(np.vdot(values, values) / max(values.size, 1))
+
+
+def _within(values: Array, error: float, terms: float, norm: float = 0.0) -> Expected:
+    absolute = error * math.hypot(_size(values), terms)
+    return Expected(values, relative=error, absolute=absolute, norm=norm, max_zeros=0.9 if terms else 1)
+
+
+def _quantised(network: Network, name: str, values: Array, error: float) -> Expected:
+    """Exact, but for the samples in which a near tie may have sent the roundings another way."""
+    problem = network.problem
+    (scale, shift), types = problem.quantisation, problem.types
+    steps = network.near_tie[:, np.newaxis] * (1 + math.sqrt(_depth(problem)))
+    if name == "dst_layer" and problem.direction == "sum":  # of two bytes, so with two shifts
+        whole, steps = np.clip(values * scale + 2 * shift, *limits(types.layer)), 2 * steps
+        values = (whole - (shift if is_integer(types.output) else 2 * shift)) / scale
+    if is_integer({"dst_layer": types.output, "dst_iter": types.state}.get(name, "f32")):
+        return Expected(values * scale + shift, absolute=np.floor(steps))
+    return Expected(values, relative=error, absolute=error * STATE_SIZE + steps / scale)
+
+
+def _gradients(network: Network, error: float) -> dict[str, Expected]:
+    sizes, gradients, results = network.problem.shape, network.backward(), {}
+    # Where a relu's argument is nearly 0, either slope is right. No choice moves more than all at once.
+    network.crosses_kinks = network.near_kink
+    crossed = network.backward() if network.near_kink else gradients
+    for name, values in gradients.items():
+        terms, moved = float(sizes.t * sizes.mb), _size(crossed[name] - values)
+        if "src" in name:  # weights are sized for the way forward, so going back they magnify a narrow input
+            terms = max(1, sizes.dhc / values.shape[-1])
+        if "attention" in name:
+            terms, values = sizes.dhc, values[0, 0]
+        if name in network.inputs:
+            values = values + network.inputs[name]
+        summed = error + F32_EPS * math.sqrt(terms)
+        norm = moved and 2 * moved / _size(values) + summed
+        results[name] = _within(values, summed, GRADIENT_SIZE * math.sqrt(terms), norm)
+    return results

@@ -1,0 +1,125 @@
+"""Plan the numba kernels of lnorm and bnorm."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ...copy.staging import Staging
+from ...harness.workspace import Tensors
+from ...simd import LANES, Ptr, buffer, launch, pointer
+from ...spec.dtypes import Array
+from ...spec.families.normalisation import Normalisation
+from ...spec.tags import LETTERS
+from ...spec.tensors import Role
+from ..results import Results
+from ..walk import rounded_up, route
+from .backward import Backward, Tallies, backward
+from .forward import Form, Forward, forward
+
+MARK_BITS = 16  # a word of marks has room for the widest vector
+
+
+def positive_marks(array: Array, line: int) -> Array:
+    """The word that the forward pass stores for each vector of each line, with a bit for each lane."""
+    bits = np.pad((array > 0).reshape(-1, line), ((0, 0), (0, -line % LANES))).reshape(-1, LANES)
+    return np.packbits(np.pad(bits, ((0, 0), (0, MARK_BITS - LANES))), bitorder="little").view(np.uint16)
+
+
+def _zero_outputs(tensors: Tensors) -> None:
+    for name, spec in tensors.specs.items():
+        if spec.role is Role.OUTPUT:
+            tensors[name].fill(0)
+
+
+class _Planner:
+    def __init__(self, problem: Normalisation, tensors: Tensors, results: Results) -> None:
+        self.problem, self.tensors, self.results = problem, tensors, results
+        self.layout, self.staging = results.layout, Staging(tensors)
+        self.per_group = problem.channel_dim() not in problem.axes
+        self.channels = self.layout.dims[problem.channel_dim()]
+        tiled = results.epilogue is not None
+        passes = 1 if problem.has("G") and not tiled else 2
+        self.walk, self.style, self.threads = route(
+            self.layout, problem.axes, tensors, passes=passes, tiled=tiled, epilogue=results.epilogue
+        )
+
+    def full(self, name: str) -> Ptr:
+        """A tensor with the dims of src. One that the problem lacks is never touched."""
+        return pointer(self.staging.array(name, self.layout.tag) if name in self.tensors else buffer(0))
+
+    def statistic(self, name: str) -> Ptr:
+        """In the order of the walk. Zeros stand in for one that is not given, or not wanted."""
+        tag = "a" if self.per_group else self.layout.tag.replace(LETTERS[self.problem.channel_dim()], "")
+        return pointer(self.staging.array(name, tag) if name in self.tensors else buffer(self.walk.groups))
+
+    def constant(self, name: str, neutral: float) -> Ptr:
+        values = buffer(self.channels + LANES)
+        values[: self.channels] = np.asarray(self.tensors.get(name, neutral), np.float64) * self.results.gain
+        return pointer(values)
+
+    def forward(self, slope: float | None) -> Callable[[], None]:
+        problem, line = self.problem, self.walk.line
+        form = Form(
+            per_group=self.per_group,
+            given=problem.has("G"),
+            centred=not problem.has("M"),
+            adds=problem.has("A"),
+            relu="plain" if problem.has("RA") or slope == 0 else "leaky" if slope else "",
+            marks=problem.has("RA") and problem.is_training,
+        )
+        plan = Forward(
+            walk=self.walk,
+            src=self.full("src"),
+            src_1=self.full("src_1"),
+            dst=self.full("dst" if self.style.direct else ""),
+            marks=pointer(buffer(form.marks * self.layout.span // line * -(-line // LANES), "u16")),
+            mean=self.statistic("mean"),
+            variance=self.statistic("variance"),
+            scale=self.constant("scale", 1),
+            shift=self.constant("shift", 0),
+            epsilon=problem.epsilon,
+            slope=slope or 0.0,
+        )
+        return launch(forward, plan, self.threads, style=self.style, form=form)
+
+    def backward(self) -> Callable[[], None]:
+        problem, tensors = self.problem, self.tensors
+        wanted = [tensors[name] for name in ("diff_scale", "diff_shift") if name in tensors]
+        unwanted = np.empty_like(wanted[0]) if wanted else buffer(0)
+        form = Form(
+            per_group=self.per_group,
+            given=problem.has("G"),
+            adds=problem.has("A"),
+            marks=problem.has("RA"),
+            gradients=bool(wanted),
+        )
+        tallied = form.gradients and not form.per_group
+        pitch = (rounded_up(self.channels) + LANES) * (1 if self.style.rows else LANES) * tallied
+        saved = self.staging.array("dst", self.layout.tag) if form.marks else buffer(0)
+        plan = Backward(
+            walk=self.walk,
+            src=self.full("src"),
+            diff_dst=self.full("diff_dst"),
+            diff_src=self.full("diff_src"),
+            diff_src_1=self.full("diff_src_1"),
+            marks=pointer(positive_marks(saved, self.walk.line)),
+            mean=self.statistic("mean"),
+            variance=self.statistic("variance"),
+            scale=self.constant("scale", 1),
+            diff_scale=pointer(tensors.get("diff_scale", unwanted)),
+            diff_shift=pointer(tensors.get("diff_shift", unwanted)),
+            epsilon=problem.epsilon,
+            tallies=Tallies(pointer(buffer((self.threads, 2, pitch))), pitch, self.channels),
+        )
+        return launch(backward, plan, self.threads, style=self.style, form=form, tallied=tallied)
+
+
+def normalise(
+    problem: Normalisation, tensors: Tensors, results: Results, slope: float | None = None
+) -> Callable[[], None]:
+    """The function to time. `slope` is that of a relu at the end."""
+    if 0 in results.layout.dims:
+        return partial(_zero_outputs, tensors)
+    planner = _Planner(problem, tensors, results)
+    return planner.staging.around(planner.forward(slope) if problem.is_forward else planner.backward())

@@ -1,0 +1,1 @@
+"""Find an implementation, run it on one problem, and judge it."""

@@ -1,0 +1,95 @@
+"""The memory of one case: the `tensors` that an implementation's `prepare` receives."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..spec.dtypes import NUMPY, Array
+from ..spec.layouts import Layout
+from ..spec.tags import tag as parse_tag
+from ..spec.tensors import Role, Tensor
+
+PAGE = 4096
+GUARD = 1024  # bytes watched on each side of a tensor
+GUARD_BYTE = 0xC3
+# Tensors start this far apart within a page: on a cache line, in the same place in every process, and
+# not all in one cache set.
+STAGGER = 9 * 64
+
+
+class Block:
+    """One allocation between two guards."""
+
+    def __init__(self, nbytes: int, page_offset: int) -> None:
+        raw = np.empty(nbytes + 2 * GUARD + PAGE, np.uint8)
+        start = GUARD + (page_offset - GUARD - raw.ctypes.data) % PAGE
+        self.before, self.after = raw[start - GUARD : start], raw[start + nbytes : start + nbytes + GUARD]
+        self.before[:] = self.after[:] = GUARD_BYTE
+        self.data = raw[start : start + nbytes]
+
+
+class Tensors(Mapping[str, Array]):
+    """NumPy arrays in the problem's storage layouts, by name. Each is allocated when first asked for."""
+
+    def __init__(self, specs: Mapping[str, Tensor], threads: int, parameter: Callable[[str], Array]) -> None:
+        self.specs = dict(specs)
+        self.threads = threads
+        self.kernel = ""  # an implementation may name the kernel that it chose
+        self.blocks: dict[str, Block] = {}
+        self._parameter = parameter
+        self._arrays: dict[str, Array] = {}
+
+    def choose(self, name: str, tag: str = "abx", strides: tuple[int, ...] = ()) -> None:
+        """Set the layout of a tensor tagged `any`, before first use. Does nothing to a fixed layout."""
+        name = self.specs[name].over or name
+        if not self.specs[name].is_open:
+            return
+        if name in self._arrays:
+            raise ValueError(f"the layout of '{name}' must be chosen before the tensor is used")
+        self.specs[name] = replace(self.specs[name], tag=parse_tag(tag), strides=strides)
+
+    def layout(self, name: str) -> Layout:
+        return self.specs[self.specs[name].over or name].layout
+
+    def logical(self, name: str) -> Array:
+        """The tensor in the order of its dims: a view, unless its layout has blocks."""
+        return self.layout(name).read(self[name])
+
+    def memory(self, name: str) -> Array:
+        """The tensor's bytes, with padding and gaps."""
+        spec = self.specs[name]
+        if spec.over:
+            return self.memory(spec.over)
+        owner = spec.after or name
+        group = [owner, *(other for other, follower in self.specs.items() if follower.after == owner)]
+        starts, end = {}, 0
+        for member in group:
+            starts[member] = end + -end % NUMPY[self.specs[member].dtype].itemsize
+            end = starts[member] + self.specs[member].nbytes
+        if owner not in self.blocks:
+            self.blocks[owner] = Block(end, list(self.specs).index(owner) * STAGGER)
+        return self.blocks[owner].data[starts[name] : starts[name] + spec.nbytes]
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._arrays:
+            if name not in self.specs:
+                raise KeyError(f"no tensor '{name}'; this problem has {', '.join(self.specs)}")
+            spec, layout, memory = self.specs[name], self.layout(name), self.memory(name)
+            element = NUMPY[spec.dtype]
+            strides = [axis.stride * element.itemsize for axis in layout.axes] if layout.span else None
+            self._arrays[name] = np.ndarray(layout.shape, element, memory.data, strides=strides)
+            if not spec.over:
+                memory[:] = GUARD_BYTE if layout.has_gaps else 0
+            if spec.role is Role.PARAMETER:
+                layout.write(self._arrays[name], self._parameter(name))
+        return self._arrays[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.specs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.specs)
+
+    def __len__(self) -> int:
+        return len(self.specs)

@@ -1,0 +1,1 @@
+"""All that touches the internals of numba and llvmlite, and the cache of machine code."""

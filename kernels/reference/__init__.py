@@ -1,0 +1,1 @@
+"""The NumPy maths, error bounds and test data that drivers share."""

@@ -1,0 +1,264 @@
+"""The eltwise functions with their derivatives, and the binary operations, for references."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ...errors import Invalid
+from ..spec.dtypes import F32_EPS, Array
+from ..spec.options import Choice
+from .bounds import Bounded, compared, constant, loaded, rounded, through
+
+# Kernels approximate the transcendental functions. This much of a formula's largest term is allowed: 32 steps
+# of f32, where a good polynomial needs a few.
+APPROXIMATION = 2.0**-18
+# A little above the least normal f32: a factor exp(x) that is smaller may have been flushed to zero.
+UNDERFLOW = 2.0**-124
+EXP_RANGE = 89  # exp(x) and exp(-x) leave f32 before x reaches this
+GELU_K, GELU_C = math.sqrt(2 / math.pi), 0.044715
+STEEPEST_GATE = 1.13  # no x * gate(x) here has a larger slope
+
+Formula = Callable[[Array, float, float], Array]
+Forward = Callable[[Bounded, float, float], Bounded]
+Magnitude = Callable[[Array, Array, float], Array]  # of x, |y| and alpha
+
+
+@dataclass(frozen=True)
+class Function:
+    """Each formula takes its argument, alpha and beta."""
+
+    parameters: int  # how many of alpha and beta it reads
+    forward: Forward
+    derivative: Formula | None  # at the input
+    derivative_from_output: Formula | None = None  # only these have a `_dst` variant
+
+
+def sigmoid(x: Array) -> Array:
+    """Never overflows, and keeps its relative precision in both tails."""
+    small = np.exp(-np.abs(x))
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
+
+
+def _softplus(x: Array) -> Array:
+    return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
+
+
+def _normal_cdf(x: Array) -> Array:
+    from scipy.special import ndtr  # slow to import, and seldom needed
+
+    return np.asarray(ndtr(x))
+
+
+def _gelu_gate(x: Array) -> Array:
+    """(1 + tanh(u)) / 2, without the cancellation."""
+    return sigmoid(2 * GELU_K * x * (1 + GELU_C * x * x))
+
+
+def _gelu_tanh_derivative(x: Array, a: float, b: float) -> Array:
+    gate = _gelu_gate(x)
+    return np.asarray(gate * (1 + 2 * x * (1 - gate) * GELU_K * (1 + 3 * GELU_C * x * x)))
+
+
+def _mish_derivative(x: Array, a: float, b: float) -> Array:
+    gate = np.tanh(_softplus(x))
+    return np.asarray(gate + x * sigmoid(x) * (1 - gate * gate))
+
+
+def _hardswish_derivative(x: Array, a: float, b: float) -> Array:
+    gate = a * x + b
+    return np.where(gate <= 0, 0, np.where(gate >= 1, 1, gate + a * x))
+
+
+def _rounds_once(formula: Formula) -> Forward:
+    def forward(x: Bounded, a: float, b: float) -> Bounded:
+        y = through(lambda values: formula(values, a, b), x)
+        return rounded(y.values, y.error)
+
+    return forward
+
+
+def _approximate(formula: Formula, magnitude: Magnitude = lambda x, y, a: y, slope: float = 0) -> Forward:
+    """`slope` bounds a function with a dip, whose ends say too little about what lies between them."""
+
+    def forward(x: Bounded, a: float, b: float) -> Bounded:
+        if slope:
+            y = Bounded(formula(x.values, a, b), slope * x.error)
+        else:
+            y = through(lambda values: formula(values, a, b), x)
+        own = APPROXIMATION * magnitude(x.values, np.abs(y.values), a) + UNDERFLOW * np.abs(x.values)
+        return rounded(y.values, y.error + np.nan_to_num(own, posinf=0))
+
+    return forward
+
+
+def _gated(gate: Callable[[Array], Array], reach: float) -> Forward:
+    """x * gate(x). The usual formulas get a small gate by cancellation, until it is 0 at about -`reach`."""
+    return _approximate(
+        lambda x, a, b: x * gate(x), lambda x, y, a: y + np.minimum(np.abs(x), reach) / 8, STEEPEST_GATE
+    )
+
+
+def _soft_relu_magnitude(x: Array, y: Array, a: float) -> Array:
+    """A kernel may take n ln 2 out of a * x and add it back at the end. In the tail, the two cancel."""
+    return np.asarray(y + (1 + np.minimum(np.abs(a * x), EXP_RANGE) / 16) / abs(a))
+
+
+def leaky(x: Bounded, slope: Array | float) -> Bounded:
+    y = through(lambda values: np.where(values > 0, values, values * slope), x)
+    return rounded(y.values, y.error)
+
+
+def _relu(x: Bounded, a: float, b: float) -> Bounded:
+    return leaky(x, a) if a else through(lambda values: np.maximum(values, 0), x)
+
+
+def _clip(x: Bounded, a: float, b: float) -> Bounded:
+    return through(lambda values: np.clip(values, a, b), x)
+
+
+def _linear(x: Bounded, a: float, b: float) -> Bounded:
+    return x * constant(a) + constant(b)
+
+
+def _hardsigmoid(x: Bounded, a: float, b: float) -> Bounded:
+    gate = _clip(_linear(x, a, b), 0, 1)
+    if math.frexp(a)[0] * 2**12 % 1 == 0:
+        return gate
+    # An alpha such as 1/6 has been rounded. Frameworks do not round it, but clip x + 3 and then divide by 6.
+    return rounded(gate.values, gate.error + F32_EPS * (1 + abs(b)) * (gate.values > 0))
+
+
+def _inside_open_clip(x: Array, a: float, b: float) -> Array:
+    return 1.0 * ((a < x) & (x < b))
+
+
+FUNCTIONS = {
+    "relu": Function(1, _relu, lambda x, a, b: np.where(x > 0, 1, a), lambda y, a, b: np.where(y > 0, 1, a)),
+    "elu": Function(
+        1,
+        _approximate(
+            lambda x, a, b: np.where(x > 0, x, a * np.expm1(np.minimum(x, 0))),
+            lambda x, y, a: (x < 0) * abs(a),
+        ),
+        lambda x, a, b: np.where(x > 0, 1, a * np.exp(np.minimum(x, 0))),
+        lambda y, a, b: np.where(y > 0, 1, y + a),
+    ),
+    "tanh": Function(
+        0,
+        _approximate(lambda x, a, b: np.tanh(x)),
+        lambda x, a, b: 1 - np.tanh(x) ** 2,
+        lambda y, a, b: 1 - y * y,
+    ),
+    "logistic": Function(
+        0,
+        _approximate(lambda x, a, b: sigmoid(x)),
+        lambda x, a, b: sigmoid(x) * sigmoid(-x),
+        lambda y, a, b: y * (1 - y),
+    ),
+    "exp": Function(0, _approximate(lambda x, a, b: np.exp(x)), lambda x, a, b: np.exp(x), lambda y, a, b: y),
+    # Near 1, the logarithms of the exponent and the mantissa cancel.
+    "log": Function(
+        0,
+        _approximate(lambda x, a, b: np.log(x), lambda x, y, a: y + 1),
+        lambda x, a, b: 1 / x,
+    ),
+    "sqrt": Function(
+        0, _rounds_once(lambda x, a, b: np.sqrt(x)), lambda x, a, b: 0.5 / np.sqrt(x), lambda y, a, b: 0.5 / y
+    ),
+    "square": Function(0, lambda x, a, b: x * x, lambda x, a, b: 2 * x),
+    "abs": Function(0, lambda x, a, b: Bounded(np.abs(x.values), x.error), lambda x, a, b: np.sign(x)),
+    "linear": Function(2, _linear, lambda x, a, b: np.full_like(x, a)),
+    # A logarithm, then exp.
+    "pow": Function(
+        2,
+        _approximate(lambda x, a, b: a * np.float_power(x, b), lambda x, y, a: 2 * y),
+        lambda x, a, b: a * b * np.float_power(x, b - 1) if b else np.zeros_like(x),
+    ),
+    "clip": Function(2, _clip, lambda x, a, b: 1.0 * ((a < x) & (x <= b))),
+    "clip_v2": Function(2, _clip, _inside_open_clip, _inside_open_clip),
+    "soft_relu": Function(
+        1,
+        _approximate(lambda x, a, b: _softplus(a * x) / a, _soft_relu_magnitude),
+        lambda x, a, b: sigmoid(a * x),
+    ),
+    "swish": Function(
+        1,
+        # In the tail, exp magnifies the rounding of a * x.
+        _approximate(
+            lambda x, a, b: x * sigmoid(a * x),
+            lambda x, y, a: y * (1 - np.minimum(a * x, 0) / 32),
+            STEEPEST_GATE,
+        ),
+        lambda x, a, b: sigmoid(a * x) * (1 + a * x * sigmoid(-a * x)),
+    ),
+    "mish": Function(0, _gated(lambda x: np.tanh(_softplus(x)), reach=18), _mish_derivative),
+    "gelu_erf": Function(
+        0,
+        _gated(_normal_cdf, reach=8),
+        lambda x, a, b: _normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
+    ),
+    "gelu_tanh": Function(0, _gated(_gelu_gate, reach=8), _gelu_tanh_derivative),
+    "hardsigmoid": Function(2, _hardsigmoid, lambda x, a, b: a * _inside_open_clip(a * x + b, 0, 1)),
+    "hardswish": Function(2, lambda x, a, b: x * _hardsigmoid(x, a, b), _hardswish_derivative),
+    "round": Function(0, lambda x, a, b: through(np.rint, x), None),
+}
+_FROM_OUTPUT = [name for name, function in FUNCTIONS.items() if function.derivative_from_output]
+
+eltwise_algorithm = Choice(
+    "eltwise algorithm",
+    *FUNCTIONS,
+    *(f"{name}_dst" for name in _FROM_OUTPUT),
+    aliases={
+        **{f"eltwise_{name}": name for name in FUNCTIONS},
+        **{f"eltwise_{name}_use_dst_for_bwd": f"{name}_dst" for name in _FROM_OUTPUT},
+        **{"srelu": "soft_relu", "gelu": "gelu_tanh"},
+    },
+)
+
+
+def function_of(algorithm: str) -> Function:
+    return FUNCTIONS[algorithm.removesuffix("_dst")]
+
+
+def validate_eltwise(algorithm: str, alpha: float, beta: float) -> None:
+    if algorithm.startswith("clip") and beta < alpha:
+        raise Invalid(f"{algorithm} has its upper limit, beta, below alpha")
+    if algorithm in ("relu_dst", "elu_dst") and alpha < 0:
+        raise Invalid(f"with a negative alpha, the output of {algorithm} does not tell the sign of its input")
+    if algorithm == "soft_relu" and alpha == 0:
+        raise Invalid("soft_relu divides by alpha, which is 0")
+
+
+def eltwise(algorithm: str, x: Bounded, alpha: float, beta: float) -> Bounded:
+    return function_of(algorithm).forward(x, float(constant(alpha).values), float(constant(beta).values))
+
+
+def derivative(algorithm: str, saved: Array, alpha: float, beta: float) -> Array:
+    """dy/dx in f64, from the forward pass's input, or from its output if the algorithm ends in `_dst`."""
+    function = function_of(algorithm)
+    formula = function.derivative_from_output if algorithm.endswith("_dst") else function.derivative
+    if formula is None:
+        raise Invalid(f"{algorithm} has no derivative")
+    return formula(loaded(saved).values, float(constant(alpha).values), float(constant(beta).values))
+
+
+COMPARISONS = {
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less},
+    **{"le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+}
+OPERATIONS: dict[str, Callable[[Bounded, Bounded], Bounded]] = {
+    **{"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv},
+    **{"max": partial(through, np.maximum), "min": partial(through, np.minimum)},
+    **{name: partial(compared, relation) for name, relation in COMPARISONS.items()},
+}
+# `select` has a third operand, so it is `bounds.selected` and not in the table.
+binary_algorithm = Choice(
+    "binary algorithm",
+    *OPERATIONS,
+    "select",
+    aliases={f"binary_{name}": name for name in (*OPERATIONS, "select")},
+)

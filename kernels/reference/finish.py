@@ -1,0 +1,145 @@
+"""The reference for all that follows a driver's own maths: scales, bias, post-ops and the dst zero point."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..spec.attributes.attributed import Attributed, spread
+from ..spec.attributes.dropout import kept
+from ..spec.attributes.postops import Binarization, Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
+from ..spec.dtypes import F32_EPS, NUMPY, Array
+from ..spec.expected import Expected
+from .bounds import Bounded, Error, compared, constant, loaded, selected
+from .elementwise import COMPARISONS, OPERATIONS, eltwise, leaky
+
+# Elements taken through the whole chain at a time: the temporaries then stay in cache, and under the size
+# at which malloc maps fresh pages for each.
+CHUNK = 16_000
+MAX_ZEROS_OF_TRUTH_VALUES = 0.99
+
+Window = tuple[slice, ...]
+
+
+def finish(
+    problem: Attributed,
+    inputs: Mapping[str, Array],
+    values: Array,
+    error: Error = 0.0,
+    *,
+    factors: Sequence[Array] = (),
+    bias: Array | None = None,
+    max_zeros: float = Expected.max_zeros,
+    stage: int = 0,
+) -> Expected:
+    """dst = post_ops(output scale * (values * factors + bias)) / dst scale + dst zero point.
+
+    `error` bounds the error that a kernel may already have in `values`. It, the factors and the bias
+    broadcast. Stage 1 is what follows a `dw` post-op, with that convolution's own dst scale.
+    """
+    dst, chain = "attr_post_op_dw_dst" if stage else "dst", problem.post_ops.stage(stage)
+    before = [("mul", factor) for factor in factors if np.any(factor != 1)]
+    before += [] if bias is None else [("add", bias)]
+    before += [("mul", inputs["output_scales"])] if "output_scales" in inputs and not stage else []
+    after = [
+        (operation, spread(inputs, name, values.shape, 0))
+        for operation, name in (("div", f"{dst}_scales"), ("add", f"{dst}_zero_points"))
+        if name in inputs
+    ]
+    if not (before or chain or after):
+        return Expected(values, absolute=error, max_zeros=max_zeros, rounding=problem.rounding)
+
+    results, errors = np.empty(values.shape, np.float32), np.zeros(values.shape, np.float32)
+    for window in windows(values.shape):
+        result = loaded(values[window], part(error, window) if np.ndim(error) else error)
+        for operation, array in before:
+            result = OPERATIONS[operation](result, loaded(part(array, window)))
+        for index, op in chain:
+            result = _apply(op, index, result, inputs, window)
+        for operation, array in after:
+            result = OPERATIONS[operation](result, loaded(part(array, window)))
+        results[window] = result.values
+        if not result.is_exact:  # else the pages of `errors` are never touched
+            narrowing = np.nan_to_num(np.abs(results[window] - result.values), copy=False, posinf=0)
+            errors[window] = (result.error + narrowing) * (1 + F32_EPS)
+
+    if any(
+        op == Binarization() or (isinstance(op, Binary) and op.algorithm in COMPARISONS) for _, op in chain
+    ):
+        max_zeros = max(max_zeros, MAX_ZEROS_OF_TRUTH_VALUES)
+    if chain and chain[-1][1] == Binarization():
+        spare = [(0, -size % 8 * (dim == problem.channel_dim())) for dim, size in enumerate(values.shape)]
+        return Expected(np.pad(results, spare), absolute=np.pad(errors, spare), max_zeros=max_zeros)
+    return Expected(results, absolute=errors, max_zeros=max_zeros, rounding=problem.rounding)
+
+
+def finish_with_dropout(
+    problem: Attributed,
+    inputs: Mapping[str, Array],
+    values: Array,
+    error: Error,
+    factors: Sequence[Array],
+    bias: Array | None,
+    max_zeros: float,
+) -> dict[str, Expected]:
+    """`dst`, and the mask of the dropout if there is one."""
+    mask = {}
+    if dropout := problem.dropout:
+        keeps = kept(dropout, values.size).reshape(values.shape)
+        inputs = {**inputs, "output_scales": keeps * dropout.gain}  # it acts in the same place
+        mask["dropout_mask"] = Expected(keeps, max_zeros=1)
+        max_zeros = 1 - (1 - max_zeros) * keeps.sum() / max(keeps.size, 1)
+    return {
+        "dst": finish(problem, inputs, values, error, factors=factors, bias=bias, max_zeros=max_zeros),
+        **mask,
+    }
+
+
+def windows(shape: tuple[int, ...]) -> Iterator[Window]:
+    """Cut `shape` into runs of at most CHUNK elements."""
+    if 0 in shape:
+        return
+    cut = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= CHUNK)
+    step, inner = CHUNK // math.prod(shape[cut + 1 :]), (slice(None),) * (len(shape) - cut - 1)
+    for outer in np.ndindex(shape[:cut]):
+        for start in range(0, shape[cut], step):
+            yield (*(slice(index, index + 1) for index in outer), slice(start, start + step), *inner)
+
+
+def part(whole: Error, window: Window) -> Array:
+    """What a window covers of an array that broadcasts."""
+    array = np.asarray(whole)
+    cuts = zip(array.shape, window[len(window) - array.ndim :], strict=True)
+    return np.asarray(array[tuple(slice(None) if size == 1 else cut for size, cut in cuts)])
+
+
+def _apply(op: PostOp, index: int, value: Bounded, inputs: Mapping[str, Array], window: Window) -> Bounded:
+    def read(name: str) -> Array:
+        return part(inputs[name], window)
+
+    match op:
+        case Sum():
+            old = loaded(read("dst").view(NUMPY[op.dtype]) if op.dtype else read("dst"))
+            return value + _scaled_old(op, old)
+        case Eltwise():
+            result = eltwise(op.algorithm, value, op.alpha, op.beta)
+            return result if op.scale == 1 else result * constant(op.scale)
+    other = loaded(read(operand(index)))
+    match op:
+        case Binary(algorithm="select"):
+            return selected(read(operand(index, "condition")), value, other)
+        case Binary():
+            return OPERATIONS[op.algorithm](value, other)
+        case Prelu() | Depthwise("prelu"):
+            return leaky(value, other.values)
+        case Depthwise():
+            return value * other + loaded(read(operand(index, "shift")))
+    bit = compared(np.greater, value, other)
+    return selected(read(operand(index, "mask")), bit, Bounded(1 - bit.values, bit.error))
+
+
+def _scaled_old(op: Sum, old: Bounded) -> Bounded:
+    scale = constant(op.scale)
+    if op.zero_point:  # multiplied out, which errs more than the other way where the two cancel
+        return old * scale - loaded(op.zero_point) * scale
+    return old if op.scale == 1 else old * scale

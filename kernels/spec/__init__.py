@@ -1,0 +1,1 @@
+"""What a problem is: its options, descriptor, types, layouts and attributes."""

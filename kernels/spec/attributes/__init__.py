@@ -1,0 +1,1 @@
+"""benchdnn's attributes: scales, zero points, post-ops and dropout."""

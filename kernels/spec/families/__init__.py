@@ -1,0 +1,1 @@
+"""Options and tensors that several drivers have in common."""

@@ -1,0 +1,84 @@
+"""What a problem says about each of its tensors, and helpers to draw their test data."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .dtypes import NUMPY, Array, convert
+from .layouts import Layout, from_strides, from_tag
+from .tags import OPEN
+
+# Data repeats after this many elements, so that filling costs little more than a copy.
+# It is prime, so no stride lines up with it and an indexing fault still shows.
+PERIOD = 65_521
+
+Axes = tuple[int, ...]  # the dims along which the elements of a group differ, as in a softmax's row
+
+
+class Role(Enum):
+    INPUT = auto()  # filled after `prepare`, so that nothing can be worked out ahead
+    PARAMETER = auto()  # weights and other constants of a model: filled before `prepare`
+    OUTPUT = auto()
+    UPDATED = auto()  # read, then overwritten
+
+
+@dataclass(frozen=True)
+class Tensor:
+    dims: tuple[int, ...]
+    dtype: str = "f32"
+    tag: str = "abx"
+    role: Role = Role.INPUT
+    strides: tuple[int, ...] = ()  # in place of the tag
+    over: str = ""  # the input whose memory this output takes, in place
+    after: str = ""  # the tensor that this one directly follows in memory
+    density: float = 1.0  # share of an input left nonzero for the first check; timing uses all of it
+    bits_along: int | None = None  # an output's bytes each hold eight indices of this dim, lowest bit first
+
+    @property
+    def is_open(self) -> bool:
+        """Whether an implementation may choose the layout."""
+        return self.tag in OPEN and not self.strides
+
+    @property
+    def layout(self) -> Layout:
+        if self.strides:
+            return from_strides(self.dims, self.strides)
+        return from_tag(self.dims, "abx" if self.is_open else self.tag)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes in memory, with padding and gaps."""
+        return self.layout.span * NUMPY[self.dtype].itemsize
+
+
+def group_size(dims: tuple[int, ...], axes: Axes) -> int:
+    return math.prod(dims[axis] for axis in axes)
+
+
+def repeat(pool: Array, dims: tuple[int, ...]) -> Array:
+    """Fill `dims` by cycling through `pool`."""
+    return np.resize(pool, dims)
+
+
+def pool_size(tensor: Tensor) -> int:
+    return min(tensor.size, PERIOD)
+
+
+def draw(rng: np.random.Generator, tensor: Tensor, values: ArrayLike) -> Array:
+    """Data for `tensor`, picked at random from `values`."""
+    choices = convert(values, tensor.dtype)
+    return repeat(choices[rng.integers(len(choices), size=pool_size(tensor))], tensor.dims)
+
+
+def deal(rng: np.random.Generator, tensor: Tensor, values: ArrayLike) -> Array:
+    """As `draw`, but every value comes up once before any comes up twice."""
+    choices = convert(values, tensor.dtype)
+    rounds = np.tile(choices, (-(-pool_size(tensor) // len(choices)), 1))
+    return repeat(rng.permuted(rounds, axis=1).ravel()[: pool_size(tensor)], tensor.dims)

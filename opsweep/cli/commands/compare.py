@@ -1,0 +1,184 @@
+"""The command that sets two runs, implementations, machines or revisions side by side."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from ...errors import InputError
+from ...exit_codes import INCOMPLETE, WRONG
+from ...records import FAILING
+from ...units import counted, duration, percent, printable
+from ..options import (
+    BY_RUN,
+    SERIES_FILTERS,
+    Build,
+    Db,
+    Filters,
+    Form,
+    Format,
+    Insecure,
+    Limit,
+    Scheduler,
+    Tls,
+    with_filters,
+)
+from ..output import Row, print_rows, print_table, say
+
+if TYPE_CHECKING:
+    from ...analysis.compare import Comparison
+    from ...storage.database import Database
+
+SHOWN_PAIRS = 40
+
+
+@with_filters(SERIES_FILTERS | BY_RUN)
+def compare(
+    filters: Filters,
+    before: Annotated[
+        str,
+        Argument(
+            metavar="BEFORE",
+            help="A run, implementation or machine; with --batch, a git revision.",
+            show_default=False,
+        ),
+    ] = "",
+    after: Annotated[
+        str, Argument(metavar="AFTER", help="The same, for the other side.", show_default=False)
+    ] = "",
+    side: Annotated[
+        str | None, Option(metavar="run|impl|machine", help="What the names are, if that is unclear.")
+    ] = None,
+    batch: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Measure its cases at both revisions, in alternation.")
+    ] = None,
+    build: Build = None,
+    scheduler: Scheduler = None,
+    tls: Tls = None,
+    insecure: Insecure = False,
+    threshold: Annotated[
+        float, Option(min=0.01, metavar="PERCENT", help="The smallest change that counts.")
+    ] = 5,
+    by: Annotated[
+        str | None, Option(metavar="KEY", help="The mean change for each value of an option or field.")
+    ] = None,
+    models: Annotated[
+        bool, Option("--models", help="Each model's weighted total, in place of the cases.")
+    ] = False,
+    limit: Limit = None,
+    form: Format = Form.TABLE,
+    db: Db = None,
+) -> None:
+    """Compare two runs, implementations, machines or revisions.
+
+    AFTER defaults to the latest run, and BEFORE to the one before it.
+    With --batch, AFTER defaults to the head of the main branch.
+    """
+    from ...analysis.compare import breakdown
+    from ...storage.database import open_database
+    from ...storage.read.queries import option_defaults
+
+    if batch and not before:
+        raise InputError("name a revision to compare with: opsweep compare HEAD~1 HEAD --batch FILE")
+    if not batch and (build or scheduler):
+        raise InputError("--build and --scheduler are for measuring two revisions now, with --batch FILE")
+    if batch:
+        from ...api.revisions import compare_live
+        from ...scheduler.cluster.connection import Connection
+
+        comparison, defaults = compare_live(
+            batch, before, after, filters, build, Connection(scheduler, None, tls, insecure), threshold / 100
+        )
+    else:
+        with open_database(db) as database:
+            comparison = _compare_stored(database, before, after, side, filters, threshold / 100)
+            defaults = option_defaults(database)
+    if by:
+        print_rows(breakdown(comparison.pairs, by, defaults)[:limit], form)
+    elif models:
+        totals = [{key: row[key] for key in row if key != "layers"} for row in comparison.models]
+        print_rows(totals[:limit], form)
+    else:
+        _print_pairs(comparison.pairs, limit, form)
+    (print if form is Form.TABLE else say)(_summary(comparison))
+    if batch and any(pair["after_status"] in FAILING for pair in comparison.pairs):
+        raise typer.Exit(WRONG)
+    if not comparison.changes:
+        raise typer.Exit(INCOMPLETE)
+
+
+def _compare_stored(
+    database: "Database", before: str, after: str, side: str | None, filters: Filters, threshold: float
+) -> "Comparison":
+    from ...analysis import compare as comparing
+    from ...analysis.report.content import run_before
+    from ...analysis.selection import select
+    from ...storage.runs import list_runs
+
+    where = select(database, **filters)
+    if not before:
+        if len(newest := list_runs(database, limit=2)) < 2:
+            raise InputError(
+                f"{database.name} holds fewer than two runs; name two implementations to compare"
+            )
+        before = str(run_before(database, newest[0]) or newest[1]["run"])
+    try:
+        comparison = comparing.compare(database, before, after or "latest", side, where, threshold)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nName two stored runs, implementations or machines; "
+            "or, with --batch FILE, two git revisions to measure now."
+        ) from None
+    if not after and comparison.before == comparison.after:
+        raise InputError(
+            f"{comparison.after} is the latest; `opsweep compare` sets it against the one before"
+        )
+    return comparison
+
+
+def _print_pairs(pairs: list[Row], limit: int | None, form: Form) -> None:
+    if form is not Form.TABLE:
+        print_rows(pairs[:limit], form)
+        return
+    shown = pairs[:limit]
+    if limit is None and len(pairs) > SHOWN_PAIRS:
+        shown = [
+            pair
+            for pair in pairs
+            if pair["verdict"] in ("slower", "faster") or (pair["before_ms"] and not pair["after_ms"])
+        ]
+    marked = [
+        pair
+        | {
+            "status": ""
+            if pair["change"] is not None
+            else f"{pair['before_status']}, then {pair['after_status']}"
+        }
+        for pair in shown
+    ]
+    print_table(
+        marked,
+        ("verdict", "change", "before_ms", "after_ms", "status", "impl", "threads", "machine", "problem"),
+    )
+    if len(shown) < len(pairs):
+        say(f"{len(pairs) - len(shown):,} more are not shown; use --limit or --format for them.")
+
+
+def _summary(comparison: "Comparison") -> str:
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in comparison.counts.items())
+    mean = f"geometric mean {percent(comparison.mean_change)} over {counted(len(comparison.changes), 'case')}"
+    lines = [
+        (
+            f"{comparison.after} against {comparison.before}: "
+            f"{mean if comparison.changes else 'no case is timed on both sides'}"
+        ),
+        f"{counts}; {comparison.only_before:,} only before, {comparison.only_after:,} only after",
+    ]
+    lines += [
+        f"{row['model']} ({row['impl']}, {counted(row['threads'], 'thread')}, "
+        f"{row['machine']}): {duration(row['before_ms'])} to "
+        f"{duration(row['after_ms'])}, {percent(row['change'])}, "
+        f"over {row['timed']} of the {row['of']} layers swept"
+        for row in comparison.models[:10]
+    ]
+    return "\n".join(map(printable, [*lines, *comparison.notices]))

@@ -1,0 +1,148 @@
+"""Commands that move data in and out."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from ...errors import InputError, quoted, unknown
+from ...files import replacing
+from ...units import counted
+from ..options import (
+    BY_RUN,
+    RESULT_FILTERS,
+    Db,
+    Filters,
+    Limit,
+    Output,
+    Plugins,
+    RunAndOptions,
+    with_filters,
+    with_words,
+)
+from ..output import Row, say
+
+FORMS = ("csv", "json", "parquet")
+
+
+def import_(
+    files: Annotated[list[Path], Argument(metavar="FILE", help="Their kinds are told by their content.")],
+    machine: Annotated[str | None, Option(metavar="NAME", help="Where they were measured.")] = None,
+    threads: Annotated[int | None, Option(min=1, max=99_999, metavar="N", help="Their thread count.")] = None,
+    date: Annotated[
+        str | None,
+        Option("--date", "--timestamp", metavar="WHEN", help="Such as 2027-01-31 or 2027-01-31T02:00."),
+    ] = None,
+    impl: Annotated[str | None, Option(metavar="NAME", help="For a benchdnn log it is onednn.")] = None,
+    revision: Annotated[str | None, Option(metavar="REV", help="The code that was measured.")] = None,
+    driver: Annotated[str | None, Option(metavar="NAME", help="For rows that name none.")] = None,
+    batch: Annotated[str, Option(metavar="NAME", help="The batch name of the new runs.")] = "imported",
+    template: Annotated[
+        str | None, Option(metavar="TEXT", help="The --perf-template of a log with no header.")
+    ] = None,
+    date_order: Annotated[Literal["dmy", "mdy"] | None, Option(help="For dates such as 01/02/2027.")] = None,
+    decimal: Annotated[Literal["comma", "point"] | None, Option(help="For numbers such as 1,234.")] = None,
+    timezone: Annotated[str, Option(metavar="ZONE", help="Of times that give no offset.")] = "UTC",
+    plugins: Plugins = None,
+    db: Db = None,
+) -> None:
+    """Import results from other tools, or from an export.
+
+    It reads CSV, benchdnn logs, and the results of Google Benchmark, pytest-benchmark and asv.
+    The options say what a file does not. Importing twice adds nothing, and a bad file stores nothing.
+    """
+    from dateutil import tz
+
+    from ...api.importing import import_files
+    from ...kernels.harness.plugins import load_registry
+    from ...storage.exchange.readers.reading import Hints
+    from ...storage.exchange.readers.spellings import read_dates
+
+    if (zone := tz.gettz(timezone)) is None:
+        raise InputError(f"--timezone: {quoted(timezone)} is not a zone such as Europe/Berlin")
+    when = read_dates({date: 0}, date_order, zone, lambda _: "--date")[date] if date else None
+    hints = Hints(machine, threads, when, impl, revision, driver, template, date_order, decimal, zone)
+    import_files(
+        files, db, hints, batch, load_registry([Path(name).resolve() for name in plugins or ()]), say
+    )
+
+
+@with_filters(RESULT_FILTERS | BY_RUN)
+def export(
+    filters: Filters,
+    free: RunAndOptions = None,
+    output: Output = None,
+    form: Annotated[
+        str | None,
+        Option("--format", metavar="csv|json|parquet", help="By default from the output's suffix, or csv."),
+    ] = None,
+    query: Annotated[
+        str | None, Option("--sql", metavar="QUERY", help="Its rows, in place of results.")
+    ] = None,
+    timeout: Annotated[
+        float, Option(min=0.001, max=1e6, metavar="SECONDS", help="The deadline of --sql.")
+    ] = 600,
+    findings: Annotated[bool, Option("--findings", help="Findings, in place of results.")] = False,
+    full: Annotated[
+        bool, Option("--full", "--all", help="Everything, as an archive that `opsweep import` restores.")
+    ] = False,
+    limit: Limit = None,
+    db: Db = None,
+) -> None:
+    """Export results, findings or any query; or everything, to a .zip file."""
+    from itertools import islice
+
+    from ...analysis.selection import select, why_nothing
+    from ...storage.database import open_database
+    from ...storage.exchange import transfer
+    from ...storage.exchange.formats import column_types
+    from ...storage.findings import findings_query
+    from ...storage.read import queries
+    from ...storage.read.user_sql import user_query
+
+    suffix = output.suffix.lower().removeprefix(".") if output else ""
+    with open_database(db) as database:
+        where = select(database, **with_words(filters, free, "run"))
+        if output and database.path and output.resolve() == database.path.resolve():
+            raise InputError(f"{output} is the database itself")
+        if full or suffix == "zip":
+            if not output or where.on_result() or query or findings or form or limit is not None:
+                raise InputError(
+                    "a full export takes no filter or format, "
+                    "and needs a file: opsweep export --full -o all.zip"
+                )
+            with replacing(output) as draft:
+                count = transfer.write_archive(database, draft)
+        elif query:
+            if where.on_result() or findings:
+                raise InputError("with --sql, the query does the filtering")
+            count = _write(islice(user_query(database, query, timeout), limit), {}, form or suffix, output)
+        elif findings and (where.host or where.status or where.label):
+            raise InputError("--host, --status and --label choose results, and not findings")
+        else:
+            selected = (findings_query(where) if findings else queries.results_query(where)).limit(limit)
+            count = _write(
+                database.stream(selected), column_types(selected.selected_columns), form or suffix, output
+            )
+            if not (count or findings or limit == 0):
+                say(why_nothing(database, where))
+    if output:
+        say(f"Wrote {counted(count, 'result' if full or suffix == 'zip' else 'row')} to {output}.")
+
+
+def _write(rows: Iterable[Row], types: dict[str, type], form: str, output: Path | None) -> int:
+    from ...storage.exchange.formats import write_csv, write_json, write_parquet
+
+    if (form := form.lower() or "csv") not in FORMS:
+        raise InputError(unknown("format", form, FORMS))
+    if form == "parquet" and not output:
+        raise InputError("Parquet needs a file: add -o FILE")
+    with replacing(output) if output else nullcontext() as draft:
+        if draft and form == "parquet":
+            with draft.open("wb") as binary:
+                return write_parquet(rows, binary, types)
+        with draft.open("w", encoding="utf-8", newline="") if draft else nullcontext(sys.stdout) as file:
+            return write_json(rows, file) if form == "json" else write_csv(rows, file, list(types))

@@ -1,0 +1,174 @@
+"""Commands that read runs and results."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain, islice
+from statistics import median
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ...units import sparkline, throughput, throughput_unit, words
+from ..options import (
+    BY_RUN,
+    RESULT_FILTERS,
+    RUN_FILTERS,
+    Db,
+    Filters,
+    Form,
+    Format,
+    Limit,
+    RunAndOptions,
+    with_filters,
+    with_words,
+)
+from ..output import Row, print_rows, print_table, say
+
+By = Annotated[
+    list[str] | None,
+    Option("--by", "--group-by", metavar="KEY,KEY", help="Aggregate by any filter or option, run or date."),
+]
+SPARK_POINTS = 40
+CASE = ("impl", "threads", "machine", "problem", "cold")
+RESULT_COLUMNS = ("status", "time_ms", "noisy", "rate", *CASE, "labels", "reason")
+SERIES_COLUMNS = ("series", "latest_ms", "change", "history", "results", *CASE, "statistic")
+POINT_COLUMNS = ("status", "time_ms", "low_ms", "high_ms", "noisy", "rate", "host", "reason")
+
+
+@with_filters(RUN_FILTERS)
+def runs(filters: Filters, limit: Limit = None, form: Format = Form.TABLE, db: Db = None) -> None:
+    """List runs, newest first."""
+    from ...analysis.selection import select
+    from ...records import Status
+    from ...storage.database import open_database
+    from ...storage.runs import list_runs
+
+    with open_database(db) as database:
+        rows = list_runs(database, *select(database, **filters).on_run(), limit=limit)
+    if form is Form.TABLE:
+        for row in rows:
+            row |= {name: row[name] or None for name in (*Status, "unanswered")}
+            marks = {
+                "filtered": row["filtered"],
+                "edited": row["dirty"],
+                "off main": not row["main_line"],
+                "simulated": row["origin"] == "simulated",
+            }
+            row["notes"] = ", ".join(mark for mark, holds in marks.items() if holds)
+    columns = ("run", "state", "batch", "started", "revision", "branch", *Status, "unanswered", "notes")
+    if not print_rows(rows, form, columns) and limit != 0:
+        say("No run matches.")
+
+
+@with_filters(RESULT_FILTERS)
+def results(
+    filters: Filters,
+    free: RunAndOptions = None,
+    by: By = None,
+    limit: Limit = None,
+    form: Format = Form.TABLE,
+    db: Db = None,
+) -> None:
+    """Show the results of a run, by default the latest."""
+    from ...analysis.selection import select, why_nothing
+    from ...api.questions import for_results
+    from ...storage.database import open_database
+    from ...storage.read import queries
+
+    with open_database(db) as database:
+        where = for_results(database, select(database, **with_words(filters, free, "run")))
+        if by:
+            count = _print_groups(queries.aggregate(database, where, words(by))[:limit], form)
+        else:
+            rows = queries.results(database, where, limit)
+            columns = RESULT_COLUMNS if len(where.run) == 1 else ("run", *RESULT_COLUMNS)
+            count = print_rows(map(_with_rate, rows) if form is Form.TABLE else rows, form, columns)
+        if not count and limit != 0:
+            say(why_nothing(database, where))
+
+
+def _print_groups(rows: list[Row], form: Form) -> int:
+    return print_rows(rows, form, list(rows[0]) if rows else ())
+
+
+def _with_rate(row: Row) -> Row:
+    rate = throughput(row, row["time_ms"])
+    return row | {
+        "rate": rate and f"{rate:,.1f} {throughput_unit(row)}",
+        "cold": None if row["cache"] == "none" else row["cache"],
+    }
+
+
+@with_filters(RESULT_FILTERS | BY_RUN)
+def history(
+    filters: Filters,
+    free: Annotated[
+        list[str] | None,
+        Argument(metavar="TEXT|OPTION=VALUE", help="Part of a problem; options such as ddt=s8."),
+    ] = None,
+    all_runs: Annotated[bool, Option("--all-runs", help="Runs off the main line too.")] = False,
+    by: By = None,
+    limit: Limit = None,
+    form: Format = Form.TABLE,
+    db: Db = None,
+) -> None:
+    """Show series over time.
+
+    The table has a sparkline for each series, and for a single series its results too.
+    JSON and CSV have one row for each result.
+    """
+    from ...analysis.selection import select, why_nothing
+    from ...api.questions import for_history
+    from ...storage.database import open_database
+    from ...storage.read import queries
+
+    with open_database(db) as database:
+        where = for_history(select(database, **with_words(filters, free, "match")), all_runs)
+        if by:
+            count = _print_groups(queries.aggregate(database, where, words(by))[:limit], form)
+        elif form is Form.TABLE:
+            lines = _sparklines(queries.history_by_series(database, where))
+            first = list(islice(lines, 2))
+            count = print_table(islice(chain(first, lines), limit), SERIES_COLUMNS)
+            if len(first) == 1 and count:
+                print()
+                points = map(_with_rate, queries.history(database, where, limit))
+                print_table(points, ("run", "started", "revision", *POINT_COLUMNS))
+        else:
+            count = print_rows(queries.history(database, where, limit), form)
+        if not count and limit != 0:
+            say(why_nothing(database, where))
+
+
+def _sparklines(histories: Iterable[tuple[Row, list[float | None]]]) -> Iterator[Row]:
+    for series, times in histories:
+        timed = [time for time in times if time]
+        size = -(-len(times) // SPARK_POINTS) or 1
+        stretches = [
+            [time for time in times[start : start + size] if time] for start in range(0, len(times), size)
+        ]
+        yield series | {
+            "latest_ms": times[-1] if times else None,
+            "change": timed[-1] / timed[0] - 1 if len(timed) > 1 else None,
+            "history": sparkline([median(stretch) if stretch else None for stretch in stretches]),
+            "cold": None if series["cache"] == "none" else series["cache"],
+            "statistic": None if series["statistic"] == "median" else series["statistic"],
+        }
+
+
+def sql(
+    query: Annotated[
+        str, Argument(metavar="QUERY", help="One SELECT over the views results, findings and runs.")
+    ],
+    timeout: Annotated[float, Option(min=0.001, max=1e6, metavar="SECONDS", help="The deadline.")] = 30,
+    limit: Limit = None,
+    form: Format = Form.TABLE,
+    db: Db = None,
+) -> None:
+    """Run a query that cannot change anything."""
+    from ...storage.database import open_database
+    from ...storage.read.user_sql import user_query
+
+    with open_database(db) as database, closing(user_query(database, query, timeout)) as rows:
+        if not print_rows(islice(rows, limit), form):
+            say("No rows.")

@@ -1,0 +1,1 @@
+"""Other tools' interfaces: benchdnn's command line, and oneDNN's verbose log."""

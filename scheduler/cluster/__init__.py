@@ -1,0 +1,1 @@
+"""Dask: connections, provisioning, TLS, placement and the pool of workers."""

@@ -1,0 +1,102 @@
+"""Reach a Dask cluster: one in this process, one that exists, or one that a batch starts."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from distributed import Client, LocalCluster, Security
+
+from ...errors import InputError, Unavailable
+from ...files import MEGABYTE, read_text
+from ..planning.batches.settings import Cluster
+from .provisioning import start_cluster
+from .security import LOOPBACK_HTTP, choose_security
+
+CONNECT_SECONDS = 15
+DASK_SETTINGS = {
+    # An idle worker would wake 100 times a second, next to the kernel that is being timed.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.large-graph-warning-threshold": "1GB",  # a task may carry a commit's archive
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.http.routes": ["distributed.http.health"],
+    "distributed.worker.http.routes": ["distributed.http.health"],
+}
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Where to sweep. With neither an address nor a batch's `cluster`, it is on this host."""
+
+    scheduler: str | None = None  # an address, or the path of a scheduler file
+    workers: int | None = None
+    tls: Path | None = None
+    insecure: bool = False
+
+
+def scheduler_address(text: str) -> str:
+    if "://" in text or not (text.endswith(".json") or Path(text).is_file()):
+        return text if ":" in text.rpartition("/")[2] else f"{text}:8786"
+    try:
+        return str(json.loads(read_text(Path(text), MEGABYTE))["address"])
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise InputError(f"{text} is not a Dask scheduler file") from None
+
+
+def with_protocol(address: str, security: Security | None) -> str:
+    return address if "://" in address else f"{'tls' if security else 'tcp'}://{address}"
+
+
+@contextmanager
+def connect(connection: Connection, cluster: Cluster | None = None) -> Iterator[Client]:
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters, we say ourselves
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(DASK_SETTINGS))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        target: Any
+        security = None
+        if connection.scheduler:
+            address = scheduler_address(connection.scheduler)
+            security = choose_security(address, connection.tls, connection.insecure)
+            target = with_protocol(address, security)
+        elif cluster:
+            target = stack.enter_context(start_cluster(cluster, connection.tls, connection.insecure))
+        else:
+            target = stack.enter_context(_local(connection.workers or 1))
+        try:
+            client = Client(target, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise Unavailable(f"no scheduler answers at {target}: {error.__cause__ or error}") from None
+        stack.callback(_close, client)
+        yield client
+
+
+def _close(client: Client) -> None:
+    with suppress(TimeoutError, OSError):
+        client.close(timeout=2)
+
+
+def _local(workers: int) -> LocalCluster:
+    """The workers only pass messages to runners, so they are threads here, and open no port for tasks."""
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=False,
+        dashboard_address=LOOPBACK_HTTP,
+        scheduler_kwargs={"dashboard": False},
+        worker_dashboard_address=LOOPBACK_HTTP,
+        dashboard=False,
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )

@@ -1,0 +1,81 @@
+"""One case on one machine, from its first visit to its result."""
+
+from dataclasses import dataclass, field
+
+from ...analysis.detect.intervals import MIN_ROUNDS, summarise
+from ...records import SOLVED, Case, Host, Launch, Mode, Result, Status
+from ..planning.batches.settings import MAX_ROUNDS
+from ..worker.code import Package
+from ..worker.runner.messages import Outcome, Visit, Window
+from ..worker.tasks import Order
+
+# Many short rounds see more of a host's drift than a few long ones, for the same cost. Eight are
+# also the fewest whose interval survives one stalled round, which a retest needs.
+USUAL_ROUNDS = 8
+# A case that has cost this much stops after this many rounds, settled or not.
+PATIENCE = ((60_000, 3), (10_000, MIN_ROUNDS))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Job:
+    case: Case
+    machine: str
+    launch: Launch
+    package: Package
+    host: str | None = None  # it runs there, unless that host is gone
+    only_there: bool = False  # if so, it is dropped
+    cost_ms: float | None = None  # last time
+    min_rounds: int = USUAL_ROUNDS
+    max_rounds: int = MAX_ROUNDS
+
+
+@dataclass(slots=True, eq=False)
+class Measurement:
+    job: Job
+    host: Host
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def next_order(self) -> Order:
+        case = self.job.case
+        window = None if case.mode is Mode.CHECK else Window()
+        digest = self.outcomes[-1].digest if self.outcomes else None
+        visit = Visit(case.problem, case.mode is not Mode.PERF, window, case.cache, digest, case.timeout)
+        return Order(self.job.launch, self.job.package.code, case.threads, visit)
+
+    @property
+    def cost_ms(self) -> float:
+        return sum(outcome.cost_ms for outcome in self.outcomes)
+
+    @property
+    def is_done(self) -> bool:
+        rounds = [outcome.round for outcome in self.outcomes if outcome.round]
+        if len(rounds) < len(self.outcomes) or len(rounds) >= self.job.max_rounds:
+            return True
+        if any(self.cost_ms > cost_ms and len(rounds) >= count for cost_ms, count in PATIENCE):
+            return True
+        return len(rounds) >= self.job.min_rounds and not summarise(rounds).noisy
+
+    @property
+    def progress(self) -> float:
+        return min(len(self.outcomes) / USUAL_ROUNDS, 0.9)
+
+    def result(self) -> Result:
+        first, last = self.outcomes[0], self.outcomes[-1]
+        verdict = first if last.status in SOLVED else last  # later visits only repeat the first one's answer
+        rounds = [outcome.round for outcome in self.outcomes if outcome.round]
+        pulses = [outcome.pulse_ms for outcome in self.outcomes if outcome.pulse_ms]
+        timing = summarise(rounds, pulses) if rounds and last.status in SOLVED else None
+        return Result(
+            self.job.case,
+            self.job.machine,
+            self.host.name,
+            Status(verdict.status),
+            verdict.reason,
+            verdict.detail,
+            timing,
+            first.kernel,
+            first.setup_ms,
+            self.cost_ms,
+            (first.read_bytes + first.written_bytes) or None,
+            first.operations or None,
+        )

@@ -1,0 +1,113 @@
+"""`opsweep scheduler` and `opsweep worker`: Dask's own, with safe and quiet settings."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from distributed import Scheduler, Security, Worker
+from distributed.comm.addressing import get_address_host
+from distributed.utils import get_ip
+
+from ...errors import InputError, Unavailable
+from ..worker import tasks
+from ..worker.code import SECRET_PREFIXES
+from .connection import DASK_SETTINGS, scheduler_address, with_protocol
+from .security import LOOPBACK_HTTP, choose_security
+
+RETRY_SECONDS = 2
+Say = Callable[[str], None]
+
+
+def _serve(service: Coroutine[Any, Any, None]) -> None:
+    async def until_signalled() -> None:
+        task = asyncio.create_task(service)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    for name in [name for name in os.environ if name.startswith(SECRET_PREFIXES)]:
+        del os.environ[name]  # any client can read a worker's environment
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    with dask.config.set(DASK_SETTINGS):
+        asyncio.run(until_signalled())
+
+
+def serve_scheduler(
+    host: str, port: int, file: Path | None, tls: Path | None, insecure: bool, worker_ttl: float, say: Say
+) -> None:
+    security = choose_security(host, tls, insecure)
+
+    async def service() -> None:
+        scheduler = Scheduler(
+            host=host,
+            port=port,
+            protocol="tls" if security else "tcp",
+            security=security,
+            scheduler_file=str(file) if file else None,
+            dashboard=False,
+            dashboard_address=LOOPBACK_HTTP,
+            worker_ttl=worker_ttl,
+        )
+        try:
+            await scheduler
+        except (OSError, RuntimeError) as error:
+            raise Unavailable(f"cannot listen on {host}:{port}: {error.__cause__ or error}") from None
+        say(f"Scheduler at {scheduler.address}")
+        try:
+            await scheduler.finished()
+        finally:
+            await scheduler.close()
+
+    _serve(service())
+
+
+def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> None:
+    """It joins again whenever the scheduler comes back, so that it never needs a restart."""
+    security = choose_security(scheduler_address(address), tls, insecure)
+    _, host = tasks.introduce()
+
+    async def service() -> None:
+        said = ""
+        while True:
+            try:
+                await _work_until_closed(with_protocol(scheduler_address(address), security), security, say)
+                trouble = "the scheduler has gone"
+            except (OSError, RuntimeError, InputError) as error:  # a scheduler takes its file with it
+                trouble = str(error.__cause__ or error)
+            if trouble != said:
+                say(f"Not connected to {address}: {(said := trouble)}. Trying again.")
+            await asyncio.sleep(RETRY_SECONDS)
+
+    say(f"Host {host.name}, machine {host.machine}, cores {','.join(map(str, host.cores))}")
+    _serve(service())
+
+
+async def _work_until_closed(address: str, security: Security | None, say: Say) -> None:
+    _, host = tasks.introduce()
+    # Left to itself, a Dask worker takes tasks on every interface, even from a scheduler on loopback.
+    own = get_ip(get_address_host(address))
+    worker = Worker(
+        address,
+        host=f"[{own}]" if ":" in own else own,
+        name=f"{host.name}-{os.getpid()}",
+        nthreads=1,
+        memory_limit=0,  # a runner checks the memory that its case needs
+        security=security,
+        dashboard=False,
+        dashboard_address=LOOPBACK_HTTP,
+        death_timeout=10,
+    )
+    try:
+        await worker
+        say(f"Joined {address}")
+        await worker.finished()
+    finally:
+        tasks.dismiss(None)
+        await worker.close(timeout=5)

@@ -1,0 +1,1 @@
+"""From batch files to the cases of a sweep."""

@@ -1,0 +1,172 @@
+"""One entry of a YAML batch's `cases`."""
+
+import difflib
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from opsweep.errors import InputError, UnknownWord, at, quoted, unknown
+from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.spec.problem import Problem, find_option, option_table, parse_descriptor
+
+from .benchdnn_file import Reader
+from .grid import Axis, Grid, axes_of, benchdnn_cold_cache, field_values, refuse_too_many, split_list
+from .settings import CaseSettings, validate
+from .yaml_tree import Items, Node, Table, Text, as_list, as_table, as_text, place_of, text_at
+
+OWN_KEYS = ("driver", "shapes", "batch", "label", "vary", "exclude")
+SETTING_KEYS = tuple(field.alias or name for name, field in CaseSettings.model_fields.items())
+
+
+@dataclass(frozen=True)
+class Entry:
+    grids: tuple[Grid, ...]
+    settings: dict[str, Any]  # the fields of `CaseSettings` that it sets
+    impl_place: str = ""  # where its implementations are named
+
+
+def read_entry(node: Node, folder: Path, registry: Registry) -> Iterator[Entry]:
+    """More than one comes back where a benchdnn file changes the cache mode."""
+    table = as_table(node, "each of `cases`")
+    if "driver" not in table:
+        raise InputError(f"{table.place}: this entry names no `driver`{_misspelt(table, 'driver')}")
+    with at(table["driver"].place):
+        driver = registry.driver(as_text(table["driver"], "driver"))
+    axes = _axes(driver, table)
+    exclusions = tuple(_exclusion(driver, item) for item in as_list(table.get("exclude") or Items()))
+    settings = validate(CaseSettings, _subset(table, SETTING_KEYS)).given()
+    label = as_text(table["label"], "label") if "label" in table else ""
+    if not table.get("shapes") and not table.get("batch"):
+        raise InputError(f"{table.place}: this entry has no `shapes`, and no `batch` file")
+
+    grids = [
+        Grid(driver, shape, own_label or label, axes, exclusions)
+        for shape, own_label in _shapes(driver, table.get("shapes") or Items())
+    ]
+    impl_place = place_of(table.get("impl"))
+    yield Entry(tuple(grids), settings, impl_place)
+    fields = {field for axis in axes for setting in axis for field in setting}
+    for name in as_list(table.get("batch") or Items()):
+        with at(name.place):
+            entries = list(entries_of(folder / as_text(name, "batch"), driver, registry))
+        for entry in entries:
+            # The entry's options win over the file's, which a `--reset` in the file must not undo.
+            grids = [
+                replace(
+                    grid,
+                    axes=(*(axis for axis in grid.axes if fields.isdisjoint(axis[0])), *axes),
+                    exclusions=exclusions,
+                    label=grid.label or label,
+                )
+                for grid in entry.grids
+            ]
+            yield Entry(tuple(grids), entry.settings | settings, impl_place)
+
+
+def entries_of(path: Path, driver: type[Problem], registry: Registry) -> Iterator[Entry]:
+    """The lines of a benchdnn file. Of its globals, only those that change the measurement count."""
+    if not (lines := list(Reader(registry, driver).read_file(path))):
+        raise InputError(f"{path} holds no shape")
+    for state, run in itertools.groupby(lines, lambda line: line.globals):
+        if "engine" in state and not state["engine"].text.startswith("cpu"):
+            raise InputError(
+                f"{state['engine'].place}: opsweep runs on CPUs, not on {quoted(state['engine'].text)}"
+            )
+        settings = {}
+        if word := state.get("cold-cache"):
+            with at(word.place):
+                settings["cold_cache"] = (benchdnn_cold_cache(word.text),)
+        yield Entry(tuple(line.grid for line in run), settings)
+
+
+def _misspelt(table: Table, key: str) -> str:
+    near = difflib.get_close_matches(key, table, n=1, cutoff=0.7)
+    return f"; is {quoted(near[0])} a misspelling of it?" if near else ""
+
+
+def _subset(table: Table, keys: tuple[str, ...], *, inside: bool = True) -> Table:
+    part = Table({key: value for key, value in table.items() if (key in keys) == inside})
+    part.place = table.place
+    return part
+
+
+def _shapes(driver: type[Problem], node: Node) -> Iterator[tuple[Any, str]]:
+    for item in as_list(node):
+        text = as_text(item, "a shape")
+        for descriptor in re.findall(r'(?:"[^"]*"|[^\s,])+', text) or [text]:
+            with at(text.place):
+                yield parse_descriptor(driver, descriptor)
+
+
+def _values(driver: type[Problem], options: Table) -> dict[str, list[Any]]:
+    """The alternatives that a mapping of options gives to each field."""
+    values: dict[str, list[Any]] = {}
+    for key, node in options.items():
+        if key in (*OWN_KEYS, *SETTING_KEYS):  # `impl` would pass for oneDNN's filter of that name
+            raise InputError(
+                f"{place_of(key)}: {key} is not an option of the driver, so it cannot stand in "
+                "`vary` or `exclude`; write a second entry"
+            )
+        if key not in driver.older:
+            try:
+                find_option(driver, key)
+            except UnknownWord:
+                known = [*option_table(driver), *OWN_KEYS, *SETTING_KEYS]
+                raise InputError(
+                    f"{place_of(key)}: {unknown(f'{driver.driver} option', key, known)}"
+                ) from None
+        if node == []:
+            raise InputError(f"{node.place}: {key}: an empty list leaves no case")
+        own: dict[str, list[Any]] = {}
+        for item in _texts(driver, key, node):
+            with at(item.place):
+                for field, more in field_values(driver, key, split_list(driver, key, item)).items():
+                    own.setdefault(field, []).extend(more)
+        _refuse_twice(values.keys() & own.keys(), place_of(key), driver)
+        values |= own
+    return values
+
+
+def _texts(driver: type[Problem], key: str, node: Node) -> list[Text]:
+    texts = [as_text(item, key) for item in as_list(node)]
+    is_one_value = len(split_list(driver, key, ",")) == 1
+    return [text_at(",".join(texts), node.place)] if is_one_value else texts
+
+
+def _refuse_twice(fields: set[str], place: str, driver: type[Problem]) -> None:
+    for known in option_table(driver).values():
+        if known.field in fields:
+            raise InputError(f"{place}: {known.name} is set twice in this entry")
+
+
+def _axes(driver: type[Problem], table: Table) -> tuple[Axis, ...]:
+    values = _values(driver, _subset(table, (*OWN_KEYS, *SETTING_KEYS), inside=False))
+    axes, taken = list(axes_of(driver, values)), set(values)
+    for name, node in as_table(table["vary"], "vary").items() if table.get("vary") else ():
+        if not node:
+            raise InputError(f"{place_of(name)}: {name}: an empty list leaves no case")
+        rows = [axes_of(driver, _values(driver, as_table(row, f"each of `{name}`"))) for row in as_list(node)]
+        refuse_too_many(sum(math.prod(map(len, row)) for row in rows), node.place)
+        axis = tuple(
+            {field: value for setting in combination for field, value in setting.items()}
+            for row in rows
+            for combination in itertools.product(*row)
+        )
+        fields = {field for setting in axis for field in setting}
+        _refuse_twice(fields & taken, place_of(name), driver)
+        axes.append(axis)
+        taken |= fields
+    return tuple(axes)
+
+
+def _exclusion(driver: type[Problem], node: Node) -> dict[str, list[Any]]:
+    table = as_table(node, "each of `exclude`")
+    if not table or [] in table.values():
+        raise InputError(f"{table.place}: an empty exclusion would exclude everything")
+    keys = ("shape", "shapes")
+    shapes = [shape for node in _subset(table, keys).values() for shape, _ in _shapes(driver, node)]
+    return _values(driver, _subset(table, keys, inside=False)) | ({"shape": shapes} if shapes else {})

@@ -1,0 +1,1 @@
+"""Code under test in git: finding revisions, comparing them, and bisecting."""

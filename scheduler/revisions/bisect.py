@@ -1,0 +1,117 @@
+"""Find the commit behind a finding."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...analysis.detect.intervals import MIN_ROUNDS
+from ...errors import InputError, Unavailable
+from ...records import FAILING, SOLVED, Case, Kind, Mode, Result
+from ...units import duration, short_revision
+from ..worker.tasks import CANNOT_RUN
+from .live import Bench
+
+MIN_CONTRAST = math.log(1.025)  # between the two ends, for a time to say which side a commit is on
+
+
+def search(commits: Sequence[str], shows_change: Callable[[str], bool | None]) -> list[str]:
+    """The first commit that shows the change, after any skipped ones (None) that it cannot be told from.
+
+    The last of `commits` shows it, and the parent of the first does not.
+    """
+    good, bad, skipped = -1, len(commits) - 1, set()
+    while left := [index for index in range(good + 1, bad) if index not in skipped]:
+        index = left[len(left) // 2]
+        verdict = shows_change(commits[index])
+        if verdict is None:
+            skipped.add(index)
+        elif verdict:
+            bad = index
+        else:
+            good = index
+    return list(commits[good + 1 : bad + 1])
+
+
+def bisect(bench: Bench, case: Case, kind: Kind, good: str) -> list[str]:
+    """Between `good` and the bench's own revision. Both ends are measured first, to see that they differ."""
+    ends = [bench.repository.commit(good), bench.plan.revision.name]
+    if not (commits := bench.repository.between(*ends)):
+        raise InputError(
+            f"no commit lies after {short_revision(ends[0])} and up to {short_revision(ends[1])}"
+        )
+    timeout = max(
+        (one.timeout for one in bench.plan.cases if one.problem == case.problem), default=case.timeout
+    )
+    case = replace(case, mode=Mode.BOTH, timeout=timeout)
+    judge = (
+        _by_time(bench, case, kind, ends)
+        if kind in (Kind.SLOWER, Kind.FASTER)
+        else _by_status(bench, case, kind, ends)
+    )
+
+    def shows_change(commit: str) -> bool | None:
+        verdict, evidence = judge(commit)
+        word = {None: "skipped", True: "changed", False: "as before"}[verdict]
+        bench.observer.say(f"{short_revision(commit)} {word}: {evidence}")
+        return verdict
+
+    return search(commits, shows_change)
+
+
+Judge = Callable[[str], tuple[bool | None, str]]
+
+
+def _told(result: Result) -> str:
+    return duration(result.timing.time_ms) if result.timing else f"{result.status} ({result.reason})"
+
+
+def _not_reproduced(ends: Sequence[str], results: Sequence[Result]) -> Unavailable:
+    told = " and ".join(
+        f"{short_revision(commit)} gives {_told(result)}"
+        for commit, result in zip(ends, results, strict=True)
+    )
+    return Unavailable(
+        f"the finding does not show here: {told}. Its cause may be the host, a library, "
+        "or code that the plugin imports from outside the commit, such as an installed copy."
+    )
+
+
+def _by_status(bench: Bench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
+    def verdict(result: Result) -> bool | None:
+        if result.reason.startswith(CANNOT_RUN):
+            return None
+        if kind is Kind.FAILING:
+            return result.status in FAILING
+        return (result.status in SOLVED) == (kind is Kind.RECOVERED)
+
+    def judge(commit: str) -> tuple[bool | None, str]:
+        result = bench.measure([case], [commit], 1)[0][0]
+        return verdict(result), f"{result.status} {result.reason}".strip()
+
+    results = [side[0] for side in bench.measure([case], ends, 1)]
+    if list(map(verdict, results)) != [False, True]:
+        raise _not_reproduced(ends, results)
+    return judge
+
+
+def _by_time(bench: Bench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
+    def logs(results: Sequence[Result]) -> list[float] | None:
+        sign = 1 if kind is Kind.SLOWER else -1
+        times = [sign * math.log(result.timing.time_ms) for result in results if result.timing]
+        return times if len(times) == len(results) else None
+
+    def judge(commit: str) -> tuple[bool | None, str]:
+        """Both ends are timed again beside it, so that a host that drifts misleads nobody."""
+        for rounds in (MIN_ROUNDS, 2 * MIN_ROUNDS + 1):
+            results = [side[0] for side in bench.measure([case], [ends[0], commit, ends[1]], rounds)]
+            if not (times := logs(results)):
+                return None, _told(results[1])
+            position = (times[1] - times[0]) / max(times[2] - times[0], MIN_CONTRAST)
+            if abs(position - 0.5) > 0.2:
+                break
+        return position > 0.5, f"{_told(results[1])}, between {_told(results[0])} and {_told(results[2])}"
+
+    results = [side[0] for side in bench.measure([case], ends, MIN_ROUNDS)]
+    if not (times := logs(results)) or times[1] - times[0] < MIN_CONTRAST:
+        raise _not_reproduced(ends, results)
+    return judge

@@ -1,0 +1,1 @@
+"""What runs on a worker's host: Dask tasks, runner processes and timing."""

@@ -1,0 +1,143 @@
+"""What makes this host noisy, and how to fix it."""
+
+import os
+import time
+from dataclasses import dataclass
+
+import psutil
+
+from ...errors import InputError
+from ...paths import cache_folder, state_folder
+from ...records import BUILT_IN_IMPLEMENTATIONS, Host, Launch, Probe
+from .host import describe_host, system_setting
+from .runner.handle import Runner, RunnerSpec
+from .tasks import probe_host
+
+MAX_NOISE, MAX_STEAL, MAX_BUSY = 0.02, 0.01, 0.05
+WATCH_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Check:
+    check: str
+    found: str
+    fix: str = ""  # empty where all is well
+
+
+def examine() -> list[Check]:
+    host = describe_host()
+    busy = _busy_processes()
+    probe = probe_host(host)
+    return [*_identity(host, probe), *_noise(host, probe), busy, *_folders(), *_implementations(host)]
+
+
+def _identity(host: Host, probe: Probe) -> list[Check]:
+    peaks = [
+        Check(f"peak, {name}", f"{peak.f32_gflops:.0f} GFLOP/s in f32, {peak.memory_gbs:.0f} GB/s")
+        for name, peak in (("one core", probe.one_core), ("all cores", probe.all_cores))
+    ]
+    return [Check("host", host.name), Check("machine", host.machine), *peaks]
+
+
+def _noise(host: Host, probe: Probe) -> list[Check]:
+    def check(name: str, found: str, is_bad: object, fix: str) -> Check:
+        return Check(name, found, fix if is_bad else "")
+
+    noise = max(probe.one_core.noise, probe.all_cores.noise)
+    siblings = system_setting(f"cpu{host.cores[-1]}/topology/thread_siblings_list") or ""
+    shares_core = not siblings.isdecimal() and bool(siblings)
+    swapped = psutil.swap_memory().used
+    return [
+        check(
+            "repeats",
+            f"the probe varies by {noise:.1%}",
+            noise > MAX_NOISE,
+            "mend what is marked below, or use a dedicated host",
+        ),
+        check(
+            "governor",
+            probe.governor or "not exposed",
+            probe.governor not in (None, "performance"),
+            "cpupower frequency-set -g performance",
+        ),
+        check(
+            "turbo",
+            {None: "not exposed", True: "on", False: "off"}[probe.turbo],
+            probe.turbo,
+            (
+                "the clock follows the temperature: write 1 to intel_pstate/no_turbo, "
+                "or 0 to cpufreq/boost, in /sys/devices/system/cpu"
+            ),
+        ),
+        check(
+            "hyper-threads",
+            f"cores {siblings} are one physical core" if shares_core else "off, or not exposed",
+            shares_core,
+            "give the worker one thread of each core with --cores, and leave the others idle",
+        ),
+        check(
+            "steal time",
+            f"{probe.steal:.1%}",
+            probe.steal > MAX_STEAL,
+            "other guests take these cores: use a dedicated or bare-metal instance",
+        ),
+        check(
+            "load",
+            f"{probe.load:.2f} over the last minute",
+            probe.load > 0.5 * len(host.cores),
+            "sweep when nothing else runs",
+        ),
+        check(
+            "swap",
+            f"{swapped / 1e9:.1f} GB in use",
+            swapped > 1e8,
+            "free some memory, or turn swap off with swapoff -a",
+        ),
+    ]
+
+
+def _busy_processes() -> Check:
+    def seconds() -> dict[tuple[int, str], float]:
+        others = (one for one in psutil.process_iter(["name", "cpu_times"]) if one.pid != os.getpid())
+        return {
+            (one.pid, one.info["name"]): sum(one.info["cpu_times"][:2])
+            for one in others
+            if one.info["cpu_times"]
+        }
+
+    before = seconds()
+    time.sleep(WATCH_SECONDS)
+    shares = {key: (used - before.get(key, used)) / WATCH_SECONDS for key, used in seconds().items()}
+    busy = [
+        f"{name} ({pid}) {shares[pid, name]:.0%}"
+        for pid, name in sorted(shares, key=lambda key: -shares[key])[:5]
+        if shares[pid, name] > MAX_BUSY
+    ]
+    return Check(
+        "other processes",
+        ", ".join(busy) or "idle",
+        "stop them, or keep them off the worker's cores with taskset" * bool(busy),
+    )
+
+
+def _folders() -> list[Check]:
+    checks = []
+    for name, folder in (("cache", cache_folder()), ("state", state_folder())):
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        free = psutil.disk_usage(str(nearest)).free
+        is_fine = os.access(nearest, os.W_OK) and free > 1e9
+        fix = f"set OPSWEEP_{name.upper()} to a writable local folder with 1 GB free"
+        checks.append(Check(f"{name} folder", f"{folder}, {free / 1e9:.0f} GB free", "" if is_fine else fix))
+    return checks
+
+
+def _implementations(host: Host) -> list[Check]:
+    checks = []
+    for name in BUILT_IN_IMPLEMENTATIONS:
+        with Runner(RunnerSpec(Launch(name, name), 1, host.cores)) as runner:
+            try:
+                runner.start()
+                checks.append(Check(name, runner.versions[name]))
+            except InputError as error:
+                checks.append(Check(name, "not available", str(error).partition(": ")[2]))
+    return checks

@@ -1,0 +1,32 @@
+"""Start a runner: `python boot.py PARENT_PID DESCRIPTOR CORES PACKAGE_FOLDER`.
+
+It is run by its path, as an implementation's own interpreter may not have opsweep installed.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+from importlib import import_module, util
+from pathlib import Path
+
+PR_SET_PDEATHSIG = 1
+
+
+def main(parent: str, descriptor: str, cores: str, package: str) -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != int(parent):
+        return  # it died before the line above
+    os.sched_setaffinity(0, map(int, cores.split(",")))  # before any library starts its threads
+    # Out of memory, the system kills us and not the worker.
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    del sys.path[0]  # this folder, whose modules would hide a plugin's
+    spec = util.spec_from_file_location("opsweep", Path(package, "__init__.py"))
+    assert spec and spec.loader
+    sys.modules["opsweep"] = util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["opsweep"])
+    import_module("opsweep.scheduler.worker.runner.child").serve(int(descriptor))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

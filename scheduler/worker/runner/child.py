@@ -1,0 +1,109 @@
+"""The runner process. It needs only NumPy, ml_dtypes and what its implementation imports."""
+
+import faulthandler
+import os
+import platform
+import resource
+import signal
+import sys
+import time
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from opsweep import __version__
+from opsweep.errors import InputError
+from opsweep.kernels.bindings import require
+from opsweep.records import BUILT_IN_IMPLEMENTATIONS
+
+from .jit_cache import JitCache
+from .messages import Setup, Signal
+
+
+def serve(descriptor: int) -> None:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # the parent asks where a hung case stands
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.set_inheritable(descriptor, False)
+    parent: Connection[Any, Any] = Connection(descriptor)
+    setup: Setup = parent.recv()
+    name = setup.implementation
+    sys.meta_path.insert(0, _NumbaWatch(parent, setup.jit_cache))
+    try:
+        # Before NumPy, which would load a C++ library too old for some builds of oneDNN.
+        library = {name: require(name)} if name in BUILT_IN_IMPLEMENTATIONS else {}
+        from opsweep.kernels.harness.plugins import load_registry
+
+        from .visit import visit
+
+        registry = load_registry([Path(plugin) for plugin in setup.plugins])
+    except InputError as error:
+        parent.send(error)
+        return
+    declared = {
+        one.name: str(one.version) for one in registry.implementations if one.name == name and one.version
+    }
+    parent.send(_versions() | declared | library)
+    while True:
+        request = parent.recv()
+        if request is Signal.PROBE:
+            from .peaks import measure_peaks
+
+            parent.send({threads: measure_peaks(threads) for threads in {1, setup.threads}})
+            continue
+        start = time.perf_counter()
+        outcome = visit(request, registry, name, setup.threads)
+        parent.send(replace(outcome, cost_ms=(time.perf_counter() - start) * 1e3))
+
+
+def _versions() -> dict[str, str]:
+    libraries = {
+        name: sys.modules[name].__version__
+        for name in ("numpy", "numba", "llvmlite", "torch")
+        if name in sys.modules
+    }
+    steering = {
+        name: os.environ[name]
+        for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
+        if name in os.environ
+    }
+    system = {"opsweep": __version__, "python": platform.python_version(), "linux": platform.release()}
+    return system | {name: str(version) for name, version in (libraries | steering).items()}
+
+
+@dataclass
+class _NumbaWatch:
+    """An import hook that finds nothing. It notices when numba is imported, which most runners never do."""
+
+    parent: "Connection[Any, Any]"
+    jit_cache: str
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "numba.core.dispatcher":
+            _watch_compiling(self.parent, JitCache(Path(self.jit_cache)) if self.jit_cache else None)
+
+
+def _watch_compiling(parent: "Connection[Any, Any]", cache: JitCache | None) -> None:
+    """Tell the parent when numba compiles, so that a cold cache does not pass for a hang."""
+    from numba.core import event
+
+    if cache:
+        cache.empty_if_damaged()
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        depth = 0
+
+        def on_start(self, _: object) -> None:
+            self.depth += 1
+            if self.depth == 1:
+                parent.send(Signal.COMPILING)
+
+        def on_end(self, _: object) -> None:
+            self.depth -= 1
+            if self.depth == 0:
+                if cache:
+                    cache.seal_new_files()
+                parent.send(Signal.COMPILED)
+
+    event.register("numba:compiler_lock", Listener())

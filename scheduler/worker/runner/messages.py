@@ -1,0 +1,61 @@
+"""What passes between a runner process and its parent."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from opsweep.records import Round, Status
+
+
+@dataclass(frozen=True)
+class Window:
+    """How long one round lasts."""
+
+    seconds: float = 0.005
+    min_calls: int = 3
+    exact_calls: int = 0  # in place of the two above
+
+
+@dataclass(frozen=True)
+class Visit:
+    problem: str
+    check: bool
+    window: Window | None = None  # None leaves the case untimed
+    cache: str = "none"
+    digest: int | None = None  # of the outputs that an earlier visit checked against the reference
+    timeout: float = 300.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    reason: str = ""
+    detail: str = ""
+    errors: int = 0  # wrong elements, out of `total`
+    total: int = 0
+    round: Round | None = None
+    slowest_ms: float = 0.0
+    pulse_ms: float | None = None
+    digest: int | None = None
+    kernel: str = ""
+    setup_ms: float | None = None
+    cost_ms: float = 0.0
+    read_bytes: int = 0
+    written_bytes: int = 0
+    operations: int = 0
+    spoilt: bool = False  # memory was damaged, so the process cannot be trusted with another case
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The first message to a runner. It answers with its libraries' versions, or with why it cannot start."""
+
+    implementation: str
+    plugins: tuple[str, ...]
+    threads: int
+    jit_cache: str  # empty without plugins
+
+
+class Signal(Enum):
+    PROBE = auto()  # to the runner: measure the host's peaks
+    COMPILING = auto()  # from it: the case's deadline waits
+    COMPILED = auto()

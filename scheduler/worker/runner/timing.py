@@ -1,0 +1,96 @@
+"""Time one round of calls."""
+
+import gc
+import math
+import statistics
+import zlib
+from collections.abc import Callable, Iterable
+from itertools import repeat
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from opsweep.kernels.spec.dtypes import Array
+from opsweep.records import Round
+
+from .messages import Window
+
+WARM_UP_SECONDS = 0.002
+# Reading the clock takes some 50 ns, so faster calls are timed in loops that last this long.
+MIN_SAMPLE_SECONDS = 10e-6
+LONG_CALL_SECONDS = 0.5  # one such call is a round by itself
+PULSE_BYTES, PULSES = 2**16, 15
+CACHE_LINE = 64
+
+
+def time_round(
+    run: Callable[[], object], window: Window, chill: Callable[[], None] | None = None
+) -> tuple[Round, float]:
+    """The round's statistics, and its slowest call in ms. `chill` runs before each call, untimed."""
+    gc.disable()
+    try:
+        estimate = _warm_up(run)
+        loops = 1 if chill or window.exact_calls else math.ceil(MIN_SAMPLE_SECONDS / estimate)
+        at_least = window.exact_calls or (1 if estimate > LONG_CALL_SECONDS else window.min_calls)
+        deadline = 0 if window.exact_calls else perf_counter() + window.seconds
+        samples: list[float] = []
+        end = 0.0
+        while end < deadline or len(samples) < at_least:
+            if chill:
+                chill()
+            calls = repeat(None, loops)
+            start = perf_counter()
+            for _ in calls:
+                run()
+            end = perf_counter()
+            samples.append(end - start)
+    finally:
+        gc.enable()
+    ms = np.array(samples) * (1e3 / loops)
+    return Round(float(np.median(ms)), float(ms.min()), float(ms.mean()), len(ms) * loops), float(ms.max())
+
+
+def _warm_up(run: Callable[[], object]) -> float:
+    """Call for a moment, and return the seconds of the fastest call."""
+    fastest, start = math.inf, perf_counter()
+    deadline = start + WARM_UP_SECONDS
+    while start < deadline:
+        run()
+        end = perf_counter()
+        fastest, start = min(fastest, end - start), end
+    return max(fastest, 1e-8)
+
+
+def pulse_ms() -> float:
+    """The time of some fixed work in cache.
+
+    A shared host's clock rate changes from one minute to the next.
+    """
+    data, samples = bytes(PULSE_BYTES), []
+    for _ in range(PULSES):
+        start = perf_counter()
+        zlib.adler32(data)
+        samples.append(perf_counter() - start)
+    return 1e3 * statistics.median(samples)
+
+
+def cache_bytes() -> int:
+    """All the cache that one core can reach."""
+    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    return sum(int(size.read_text().strip().removesuffix("K")) * 1024 for size in sizes) or 64 * 2**20
+
+
+def chiller(keep_warm: Iterable[Array]) -> Callable[[], None]:
+    """A function that empties the caches, then reads `keep_warm` back in.
+
+    Streaming other data through also evicts an implementation's own packed copies, which we cannot see.
+    """
+    ballast = np.ones(3 * cache_bytes(), np.uint8)
+    touched = [memory[::CACHE_LINE] for memory in (ballast, *keep_warm)]
+
+    def chill() -> None:
+        for lines in touched:
+            lines.max(initial=0)
+
+    return chill

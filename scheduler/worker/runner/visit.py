@@ -1,0 +1,122 @@
+"""One visit to a case, inside the runner: fill, prepare, check, time, and check again."""
+
+import errno
+import math
+import traceback
+from dataclasses import replace
+from pathlib import Path
+
+from opsweep.errors import Invalid, Unsupported
+from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.harness.trial import Trial, Verdict
+from opsweep.kernels.spec.problem import checked_tensors, traffic
+from opsweep.kernels.spec.tensors import Role, Tensor
+from opsweep.paths import cache_folder
+from opsweep.records import RIGHT, Status
+
+from .messages import Outcome, Visit
+from .timing import chiller, pulse_ms, time_round
+
+CHECK_SEED, TIMING_SEED = 0, 1
+REFERENCE_BYTES = 24  # for each element: a reference holds about three f64 copies at a time
+MAX_TENSORS = 1000  # the time to lay them out grows with the square of their number
+SMALL_CASE_BYTES = 64 * 2**20  # not worth asking the system about
+
+
+def visit(request: Visit, registry: Registry, implementation: str, threads: int) -> Outcome:
+    try:
+        return _visit(request, registry, implementation, threads)
+    except Invalid as error:
+        return Outcome(Status.INVALID, str(error))
+    except Unsupported as error:
+        return Outcome(Status.UNSUPPORTED, str(error))
+    except Exception as error:
+        # A full disk is no fault of the kernel's.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return Outcome(
+                Status.UNSUPPORTED, f"a disk is full; the cache is in {cache_folder()}", _traceback(error)
+            )
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        return Outcome(Status.CRASHED, reason, _traceback(error))
+
+
+def _traceback(error: Exception) -> str:
+    """From the first frame that is not the harness's."""
+    harness = {__name__, time_round.__module__, Trial.__module__}
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in harness:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _visit(request: Visit, registry: Registry, implementation: str, threads: int) -> Outcome:
+    problem = registry.parse(request.problem)
+    tensors = checked_tensors(problem)
+    prepare = registry.implementation(problem.driver, implementation).prepare
+    _refuse_too_large(list(tensors.values()), request.check)
+    trial = Trial(problem, prepare, threads)
+    read, written = traffic(tensors)
+    facts = Outcome(
+        Status.UNCHECKED,
+        kernel=str(trial.tensors.kernel),
+        setup_ms=trial.setup_seconds * 1e3,
+        read_bytes=read,
+        written_bytes=written,
+        operations=int(problem.operations()),
+    )
+    if request.check and request.digest is None:
+        trial.fill(CHECK_SEED, dense=False)
+        facts = _with(facts, trial.check())
+        if facts.status not in RIGHT or not request.window:
+            return facts
+    # New data, so that an answer remembered from the first check is a wrong one.
+    trial.fill(TIMING_SEED, dense=True)
+    facts = replace(facts, pulse_ms=pulse_ms())  # before the calls, whose wide vectors may lower the clock
+    trial.run_afresh()
+    if not request.window:
+        return facts
+    specs = trial.tensors.specs
+    warm = [trial.tensors.memory(name) for name, spec in specs.items() if spec.role is not Role.PARAMETER]
+    chill = None if request.cache == "none" else chiller(warm if request.cache == "wei" else [])
+    timed, slowest_ms = time_round(trial.run, request.window, chill)
+    if request.check:
+        verdict = trial.check(request.digest)
+        if verdict.status not in RIGHT:
+            return _with(facts, replace(verdict, reason=f"after timing, {verdict.reason}"))
+        facts = replace(
+            facts if facts.status is Status.PASSED else _with(facts, verdict), digest=trial.digest()
+        )
+    return replace(facts, round=timed, slowest_ms=slowest_ms)
+
+
+def _with(outcome: Outcome, verdict: Verdict) -> Outcome:
+    return replace(outcome, **vars(verdict), spoilt="guard" in verdict.detail)
+
+
+def _refuse_too_large(tensors: list[Tensor], check: bool) -> None:
+    """A dim of 0 counts as 1: an empty problem still has loops and scratch memory for its other dims."""
+    if len(tensors) > MAX_TENSORS:
+        raise Unsupported(f"{len(tensors):,} tensors; the limit is {MAX_TENSORS:,}")
+    sizes = [math.prod(filter(None, tensor.dims)) for tensor in tensors]
+    needed = sum(
+        2 * max(tensor.nbytes, size) + check * REFERENCE_BYTES * size
+        for tensor, size in zip(tensors, sizes, strict=True)
+    )
+    if needed > SMALL_CASE_BYTES and needed > (available := available_memory()):
+        raise Unsupported(
+            f"needs about {needed / 1e9:.4g} GB of memory; the host has {available / 1e9:.3g} GB free"
+        )
+
+
+def available_memory() -> int:
+    """What the system has free, or less where a container or a job's control group sets a limit."""
+    fields = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
+    limits = [int(fields["MemAvailable"].split()[0]) * 1024]
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        root, name = ("memory", "memory.limit_in_bytes") if "memory" in controllers else ("", "memory.max")
+        for folder in (Path(group), *Path(group).parents):
+            file = Path(f"/sys/fs/cgroup/{root}/{folder}/{name}")
+            if file.exists() and (limit := file.read_text().strip()).isdigit():
+                limits.append(int(limit))
+    return min(limits)

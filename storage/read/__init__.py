@@ -1,0 +1,1 @@
+"""Queries. Each returns plain rows or arrays."""

@@ -1,0 +1,154 @@
+"""Which results or findings a question is about."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement
+
+from ...errors import InputError
+from ...patterns import literally, regular_expression
+from .. import schema
+from ..catalogue import digest
+from ..schema import label, machine, option_default, problem, result, run, series
+
+Condition = ColumnElement[bool]
+SERIES = series.join(problem).join(machine)
+
+
+@dataclass(frozen=True)
+class Filter:
+    """All of its fields must hold. Within a field, any one value will do; no value means no limit."""
+
+    driver: Sequence[str] = ()
+    impl: Sequence[str] = ()
+    machine: Sequence[str] = ()
+    threads: Sequence[int] = ()
+    statistic: Sequence[str] = ()
+    series: Sequence[int] = ()
+    problem: Sequence[str] = ()  # canonical texts
+    match: str | None = None  # part of a problem's text, or a regular expression
+    label: Sequence[str] = ()  # parts of labels
+    options: Mapping[str, Sequence[str]] = field(default_factory=dict)  # canonical values by option
+
+    run: Sequence[int] = ()
+    batch: Sequence[str] = ()
+    revision: Sequence[str] = ()  # whole names, or the first 7 or more digits of commits
+    branch: Sequence[str] = ()
+    since: datetime | None = None
+    until: datetime | None = None
+    main_line: bool | None = None
+
+    host: Sequence[str] = ()
+    status: Sequence[str] = ()
+
+    def on_series(self) -> list[Condition]:
+        """Conditions on `SERIES`."""
+        conditions = _among(
+            (problem.c.driver, self.driver),
+            (series.c.impl, self.impl),
+            (machine.c.name, self.machine),
+            (series.c.threads, self.threads),
+            (series.c.statistic, self.statistic),
+            (series.c.id, self.series),
+            (problem.c.digest, [digest(text) for text in self.problem]),
+        )
+        if self.match:
+            conditions.append(_matches(problem.c.text, self.match))
+        if self.label:
+            conditions.append(
+                problem.c.id.in_(sa.select(label.c.problem_id).where(self._on_label()).correlate(None))
+            )
+        return conditions + [_has_option(name, values) for name, values in self.options.items()]
+
+    def on_run(self) -> list[Condition]:
+        conditions = _among((run.c.id, self.run), (run.c.batch, self.batch), (run.c.branch, self.branch))
+        if self.revision:
+            starts = [
+                run.c.revision.startswith(name, autoescape=True) for name in self.revision if len(name) >= 7
+            ]
+            conditions.append(sa.or_(run.c.revision.in_(self.revision), *starts))
+        if self.since:
+            conditions.append(run.c.started >= self.since)
+        if self.until:
+            conditions.append(run.c.started < self.until)
+        if self.main_line is not None:
+            conditions.append(run.c.main_line == self.main_line)
+        return conditions
+
+    def on_result(self, series_ids: Sequence[int] = ()) -> list[Condition]:
+        """Conditions on `result` alone. The small tables are asked first, so that an index finds the rows.
+
+        `series_ids` are the answer to `on_series`, if that is known.
+        """
+        conditions = _among((result.c.status, self.status)) + (of_series(series_ids) if series_ids else [])
+        series_id: ColumnElement[int] = result.c.series_id
+        if self.is_rare:
+            conditions.append(sa.literal_column(f"({schema.IS_RARE})"))
+            series_id = series_id + 0  # or SQLite would look for each series in each run
+        named = schema.host.c.name.in_(self.host)
+        # No index leads from a host to its results, so a mistyped one must leave no run to search.
+        on_run = [*self.on_run(), *[sa.exists().where(named).correlate(None)] * bool(self.host)]
+        for column, source, ids, inner in (
+            (series_id, SERIES, series.c.id, [] if series_ids else self.on_series()),
+            (result.c.run_id, run, run.c.id, on_run),
+            (result.c.host_id, schema.host, schema.host.c.id, [named] if self.host else []),
+            (result.c.label_id, label, label.c.id, [self._on_label()] if self.label else []),
+        ):
+            if inner:
+                conditions.append(
+                    column.in_(sa.select(ids).select_from(source).where(*inner).correlate(None))
+                )
+        return conditions
+
+    @property
+    def is_rare(self) -> bool:
+        """Whether it asks only for statuses that an index finds."""
+        return bool(self.status) and set(self.status) <= set(schema.RARE_STATUSES)
+
+    def _on_label(self) -> Condition:
+        return sa.or_(*(label.c.text.icontains(part, autoescape=True) for part in self.label))
+
+
+EVERYTHING = Filter()
+
+
+def of_series(ids: Sequence[int]) -> list[Condition]:
+    """`ids` ascend. To read a stretch of a run's results is quicker than to look up most of them."""
+    column = result.c.series_id
+    if len(ids) == 1 or ids[-1] - ids[0] > 4 * len(ids):
+        return [column.in_(ids)]
+    return [column.between(ids[0], ids[-1]), *[(column + 0).in_(ids)] * (ids[-1] - ids[0] >= len(ids))]
+
+
+def _among(*pairs: tuple[ColumnElement[Any], Sequence[Any]]) -> list[Condition]:
+    return [column.in_(values) for column, values in pairs if values]
+
+
+def _holds(column: ColumnElement[str], part: str) -> Condition:
+    """LIKE would ignore case in SQLite only, and case matters in a tag."""
+    return sa.func.replace(column, part, "") != column
+
+
+def _matches(column: ColumnElement[str], pattern: str) -> Condition:
+    try:
+        is_plain = literally(pattern) == regular_expression(pattern).pattern
+    except InputError:
+        is_plain = True
+    return _holds(column, pattern) if is_plain else _holds(column, pattern) | column.regexp_match(pattern)
+
+
+def _has_option(name: str, values: Sequence[str]) -> Condition:
+    by_default = sa.select(option_default.c.driver).where(
+        option_default.c.name == name, option_default.c.value.in_(values)
+    )
+    written = [_holds(problem.c.text, f" --{name}={value} ") for value in values]
+    return sa.or_(*written, problem.c.driver.in_(by_default) & ~_holds(problem.c.text, f" --{name}="))
+
+
+def option_values(text: str, defaults: Mapping[str, str]) -> dict[str, str]:
+    """Every option of a problem, from its canonical text and its driver's defaults."""
+    return {**defaults, **dict(re.findall(r" --([^=\s]+)=(\S*)", text))} if defaults else {}

@@ -1,0 +1,341 @@
+"""Questions about results. Each returns plain rows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from operator import itemgetter
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement, Connection, Select
+
+from ...errors import InputError, unknown
+from ...records import FAILING, SOLVED, Status
+from .. import schema
+from ..database import CHUNK, Database, Row, chunks, rows_of
+from ..packing import unpack_rounds
+from ..schema import host, label, machine, problem, result, run, series
+from .filters import EVERYTHING, SERIES, Filter, option_values
+
+SERIES_COLUMNS: dict[str, ColumnElement[Any]] = {
+    "driver": problem.c.driver,
+    "problem": problem.c.text,
+    "impl": series.c.impl,
+    "threads": series.c.threads,
+    "cache": series.c.cache,
+    "statistic": series.c.statistic,
+    "machine": machine.c.name,
+}
+RUN_COLUMNS: dict[str, ColumnElement[Any]] = {
+    name: run.c[name] for name in ("started", "ordered_at", "batch", "revision", "branch", "main_line")
+}
+RESULT_COLUMNS: dict[str, ColumnElement[Any]] = {
+    "run": result.c.run_id,
+    **RUN_COLUMNS,
+    "series": result.c.series_id,
+    **SERIES_COLUMNS,
+    "labels": label.c.text,
+    "host": host.c.name,
+    **{
+        name: result.c[name]
+        for name in ("status", "reason", "time_ms", "low_ms", "high_ms", "fastest_ms", "mean_ms")
+    },
+    **{name: result.c[name] for name in ("noisy", "setup_ms", "bytes", "operations", "kernel", "detail")},
+}
+RESULTS_AT_ONCE = 100_000
+FEW_SERIES, MANY_SERIES = 50, 2000
+MAX_KNOWN = 50_000
+GROUP_KEYS = ("run", "date", "batch", "revision", "branch", *SERIES_COLUMNS, "label", "host", "status")
+
+
+def _select(columns: dict[str, ColumnElement[Any]], *also: sa.Table) -> Select[Any]:
+    """Results, joined to just the tables that `columns` need, and to those in `also`."""
+    query = sa.select(*(column.label(name) for name, column in columns.items()))
+    needed = {*query.columns_clause_froms, *also}
+    source: sa.FromClause = result
+    if run in needed:
+        source = source.join(run, run.c.id == result.c.run_id)
+    if needed & {series, problem, machine}:
+        source = source.join(series, series.c.id == result.c.series_id)
+    for table, key in ((problem, series.c.problem_id), (machine, series.c.machine_id)):
+        source = source.join(table, table.c.id == key) if table in needed else source
+    for table, key in ((host, result.c.host_id), (label, result.c.label_id)):
+        source = source.outerjoin(table, table.c.id == key) if table in needed else source
+    return query.select_from(source)
+
+
+def series_chunks(ids: Sequence[int], runs: int) -> Iterator[list[int]]:
+    """So many series at a time that their results in `runs` runs fit in memory."""
+    return chunks(ids, min(max(RESULTS_AT_ONCE // max(runs, 1), FEW_SERIES), MANY_SERIES))
+
+
+def results_query(where: Filter) -> Select[Any]:
+    """In the order of storage, which streams."""
+    conditions = where.on_result()
+    if where.on_series() and not where.on_run():  # SQLite would read series by series, and sort all of it
+        conditions.append(result.c.run_id.in_(sa.select(run.c.id).correlate(None)))
+    return _select(RESULT_COLUMNS).where(*conditions).order_by(result.c.run_id, result.c.series_id)
+
+
+def results(database: Database, where: Filter, limit: int | None = None) -> Iterator[Row]:
+    return database.stream(results_query(where).limit(limit))
+
+
+def _history_queries(connection: Connection, where: Filter, columns: Sequence[str]) -> Iterator[Select[Any]]:
+    """A few series at a time, so that the first come soon and no sort is large."""
+    query = _select({name: RESULT_COLUMNS[name] for name in columns}, run)
+    query = query.order_by(result.c.series_id, run.c.ordered_at, run.c.started)
+    if where.is_rare:
+        yield query.where(*where.on_result())
+        return
+    matching = sa.select(series.c.id).select_from(SERIES).where(*where.on_series()).order_by(series.c.id)
+    ids = connection.scalars(matching).all()
+    runs = len(ids) > FEW_SERIES and connection.scalar(
+        sa.select(sa.func.count(run.c.id)).where(*where.on_run())
+    )
+    for some in series_chunks(ids, runs or 0):
+        yield query.where(*where.on_result(some))
+
+
+def history(database: Database, where: Filter, limit: int | None = None) -> Iterator[Row]:
+    """Each series from its oldest result to its newest. A limit keeps the newest results."""
+    with database.read() as connection:
+        if limit is not None:
+            yield from sorted(
+                _newest(connection, where, limit), key=itemgetter("series", "ordered_at", "started")
+            )
+            return
+        for query in _history_queries(connection, where, list(RESULT_COLUMNS)):
+            yield from rows_of(connection, query)
+
+
+def _newest(connection: Connection, where: Filter, limit: int) -> list[Row]:
+    """It goes back through the runs in ever longer strides, and stops when it has enough."""
+    backwards = run.c.ordered_at.desc(), run.c.started.desc()
+    ids = connection.scalars(sa.select(run.c.id).where(*where.on_run()).order_by(*backwards)).all()
+    query = _select(RESULT_COLUMNS).order_by(*backwards, result.c.series_id)
+    rows: list[Row] = []
+    stride = 1
+    while ids and len(rows) < limit:
+        conditions = replace(where, run=ids[:stride]).on_result()
+        rows += rows_of(connection, query.where(*conditions).limit(limit - len(rows)))
+        ids, stride = ids[stride:], min(2 * stride, CHUNK)
+    return rows
+
+
+def history_by_series(database: Database, where: Filter) -> Iterator[tuple[Row, list[float | None]]]:
+    """Each series with its number of `results`, and its times, oldest first. None is a case left unsolved."""
+    with database.read() as connection:
+        for query in _history_queries(connection, where, ("series", "time_ms", "status")):
+            points: dict[int, list[Any]] = defaultdict(list)
+            for point in connection.execute(query).all():
+                points[point[0]].append(point)
+            for some in chunks(points):
+                for row in rows_of(connection, _series_query(Filter(series=some))):
+                    own = points[row["series"]]
+                    times = [time_ms for _, time_ms, status in own if time_ms or status not in SOLVED]
+                    yield row | {"results": len(own)}, times
+
+
+def results_of(
+    database: Database, run_id: int, columns: Sequence[str], where: Filter = EVERYTHING
+) -> list[Row]:
+    """Some columns of one run's results."""
+    query = _select({name: RESULT_COLUMNS[name] for name in columns})
+    return database.rows(query.where(result.c.run_id == run_id, *replace(where, run=()).on_result()))
+
+
+def latest_run_with(database: Database, where: Filter) -> int | None:
+    """Whole runs on the main line come first: a branch or a filtered run does not stand in for them."""
+    is_whole = run.c.main_line & ~run.c.filtered
+    with database.read() as connection:
+        for id in connection.scalars(
+            sa.select(run.c.id).where(*where.on_run()).order_by(is_whole.desc(), run.c.started.desc())
+        ).all():
+            if connection.scalar(
+                sa.select(result.c.run_id)
+                .where(result.c.run_id == id, *replace(where, run=()).on_result())
+                .limit(1)
+            ):
+                return int(id)
+    return None
+
+
+def retests_of(database: Database, run_id: int) -> list[Row]:
+    return database.rows(sa.select(schema.retest).where(schema.retest.c.run_id == run_id))
+
+
+def problems(database: Database, where: Filter, limit: int) -> list[Row]:
+    """Each matching problem, with one of its series."""
+    query = sa.select(problem.c.text.label("problem"), sa.func.min(series.c.id).label("series")).select_from(
+        SERIES
+    )
+    return database.rows(
+        query.where(*where.on_series()).group_by(problem.c.id).order_by(problem.c.id).limit(limit)
+    )
+
+
+def labels_with(database: Database, part: str) -> dict[int, str]:
+    return {
+        row["id"]: row["text"]
+        for row in database.rows(sa.select(label).where(label.c.text.contains(part, autoescape=True)))
+    }
+
+
+def weighted_totals(database: Database, weights: Mapping[int, int], run_ids: Sequence[int]) -> list[Row]:
+    """Sums of warm times, in the order of history. `weights` go by the id of a result's labels."""
+    if not weights:
+        return []
+    keys = {
+        name: RESULT_COLUMNS[name]
+        for name in ("run", "ordered_at", "impl", "threads", "machine", "statistic")
+    }
+    keys["filtered"] = run.c.filtered
+    total = sa.func.sum(sa.case(weights, value=result.c.label_id) * result.c.time_ms)
+    sums = {"total_ms": total, "layers": sa.func.count(), "timed": sa.func.count(result.c.time_ms)}
+    own = (
+        sa.select(series.c.id)
+        .join(label, label.c.problem_id == series.c.problem_id)
+        .where(label.c.id.in_(weights), series.c.cache == "none")
+    )
+    conditions = (
+        result.c.series_id.in_(own.correlate(None)),
+        result.c.run_id.in_(run_ids),
+        result.c.label_id.in_(weights),
+    )
+    return database.rows(
+        _select(keys | sums).where(*conditions).group_by(*keys.values()).order_by(run.c.ordered_at)
+    )
+
+
+def _series_query(where: Filter) -> Select[Any]:
+    columns = [column.label(name) for name, column in SERIES_COLUMNS.items()]
+    query = sa.select(series.c.id.label("series"), *columns).select_from(SERIES)
+    return query.where(*where.on_series()).order_by(series.c.id)
+
+
+def all_series(database: Database) -> dict[int, Row]:
+    query = _series_query(EVERYTHING).add_columns(series.c.machine_id)
+    return {row["series"]: row for row in database.rows(query)}
+
+
+def list_series(database: Database, where: Filter) -> list[Row]:
+    """Those that have a result."""
+    return database.rows(_series_query(where).where(sa.exists().where(result.c.series_id == series.c.id)))
+
+
+def any_result(database: Database, where: Filter) -> bool:
+    return bool(database.scalars(sa.select(result.c.run_id).where(*where.on_result()).limit(1)))
+
+
+def result_details(database: Database, run_id: int, series_id: int) -> Row | None:
+    """One result with its rounds, its environment and its retest."""
+    query = results_query(Filter()).add_columns(result.c.rounds, result.c.host_id)
+    rows = database.rows(query.where(result.c.run_id == run_id, result.c.series_id == series_id))
+    if not rows:
+        return None
+    row, environment, retest = rows[0], schema.environment.c, schema.retest.c
+    versions = database.scalars(
+        sa.select(environment.versions).where(
+            environment.run_id == run_id,
+            environment.host_id == row.pop("host_id"),
+            environment.impl == row["impl"],
+        )
+    )
+    retests = database.rows(
+        sa.select(schema.retest).where(retest.run_id == run_id, retest.series_id == series_id)
+    )
+    rounds = [asdict(one) for one in unpack_rounds(row["rounds"])]
+    return row | {
+        "rounds": rounds,
+        "environment": next(iter(versions), {}),
+        "retest": next(iter(retests), None),
+    }
+
+
+def option_defaults(database: Database) -> dict[str, dict[str, str]]:
+    defaults: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in database.rows(sa.select(schema.option_default)):
+        defaults[row["driver"]][row["name"]] = row["value"]
+    return defaults
+
+
+def known_values(database: Database, name: str) -> list[str]:
+    """What exists of one of a filter's fields, or of an option."""
+    if name == "status":
+        return sorted(
+            {status for counts in database.scalars(sa.select(run.c.counts)) for status in counts or ()}
+        )
+    columns = {**SERIES_COLUMNS, **RUN_COLUMNS, "host": host.c.name, "label": label.c.text}
+    if name in columns:
+        values = database.scalars(
+            sa.select(columns[name]).distinct().order_by(columns[name]).limit(MAX_KNOWN)
+        )
+        return [line for value in values if value is not None for line in str(value).split("\n")]
+    defaults = option_defaults(database)
+    problems = database.rows(sa.select(problem.c.driver, problem.c.text))
+    return sorted(
+        {option_values(row["text"], defaults[row["driver"]]).get(name, "") for row in problems} - {""}
+    )
+
+
+def aggregate(database: Database, where: Filter, keys: Sequence[str]) -> list[Row]:
+    """Counts and times for each group. A key is one of `GROUP_KEYS`, or any option."""
+    defaults = option_defaults(database)
+    options = {name for names in defaults.values() for name in names}
+    for key in keys:
+        if key not in (*GROUP_KEYS, *options):
+            raise InputError(unknown("key to group by", key, (*GROUP_KEYS, *sorted(options))))
+    # The database groups by what it knows. Dates, options and single labels are then merged here.
+    stored = {"date": "started", "label": "labels"}
+    names = [stored.get(key, key) for key in keys if key in GROUP_KEYS]
+    names += ["driver", "problem"] * any(key not in GROUP_KEYS for key in keys)
+    columns = {name: RESULT_COLUMNS[name] for name in names}
+    totals: dict[str, ColumnElement[Any]] = {
+        "results": sa.func.count(),
+        "passed": sa.func.count().filter(result.c.status == Status.PASSED.value),
+        "failing": sa.func.count().filter(result.c.status.in_(FAILING)),
+        "timed": sa.func.count(result.c.time_ms),
+        "logs": sa.func.sum(sa.func.ln(result.c.time_ms)),
+        "total_ms": sa.func.sum(result.c.time_ms),
+        "min_ms": sa.func.min(result.c.time_ms),
+        "max_ms": sa.func.max(result.c.time_ms),
+    }
+    if "revision" in keys:
+        totals["first"] = sa.func.min(run.c.ordered_at)
+    groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
+    for row in database.rows(_select(columns | totals).where(*where.on_result()).group_by(*columns.values())):
+        values = (
+            option_values(row["problem"], defaults[row["driver"]])
+            if row.keys() >= {"driver", "problem"}
+            else {}
+        )
+        facts = values | row | {"date": row.get("started") and row["started"].date().isoformat()}
+        for one_label in (row.get("labels") or "").split("\n"):
+            groups[tuple(one_label if key == "label" else facts.get(key) for key in keys)].append(row)
+    rows = [dict(zip(keys, group, strict=True)) | _merged(parts) for group, parts in groups.items()]
+    # Revisions go in the order of history, and all else by its value.
+    dated = sorted(
+        (part for parts in groups.values() for part in parts if "first" in part), key=itemgetter("first")
+    )
+    places = {name: place for place, name in enumerate(dict.fromkeys(part["revision"] for part in dated))}
+    return sorted(
+        rows,
+        key=lambda row: [
+            places[row[key]] if key == "revision" else (row[key] is not None, row[key]) for key in keys
+        ],
+    )
+
+
+def _merged(parts: Sequence[Row]) -> Row:
+    counts = {name: sum(part[name] for part in parts) for name in ("results", "passed", "failing", "timed")}
+    timed = [part for part in parts if part["timed"]]
+    if not timed:
+        return counts | dict.fromkeys(("geomean_ms", "min_ms", "max_ms", "total_ms"))
+    return counts | {
+        "geomean_ms": math.exp(sum(part["logs"] for part in timed) / counts["timed"]),
+        "min_ms": min(part["min_ms"] for part in timed),
+        "max_ms": max(part["max_ms"] for part in timed),
+        "total_ms": sum(part["total_ms"] for part in timed),
+    }

@@ -1,0 +1,107 @@
+"""Series in bulk, as arrays, for analysis."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+from ...records import RunState, Status, Verdict
+from ..database import CHUNK, Database, Row
+from ..schema import probe, result, retest, run
+from .filters import of_series
+from .queries import series_chunks
+
+STATUSES = list(Status)
+
+
+@dataclass(frozen=True)
+class Track:
+    """One series' results on the main line, oldest first."""
+
+    series: int
+    runs: NDArray[np.int64]
+    logs: NDArray[np.float64]  # of the times in ms, less what their host added that night; NaN for no time
+    intervals: NDArray[np.float64]  # the same for the two ends of each one's interval
+    statuses: NDArray[np.int64]  # indices into STATUSES
+    hosts: NDArray[np.int64]  # 0 for none
+    verdicts: dict[int, Verdict]  # by run, where it was measured again
+    expected: dict[int, float]  # the time that it was then set against
+
+
+def main_line(database: Database) -> list[Row]:
+    """The runs that make up history, in its order. One that is still going has no place in it yet."""
+    query = sa.select(run.c.id, run.c.batch, run.c.ordered_at, run.c.thresholds)
+    ended = run.c.main_line, run.c.state != RunState.RUNNING.value
+    return database.rows(query.where(*ended).order_by(run.c.ordered_at, run.c.started, run.c.id))
+
+
+def read_tracks(database: Database, series: Collection[int], runs: Sequence[int]) -> Iterator[list[Track]]:
+    """The results of `series` in `runs`, which are in order."""
+    place = np.full(max(runs, default=0) + 2, -1)
+    place[list(runs)] = np.arange(len(runs))
+
+    def in_runs(table: sa.Table) -> sa.ColumnElement[bool]:
+        """A statement cannot list any number of runs. What is read in vain is dropped later."""
+        return table.c.run_id.in_(runs) if len(runs) <= CHUNK else sa.true()
+
+    shifts = database.rows(
+        sa.select(*probe.c["run_id", "host_id", "shift"]).where(probe.c.shift != 0, in_runs(probe))
+    )
+    status = sa.case({status.value: index for index, status in enumerate(STATUSES)}, value=result.c.status)
+    columns = [
+        result.c.series_id,
+        result.c.run_id,
+        status,
+        sa.func.coalesce(result.c.host_id, 0),
+        *(sa.func.coalesce(result.c[name], 0.0) for name in ("time_ms", "low_ms", "high_ms")),
+    ]
+    for ids in series_chunks(sorted(series), len(runs)):
+        query = sa.select(*columns).where(*of_series(ids), in_runs(result))
+        # A verdict against some other baseline says nothing of the series' own level.
+        retests = sa.select(retest.c.series_id, retest.c.run_id, retest.c.verdict, retest.c.expected_ms).join(
+            run
+        )
+        retests = retests.where(retest.c.series_id.in_(ids), run.c.baseline_id.is_(None), in_runs(retest))
+        with database.read() as connection:
+            cursor: Any = connection.execute(query).cursor  # a million rows need no `Row` objects
+            table = np.fromiter(chain.from_iterable(cursor.fetchall()), np.float64).reshape(-1, len(columns))
+            verdicts: dict[int, dict[int, Verdict]] = {}
+            expected: dict[int, dict[int, float]] = {}
+            for id, run_id, verdict, expected_ms in connection.execute(retests):
+                expected.setdefault(id, {})[run_id] = expected_ms
+                verdicts.setdefault(id, {})[run_id] = Verdict(verdict)
+        yield _split(table, place, shifts, verdicts, expected)
+
+
+def _split(
+    table: NDArray[np.float64],
+    place: NDArray[np.int64],
+    shifts: list[Row],
+    verdicts: dict[int, dict[int, Verdict]],
+    expected: dict[int, dict[int, float]],
+) -> list[Track]:
+    places = place[np.minimum(table[:, 1].astype(np.int64), len(place) - 1)]
+    table = table[places >= 0][np.lexsort((places[places >= 0], table[places >= 0, 0]))]
+    ids, runs, statuses, hosts = table[:, :4].T.astype(np.int64)
+    logs = np.log(np.where(table[:, 4:] > 0, table[:, 4:], np.nan))
+    for shift in shifts:
+        logs[(runs == shift["run_id"]) & (hosts == shift["host_id"])] -= math.log1p(shift["shift"])
+    starts = np.flatnonzero(np.diff(ids, prepend=-1)).tolist()
+    return [
+        Track(
+            id := int(ids[a]),
+            runs[a:b],
+            logs[a:b, 0],
+            logs[a:b, 1:],
+            statuses[a:b],
+            hosts[a:b],
+            verdicts.get(id, {}),
+            expected.get(id, {}),
+        )
+        for a, b in zip(starts, [*starts[1:], len(ids)][: len(starts)], strict=True)
+    ]

@@ -1,0 +1,160 @@
+"""Results go to local disk first, and from there to the database, whenever it answers."""
+
+import itertools
+import json
+import logging
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+
+from ..errors import InputError, Unavailable
+from ..paths import state_folder
+from . import runs
+from .catalogue import Catalogue
+from .database import Database, DatabaseFull
+from .writes import Delivery, store
+
+RETRY_SECONDS = 1
+_DELIVERY = TypeAdapter(Delivery)
+_log = logging.getLogger(__name__)
+
+
+def _spool() -> Path:
+    return state_folder() / "spool"
+
+
+def _drain(database: Database, catalogue: Catalogue, run: int, folder: Path) -> None:
+    """A file goes only once it is stored. Killed in between, we store it again, which adds nothing."""
+    for file in sorted(folder.glob("*.json")):
+        try:
+            delivery = _DELIVERY.validate_python(json.loads(file.read_bytes()))
+        except ValueError:  # it must not hold up every later sweep
+            kept = file.rename(state_folder() / f"damaged-{file.name}")
+            _log.warning("%s is damaged; `opsweep run --resume %d` measures its cases again.", kept, run)
+            continue
+        with database.write() as connection:
+            store(connection, catalogue, run, delivery)
+        file.unlink()
+
+
+def store_waiting(database: Database) -> int:
+    """Store what earlier sweeps of this database had to leave on disk. Returns how many runs they were."""
+    stored = 0
+    for folder in sorted(_spool().glob("*/")):
+        if (run := runs.run_with_uuid(database, folder.name)) is None:
+            continue
+        try:
+            with FileLock(folder / "lock", blocking=False):
+                _drain(database, Catalogue(), run, folder)
+                shutil.rmtree(folder)
+                stored += 1
+        except Timeout:
+            continue  # its sweep is still at work
+    return stored
+
+
+class Courier:
+    """Carries one run's deliveries in the background, so that a slow database never holds up the sweep."""
+
+    def __init__(self, database: Database, run: int, say: Callable[[str], None]) -> None:
+        self.database, self.run, self.say = database, run, say
+        self.folder = _spool() / runs.run_column(database, run, "uuid")
+        self._numbers = itertools.count(time.time_ns())
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._ended = False
+        self._trouble: Exception | None = None  # since the database last took a delivery
+        self._storing = threading.Lock()
+        self._thread = threading.Thread(target=self._carry, name="courier", daemon=True)
+        self._lock = FileLock(self.folder / "lock", blocking=False)
+
+    def __enter__(self) -> Self:
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(f"run {self.run} is being swept by another process") from None
+        except OSError as error:
+            raise Unavailable(
+                f"cannot keep results in {self.folder} ({error.strerror}); set OPSWEEP_STATE"
+            ) from None
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._wake.set()
+        self._thread.join(5)
+        if not self._waiting():
+            shutil.rmtree(self.folder, ignore_errors=True)
+        self._lock.release()
+
+    def send(self, delivery: Delivery) -> None:
+        self._ended |= delivery.ending is not None
+        draft = self.folder / f"{next(self._numbers)}.draft"
+        try:
+            with draft.open("w") as file:
+                file.write(json.dumps(_DELIVERY.dump_python(delivery)))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(draft.with_suffix(".json"))
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            self._store_at_once(delivery, f"cannot keep results in {self.folder}: {error.strerror}")
+        self._wake.set()
+
+    def _store_at_once(self, delivery: Delivery, why: str) -> None:
+        """The sweep goes on for as long as either the spool or the database takes its results."""
+        try:
+            with self._storing:
+                _drain(self.database, Catalogue(), self.run, self.folder)
+                with self.database.write() as connection:
+                    store(connection, Catalogue(), self.run, delivery)
+        except Unavailable as error:
+            raise Unavailable(
+                f"{why}\n{error}\nMake room, and do what is left with: opsweep run --resume {self.run}"
+            ) from None
+
+    def _waiting(self) -> bool:
+        return any(self.folder.glob("*.json"))
+
+    def flush(self, seconds: float, should_stop: Callable[[], bool]) -> bool:
+        """Whether all is stored. While the database is down, but not full, wait up to `seconds` for it."""
+        deadline = time.monotonic() + seconds
+        while self._waiting() and self._thread.is_alive():
+            is_full = isinstance(self._trouble, DatabaseFull)
+            if self._trouble and (is_full or time.monotonic() > deadline or should_stop()):
+                break
+            time.sleep(0.02)
+        return not self._waiting()
+
+    def _carry(self) -> None:
+        catalogue, beaten = Catalogue(), time.monotonic()
+        while not self._closing.is_set():
+            self._wake.clear()
+            try:
+                if time.monotonic() - beaten > runs.HEARTBEAT_SECONDS and not self._ended:
+                    with self.database.write() as connection:
+                        runs.beat(connection, self.run)
+                    beaten = time.monotonic()
+                had_work = self._waiting()
+                with self._storing:
+                    _drain(self.database, catalogue, self.run, self.folder)
+                if self._trouble and had_work:
+                    self._trouble = None
+                    self.say("The database answers again.")
+            except (Unavailable, InputError, sa.exc.SQLAlchemyError) as error:
+                if not self._trouble:
+                    cause = str(getattr(error, "orig", None) or error).splitlines()[0]
+                    self.say(f"Results wait in {self.folder}: {cause}")
+                self._trouble = error
+                catalogue = Catalogue()
+                self._closing.wait(RETRY_SECONDS)
+                continue
+            self._wake.wait(RETRY_SECONDS)

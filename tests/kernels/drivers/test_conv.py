@@ -1,0 +1,343 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from opsweep.errors import Invalid, Unsupported
+from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.harness.trial import Trial, check
+from opsweep.kernels.spec.attributes.postops import PostOps
+from opsweep.kernels.spec.dtypes import convert
+from opsweep.kernels.spec.spatial import Axis
+from opsweep.records import Status
+
+REGISTRY = Registry()
+LAYOUTS = ("any", "any", "axb", "abx", "aBx8b", "aBx16b")
+
+
+def conv(options):
+    return REGISTRY.parse(f"--conv {options}")
+
+
+def implementation(name):
+    return REGISTRY.implementation("conv", name).prepare
+
+
+def agrees(options, name="numba", threads=1):
+    verdict = check(conv(options), implementation(name), threads)
+    assert verdict.status in (Status.PASSED, Status.MISTRUSTED), (options, threads, verdict)
+    return verdict.status is Status.PASSED
+
+
+def random_shape(rng, channels, wild=True):
+    """Wild windows have any padding, so an output may be smaller than its border, or lie wholly in it."""
+    groups, ic, oc = rng.choice(channels)
+    text = f"g{groups}ic{groups * ic}oc{groups * oc}" if groups else f"ic{ic}oc{oc}"
+    text += f"mb{rng.choice((1, 2, 3, 7))}"
+    axes = rng.choice(("w", "hw", "hw", "dhw"))
+    for axis in axes:
+        size, kernel = rng.randint(3, (40, 14, 6)[len(axes) - 1]), rng.choice((1, 2, 3, 3, 5))
+        stride, dilation = rng.choice((1, 1, 2, 3)), rng.choice((0, 0, 1))
+        text += f"i{axis}{size}k{axis}{kernel}s{axis}{stride}d{axis}{dilation}"
+        if wild:
+            text += f"o{axis}{rng.randint(1, size + 1)}p{axis}{rng.randint(-1, kernel + 1)}"
+        else:
+            text += f"p{axis}{kernel * (dilation + 1) // 2}"
+    return text
+
+
+def random_layouts(rng):
+    stag, wtag, dtag = map(rng.choice, (LAYOUTS, ("any", "any", "abx"), LAYOUTS))
+    return f"--stag={stag} --wtag={wtag} --dtag={dtag}"
+
+
+WIDE = [(0, 3, 16), (0, 17, 64), (0, 6, 128), (2, 5, 7), (1, 8, 8)]
+NARROW = [(19, 1, 1), (300, 1, 1), (9, 4, 4)]
+
+
+@pytest.fixture
+def any_size_is_shared(monkeypatch):
+    monkeypatch.setattr("opsweep.kernels.drivers.conv.kernel.staging.CYCLES_FOR_A_TEAM", 0)
+
+
+@pytest.mark.usefixtures("any_size_is_shared")
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--dir=FWD_B",
+        "--dir=FWD_I --dt=bf16 --attr-post-ops=sum:0.5+relu+add:f32:per_tensor",
+        "--dir=FWD_B --dt=f16:f16:f32 --attr-oscale=per_oc:0.5",
+        "--dir=BWD_D",
+        "--dir=BWD_WB",
+        "--dir=BWD_WB --dt=bf16",
+    ],
+)
+def test_random_problems_agree_with_the_reference(options):
+    rng = random.Random(options)
+    lines = [f"{options} {random_layouts(rng)} {random_shape(rng, WIDE + NARROW)}" for _ in range(30)]
+    assert sum(agrees(line, threads=1 + number % 3) for number, line in enumerate(lines)) > 25
+
+
+@pytest.fixture
+def any_size_is_large(monkeypatch, any_size_is_shared):
+    """Small problems then take the ways of those that outgrow the caches."""
+    for module in (".direct", "", ".narrow.tiling"):
+        monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel{module}.UNCACHED_BYTES", 0)
+    for name in ("epilogue.program", "drivers.conv.kernel.narrow.data"):
+        monkeypatch.setattr(f"opsweep.kernels.{name}.FUSED_ELEMENTS", 0)
+    for name in ("direct.BAND_BYTES", "gradients.BAND_BYTES"):
+        monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel.{name}", 16 << 10)
+    for name in ("gradients.STEPS", "narrow.data.CHUNK_VECTORS", "narrow.data.BAND_VECTORS"):
+        monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel.{name}", 16)
+
+
+@pytest.mark.usefixtures("any_size_is_large")
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--attr-post-ops=relu mb3ic6oc128ih9kh3ph1",
+        "--attr-post-ops=relu+dw:k3s1p1 mb3ic6oc128ih9kh1",
+        "--attr-post-ops=relu --stag=aBx16b --dtag=aBx16b mb5ic32oc64ih3kh3ph1",
+        "--attr-post-ops=tanh --stag=aBx16b --dtag=aBx16b mb5ic32oc64ih3kh3ph1",
+        "--attr-post-ops=relu g19ic19oc19id9kd3pd1",
+        "--dir=BWD_WB mb3ic17oc64ih19kh1",
+        "--dir=BWD_WB mb3ic3oc16ih19kh3sh2ph1",
+        "--dir=BWD_WB mb1ic65oc320ih6kh3ph1",
+        "--dir=BWD_WB --dt=bf16 mb1ic17oc320ih7kh3ph1",
+    ],
+)
+def test_paths_that_small_random_problems_miss(options, threads):
+    assert agrees(options, threads=threads)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--dt=u8:u8:s32 --attr-zero-points=src:common:-2 ic4oc16ih5kh3ph1",
+        "--dt=s32:s32:s32 g2ic8oc8ih5kh2",
+    ],
+)
+def test_integers_that_are_multiplied_as_floats(options):
+    assert agrees(options)
+
+
+@pytest.mark.parametrize("options", ["--dt=bf16 --stag=axb ic3oc16", "--dt=bf16 g2ic6oc16", "g19ic19oc19"])
+def test_a_nan_stays_in_its_windows(options):
+    trial = Trial(conv(f"--dir=FWD_I {options}mb1iw9kw3pw1"), implementation("numba"))
+    trial.fill(0, dense=True)
+    src = trial.tensors.logical("src").copy()
+    src[0, 0, 4] = np.nan
+    trial.tensors.layout("src").write(trial.tensors["src"], src)
+    trial.run()
+    dst = np.isnan(trial.tensors.logical("dst")[0].astype(float))
+    expected = np.zeros_like(dst)
+    expected[: len(dst) // trial.problem.groups, 3:6] = True
+    assert (dst == expected).all()
+
+
+@pytest.mark.usefixtures("any_size_is_shared")
+@pytest.mark.parametrize("types", ["u8:s8:s32", "s8:s8:s32", "u8:s8:u8"])
+def test_padding_holds_the_zero_point(types):
+    rng = random.Random(types)
+    for number in range(40):
+        points = rng.choice(("src:common:3", "src:common:-300", "src:per_oc+dst:per_oc"))
+        shape = random_shape(rng, WIDE + NARROW)
+        agrees(
+            f"--dt={types} {random_layouts(rng)} --attr-zero-points={points} {shape}", threads=1 + number % 2
+        )
+
+
+@pytest.mark.parametrize("shape", ["ih1oh1kh7ph3", "ih2oh2kh5ph2", "iw1ow3kw2pw4", "id2od1kd3pd2sd3dd1"])
+def test_an_output_may_be_smaller_than_its_padded_border(shape):
+    agrees(f"--dt=s8:s8:s32 --attr-zero-points=src:per_oc ic5oc16{shape}")
+
+
+@pytest.mark.usefixtures("any_size_is_shared")
+@pytest.mark.parametrize("options", ["--dir=FWD_B", "--attr-post-ops=sum+relu --dtag=abx", "--dir=BWD_D"])
+@pytest.mark.parametrize(
+    "shape", ["mb3ic64oc128ih9iw14kh3kw3ph1pw0", "mb9ic3oc16ih23kh3ph3", "mb1ic16oc16ih3kh3"]
+)
+def test_winograd_agrees_with_the_reference(options, shape):
+    assert agrees(f"--alg=wino {options} {shape}", threads=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ("ic64oc64ih28kh3ph1", "winograd"),
+        ("ic3oc64ih28kh3ph1", "direct"),
+        ("ic64oc64ih28kh3ph1sh2", "direct"),
+        ("--dt=u8:s8:s32 ic64oc64ih28kh3ph1", "direct"),
+    ],
+)
+def test_auto_picks_winograd_where_it_wins(options, kernel):
+    assert Trial(conv(f"--alg=auto {options}"), implementation("numba")).tensors.kernel == kernel
+
+
+FUSED = [
+    "--attr-post-ops=relu+dw:k3s2p1+add:f32:per_oc",
+    "--attr-post-ops=tanh+dw:k3s1p1",
+    "--dt=u8:s8:u8 --attr-scales=wei:per_oc+dst:common:2+attr_post_op_dw_wei:per_oc "
+    "--attr-post-ops=dw:k3s1p1:s8",
+]
+
+
+@pytest.mark.parametrize("options", [*FUSED, "--attr-post-ops=dw:kh3kw5sh1sw2ph1pw2+binarization"])
+def test_a_fused_depthwise_convolution(options):
+    assert agrees(f"{options} ic16oc64ih9kh1")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--stag=abx --dtag=abx --attr-post-ops=sum+add:f32:per_oc mb3ic5oc7ih17kh1",
+        "--stag=abx --dtag=abx --wtag=abx --dir=BWD_D g1mb3ic5oc7iw300kw1",
+        "--dt=s8:s8:s32 --attr-scales=wei:per_oc mb3ic37oc1id4kd1",
+    ],
+)
+def test_a_pointwise_convolution_as_a_product(options):
+    assert agrees(options, threads=2)
+    assert Trial(conv(options), implementation("numba")).tensors.kernel == "pointwise"
+
+
+@pytest.mark.parametrize("direction", ["FWD_B", "BWD_D", "BWD_WB"])
+def test_an_empty_minibatch(direction):
+    assert agrees(f"--dir={direction} mb0ic4oc16ih5kh3")
+
+
+def test_strided_tensors_keep_their_gaps():
+    assert agrees("--strides=1000x1x100x9::2000x1x250x32 ic3oc16ih7kh3ph1")
+
+
+def test_weights_with_a_layout_are_read_in_the_timed_call():
+    trial = Trial(conv("--dt=s8:s8:s32 --dir=FWD_I --wtag=abx ic4oc16ih5kh3ph1"), implementation("numba"))
+    trial.fill(0, dense=True)
+    trial.tensors["wei"][...] = 0
+    trial.run_afresh()
+    assert not trial.tensors["dst"].any()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--dir=FWD_B --attr-post-ops=sum+relu",
+        "--dir=BWD_D",
+        "--dir=BWD_WB",
+        "--dt=u8:s8:s32 --attr-scales=wei:per_oc --attr-zero-points=src:per_oc+dst:common:1",
+    ],
+)
+def test_onednn_confirms_the_reference(onednn, options):
+    rng = random.Random(options)
+    assert (
+        sum(agrees(f"{options} {random_shape(rng, WIDE + NARROW, False)}", "onednn") for _ in range(12)) > 9
+    )
+
+
+@pytest.mark.parametrize("options", FUSED)
+def test_onednn_confirms_the_fused_reference(onednn, options):
+    assert agrees(f"{options} ic16oc32ih9kh1", "onednn")
+
+
+@pytest.mark.parametrize("options", ["--dir=FWD_B --attr-post-ops=sum+relu", "--dir=BWD_D", "--dir=BWD_WB"])
+def test_torch_confirms_the_reference(torch, options):
+    rng = random.Random(options)
+    assert sum(agrees(f"{options} {random_shape(rng, WIDE + NARROW, False)}", "torch") for _ in range(6)) > 4
+
+
+def test_a_worked_example():
+    problem = conv("--dt=u8:s8:s32 --dir=FWD_I --attr-zero-points=src:common:1 mb1ic1oc1iw4ow3kw2sw2dw1pw1")
+    values = {"src": [2, 3, 5, 9], "wei": [10, 1], "src_zero_points": [1]}
+    inputs = {name: np.array(row).reshape(1, 1, -1) for name, row in values.items()}
+    assert problem.reference(inputs)["dst"].values.ravel().tolist() == [2, 28, 80]
+    assert problem.operations() == 2 * 4
+
+
+def faulty(change_problem=lambda problem: problem, change_inputs=lambda inputs: None):
+    """The reference as an implementation, with a fault."""
+
+    def prepare(problem, tensors):
+        def run():
+            inputs = {name: tensors.logical(name).copy() for name in tensors}
+            change_inputs(inputs)
+            for name, expected in change_problem(problem).reference(inputs).items():
+                if name in tensors:
+                    tensors[name][...] = convert(expected.values, tensors.specs[name].dtype)
+
+        return run
+
+    return prepare
+
+
+def drop_one_product(inputs):
+    inputs["wei"][0, 0, -1, -1] = 0
+
+
+def drop_one_pixel(inputs):
+    inputs["src"][-1, :, -1, -1] = 0
+
+
+def unscale_bias(inputs):
+    inputs["bia"] /= inputs["output_scales"].ravel()
+
+
+def pad_with_stored_zeros(inputs):
+    inputs["src"] = np.pad(inputs["src"], [(0, 0), (0, 0), (1, 1), (1, 1)])
+
+
+def unpadded(problem):
+    return replace(problem, shape=replace(problem.shape, axes=(Axis(9, 7, 3),) * 2))
+
+
+def swap_post_ops(problem):
+    return replace(problem, post_ops=PostOps(reversed(problem.post_ops)))
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        *(
+            (options, faulty(change_inputs=drop_one_product))
+            for options in ("", "--dt=bf16", "--dt=u8:s8:u8", "--dt=s8:s8:s8", "--alg=wino", "--dir=BWD_D")
+        ),
+        ("--dir=BWD_W", faulty(change_inputs=drop_one_pixel)),
+        ("--dt=u8:s8:u8 --attr-zero-points=src:common:2", faulty(unpadded, pad_with_stored_zeros)),
+        ("--attr-post-ops=relu+linear:2:1", faulty(swap_post_ops)),
+        ("--dt=u8:s8:u8 --attr-oscale=common:0.5", faulty(change_inputs=unscale_bias)),
+    ],
+)
+def test_a_planted_fault_is_caught(options, fault):
+    problem = conv(f"{options} ic256oc16ih7kh3ph1")
+    assert check(problem, faulty()).status is Status.PASSED
+    assert check(problem, fault).status is Status.FAILED
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ("g3ic4oc6ih5kh3", Invalid, "do not divide"),
+        ("--dt=u8:s8:u8 --attr-zero-points=wei:common:1 ic4oc4ih5kh3", Invalid, "no zero point for wei"),
+        ("--attr-zero-points=src:common:1 ic4oc4ih5kh3", Invalid, "for integer"),
+        ("--dir=BWD_D --attr-post-ops=relu ic4oc4ih5kh3", Invalid, "backward"),
+        ("--attr-post-ops=dw:k3s1p1 ic4oc4iw5kw1", Invalid, "2D"),
+        ("--attr-scales=src:per_oc ic4oc4ih5kh3", Unsupported, "varies within"),
+        ("--alg=wino ic4oc4ih5kh1", Unsupported, "3x3"),
+        ("--alg=wino --dt=f32:s8:f32 ic4oc4ih5kh3", Unsupported, "exact"),
+    ],
+)
+def test_a_refusal_gives_its_cause(options, error, cause):
+    with pytest.raises(error, match=cause):
+        check(conv(options), implementation("numba"))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "--dir=FWD_B --dt=u8:s8:u8 --stag=axb mb1ic3ih8oc4oh8kh3ph1",
+        "--cfg=u8s8u8s32 --stag=nhwc --mb=1 g1mb50_ic3oc4_ih8oh8kh3_iw8ow8kw3",
+        "--dir=FWD_D --bia-dt=f32 --dt=u8:s8:u8 --stag=acdb --alg=DIRECT mb1ic3oc4ih8kh3ph1",
+    ],
+)
+def test_the_same_work_has_one_text(spelling):
+    assert conv(spelling).text == "--conv --dt=u8:s8:u8 --stag=axb mb1ic3ih8oc4oh8kh3ph1"

@@ -1,0 +1,140 @@
+import random
+
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.lib.stride_tricks import sliding_window_view
+from support.judging import parse, solved, status_of, statuses
+
+from opsweep.errors import Invalid
+from opsweep.kernels.drivers.pool.kernel import windowed
+from opsweep.kernels.groups import walk
+from opsweep.kernels.spec.problem import checked_tensors
+from opsweep.records import Status
+
+TYPES = ("f32", "f32", "f32", "f32", "bf16", "u8")
+USES = (
+    "--dir=FWD_D",
+    "--dir=FWD_I",
+    "--dir=BWD_D",
+    "--dir=BWD_D",
+    "--dir=FWD_I --attr-post-ops=add:f32:per_oc",
+)
+
+
+def random_axis(rng, name, tame):
+    size, kernel, stride = rng.choice((3, 4, 7, 12, 20)), rng.choice((1, 2, 3, 3)), rng.choice((1, 2, 2, 4))
+    text = f"i{name}{size}k{name}{kernel}s{name}{stride}"
+    if tame:
+        return f"{text}p{name}{rng.randint(0, kernel // 2)}"
+    pad, dilation, output = rng.randint(0, 3), rng.choice((0, 0, 2)), rng.randint(1, size // stride + 2)
+    return f"{text}p{name}{pad}d{name}{dilation}o{name}{output}"
+
+
+def random_lines(seed, count, types=TYPES, tame=0.4):
+    rng = random.Random(seed)
+    for _ in range(count):
+        names, is_tame = rng.choice(("w", "hw", "hw", "dhw")), rng.random() < tame
+        axes = "".join(random_axis(rng, name, is_tame) for name in names)
+        yield (
+            f"--pool --dt={rng.choice(types)} {rng.choice(USES)} "
+            f"--alg={rng.choice(('max', 'max', 'avg_p', 'avg_np'))} "
+            f"--tag={rng.choice(('abx', 'abx', 'axb', 'axb', 'aBx16b', 'aBx8b', 'xba'))} "
+            f"mb{rng.choice((1, 3))}ic{rng.choice((1, 5, 16, 37, 150))}"
+            + (rng.choice(("ih7kh7", "iw32kw32")) if rng.random() < 0.15 else axes)
+        )
+
+
+def test_random_problems(monkeypatch):
+    for module, name, small in (
+        (windowed, "PER_THREAD", 16),
+        (windowed, "BAND", 2048),
+        (walk, "PER_THREAD", 16),
+    ):
+        monkeypatch.setattr(module, name, small)
+    assert statuses(random_lines(0, 110), threads=(1, 2, 3))[Status.PASSED] > 80
+
+
+def test_stores_past_the_caches(monkeypatch):
+    monkeypatch.setattr(windowed, "STREAM_FROM", 0)
+    monkeypatch.setattr(windowed, "FETCH_FROM", 0)
+    lines = [f"--pool --dir=BWD_D --tag={tag} ic80ih32kh3sh2ph1" for tag in ("abx", "axb", "aBx16b")]
+    assert statuses(lines, threads=(2,))[Status.PASSED] == 3
+
+
+def test_a_window_with_more_taps_than_a_byte_counts():
+    assert statuses(["--pool --dir=BWD_D --tag=axb ic16ih20kh17"])[Status.PASSED] == 1
+
+
+@pytest.mark.parametrize("name", ["onednn", "torch"])
+def test_others_agree_with_the_reference(name, request):
+    request.getfixturevalue(name)
+    assert statuses(random_lines(1, 150, tame=0.7), name)[Status.PASSED] > 30
+
+
+@pytest.mark.parametrize("shape", ["ic1iw10kw2sw2", "ic5iw2kw2"])
+def test_special_values(shape):
+    src, lowest = [nan, 1, 2, nan, inf, 3, -inf, -inf, 4, 4], np.finfo(np.float32).min
+    maxima = solved(f"--pool mb1{shape}", src=src)["dst"]
+    np.testing.assert_array_equal(maxima.ravel(), [1, 2, inf, lowest, 4])
+    averages = solved(f"--pool --alg=avg_p mb1{shape}", src=src)["dst"]
+    np.testing.assert_array_equal(averages.ravel(), [nan, nan, inf, -inf, 4])
+    gradients = solved(f"--pool --dir=BWD_D mb1{shape}", src=src, diff_dst=[1, nan, 3, 4, inf])["diff_src"]
+    np.testing.assert_array_equal(gradients.ravel(), [0, 1, nan, 0, 3, 0, 0, 0, inf, 0])
+
+
+def test_worked_averages():
+    for alg, wanted in (("avg_p", [3, 6, 5]), ("avg_np", [4.5, 6, 7.5])):
+        np.testing.assert_allclose(
+            solved(f"--pool --alg={alg} mb1ic1iw3kw3pw1", src=[3, 6, 9])["dst"], [[wanted]]
+        )
+
+
+def windows_of(src, padding):
+    return sliding_window_view(np.pad(src, ((0, 0), (0, 0), (1, 1)), constant_values=padding), 3, 2)
+
+
+def gradient(pick):
+    def compute(src, diff_dst, diff_src):
+        dx, winners = np.zeros((*src.shape[:2], src.shape[2] + 2)), pick(windows_of(src, -inf))
+        image, channel, output = np.indices(diff_dst.shape)
+        np.add.at(dx, (image, channel, output + winners), diff_dst)
+        return {"diff_src": dx[..., 1:-1]}
+
+    return compute
+
+
+@pytest.mark.parametrize(
+    ("options", "right", "wrong"),
+    [
+        (
+            "--alg=max",
+            lambda src, dst: {"dst": windows_of(src, -inf).max(3)},
+            lambda src, dst: {"dst": windows_of(src, 0).max(3)},
+        ),
+        (
+            "--alg=avg_np",
+            lambda src, dst: {"dst": np.nanmean(windows_of(src, nan), 3)},
+            lambda src, dst: {"dst": windows_of(src, 0).mean(3)},
+        ),
+        (
+            "--dir=BWD_D",
+            gradient(lambda taps: taps.argmax(3)),
+            gradient(lambda taps: 2 - taps[..., ::-1].argmax(3)),
+        ),
+    ],
+)
+def test_planted_faults_are_caught(options, right, wrong):
+    line = f"--pool {options} ic16iw40kw3pw1"
+    assert (status_of(line, right), status_of(line, wrong)) == (Status.PASSED, Status.FAILED)
+
+
+@pytest.mark.parametrize("shape", ["ic1iw4kw2pw2", "ic1iw2kw2pw4dw3"])
+def test_avg_np_needs_a_tap_in_every_window(shape):
+    with pytest.raises(Invalid, match="wholly in the padding"):
+        checked_tensors(parse(f"--pool --alg=avg_np {shape}"))
+
+
+def test_spellings_of_the_same_work_share_a_key():
+    line = "--pool --cfg=s8 --tag=nhwc --alg=pooling_avg_include_padding --mb=4 ic8ih9kh3dh1dw1"
+    assert parse(line).text == "--pool --dt=s8:s8 --tag=axb --alg=avg_p mb4ic8ih9oh5kh3ph0dh1"

@@ -1,0 +1,128 @@
+import random
+
+import numpy as np
+import pytest
+from numpy import inf, nan
+from support.judging import parse, solved, status_of, statuses
+
+from opsweep.errors import Invalid
+from opsweep.kernels.groups import walk
+from opsweep.kernels.spec.problem import checked_tensors
+from opsweep.records import Status
+
+TYPES = ("", "", "", "--sdt=bf16 --ddt=bf16", "--sdt=bf16")
+ATTRIBUTES = "--dir=FWD_I --ddt=s8 --attr-scales=src:common:64+dst:common:0.5 --attr-post-ops=mul:f32:per_oc"
+
+
+def random_lines(seed, count, types=TYPES, blocked="aBx16b"):
+    rng = random.Random(seed)
+    for _ in range(count):
+        dims = [rng.choice((1, 2, 5, 16, 21, 32, 70)) for _ in range(rng.choice((2, 3, 3)))]
+        use = rng.choice(("", "", "--inplace=true", "--dir=BWD_D", "--dtag=axb", ATTRIBUTES))
+        yield (
+            f"--softmax {rng.choice(types)} {use} --stag={rng.choice(('abx', 'abx', 'axb', blocked))} "
+            f"--alg={rng.choice(('softmax', 'logsoftmax'))} --axis={rng.randrange(len(dims))} "
+            + "x".join(map(str, dims))
+        )
+
+
+def test_random_problems(monkeypatch):
+    monkeypatch.setattr(walk, "PER_THREAD", 16)
+    monkeypatch.setattr(walk, "LONGEST_PIECE", 32)
+    assert statuses(random_lines(0, 70), threads=(1, 2, 3))[Status.PASSED] > 60
+
+
+@pytest.mark.parametrize("use", ["--ddt=u8", "--alg=logsoftmax --dir=BWD_D", ATTRIBUTES])
+def test_padding_along_the_axis(use):
+    lines = [
+        f"--softmax {use} --stag=aBx{block}b {dims}" for block in (8, 16) for dims in ("5x67", "2x19x21")
+    ]
+    assert statuses(lines)[Status.PASSED] == 4
+
+
+@pytest.mark.parametrize("name", ["numba", "onednn"])
+def test_dropout(name, request):
+    if name == "onednn":
+        request.getfixturevalue(name)
+    lines = [f"--softmax --attr-dropout={value} 9x32x5" for value in ("0.5:7", "0.25:7:undef:1000")]
+    assert statuses(lines, name)[Status.PASSED] == 2
+
+
+def test_stores_past_the_caches(monkeypatch):
+    monkeypatch.setattr(walk, "STREAM_FROM", 0)
+    lines = ["--softmax 300x64", "--softmax 2x21x320", "--softmax --dir=BWD_D 3x9008"]
+    assert statuses(lines, threads=(2,))[Status.PASSED] == 3
+
+
+@pytest.mark.parametrize("name", ["onednn", "torch"])
+def test_others_agree_with_the_reference(name, request):
+    request.getfixturevalue(name)
+    # oneDNN mishandles the padding of blocks in this driver.
+    assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] > 30
+
+
+def test_onednn_is_kept_from_writing_past_a_narrow_gradient(onednn):
+    assert not statuses(["--softmax --dir=BWD_D --sdt=bf16 --stag=aBx16b --axis=2 1x9x3"], "onednn")
+
+
+@pytest.mark.parametrize("layout", ["ab", "ba"])
+def test_huge_and_special_inputs(layout):
+    rows = [[3e38, 3e38, -3e38], [-1e30, -1e30, -1e30], [0, -inf, 0], [1, nan, 2], [1, inf, 2], [-inf] * 3]
+    wanted = np.array([[0.5, 0.5, 0], [1 / 3] * 3, [0.5, 0, 0.5], *[[nan] * 3] * 3])
+    np.testing.assert_allclose(solved(f"--softmax --stag={layout} 6x3", src=rows)["dst"], wanted, rtol=1e-6)
+    logs = solved(f"--softmax --alg=logsoftmax --stag={layout} 6x3", src=rows)["dst"]
+    np.testing.assert_allclose(np.exp(logs), wanted, rtol=1e-6)
+
+
+def by_numpy(fault):
+    def forward(src, dst):
+        top = {"no maximum": 0, "maximum from 0": src.max(1, keepdims=True, initial=0)}
+        powers = np.exp(src - top.get(fault, src.max(1, keepdims=True)))
+        if fault == "coarse exp":
+            powers = (powers.view(np.int32) & -256).view(np.float32)
+        return {"dst": powers / powers[:, : -1 if fault == "dropped tail" else None].sum(1, keepdims=True)}
+
+    return forward
+
+
+def test_planted_faults_are_caught():
+    assert status_of("--softmax 20x100", by_numpy("")) is Status.PASSED
+    for fault in ("no maximum", "maximum from 0", "coarse exp", "dropped tail"):
+        assert status_of("--softmax 20x100", by_numpy(fault)) is Status.FAILED, fault
+
+    def backward(weights):
+        return lambda dst, diff_dst, diff_src: {
+            "diff_src": dst * (diff_dst - (diff_dst * weights(dst)).sum(1, keepdims=True))
+        }
+
+    assert status_of("--softmax --dir=BWD_D 20x100", backward(lambda y: y)) is Status.PASSED
+    assert status_of("--softmax --dir=BWD_D 20x100", backward(lambda y: y[::-1])) is Status.FAILED
+
+
+def test_worked_gradients():
+    y, dy = np.array([0.25, 0.75]), [4, 0]
+    assert solved("--softmax --dir=BWD_D 1x2", dst=y, diff_dst=dy)["diff_src"].tolist() == [[0.75, -0.75]]
+    logs = solved("--softmax --dir=BWD_D --alg=logsoftmax 1x2", dst=np.log(y), diff_dst=dy)
+    np.testing.assert_allclose(logs["diff_src"], [[3, -3]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--axis=2", "no axis 2"),
+        ("--inplace=true --ddt=bf16", "in place"),
+        ("--inplace=true --dtag=ba", "in place"),
+        ("--dir=BWD_W", "is BWD_D"),
+        ("--dir=BWD_D --sdt=s8", "integers"),
+        ("--dir=BWD_D --attr-post-ops=relu", "backward"),
+    ],
+)
+def test_problems_without_meaning(options, cause):
+    with pytest.raises(Invalid, match=cause):
+        checked_tensors(parse(f"--softmax {options} 4x8"))
+
+
+def test_spellings_of_the_same_work_share_a_key():
+    assert parse("--softmax --dir=FWD_B --alg=softmax_log --tag=nchw --mb=4 2x8x3x3").text == (
+        "--softmax --alg=LOGSOFTMAX 4x8x3x3"
+    )

@@ -1,0 +1,59 @@
+"""Ways to put problems to an implementation, for the drivers' tests."""
+
+from collections import Counter
+
+import numpy as np
+
+from opsweep.errors import Invalid, Unsupported
+from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.harness.trial import Trial, check
+from opsweep.records import Status
+
+REGISTRY = Registry()
+parse = REGISTRY.parse
+
+
+def statuses(lines, name="numba", threads=(1,)):
+    """How many problems end in each status. None may fail, and numba may refuse none that is valid."""
+    counts = Counter()
+    for number, line in enumerate(lines):
+        problem, team = parse(line), threads[number % len(threads)]
+        try:
+            verdict = check(problem, REGISTRY.implementation(problem.driver, name).prepare, team)
+        except (Invalid, Unsupported) as refusal:
+            assert name != "numba" or isinstance(refusal, Invalid), line
+            continue
+        assert verdict.status is not Status.FAILED, f"{line} on {team}: {verdict.reason}\n{verdict.detail}"
+        counts[verdict.status] += 1
+    return counts
+
+
+def status_of(line, compute):
+    """`compute(**tensors)` stands for a kernel. It gets them in logical order, and returns its outputs."""
+
+    def prepare(problem, tensors):
+        def run():
+            for name, values in compute(**{name: tensors.logical(name) for name in tensors}).items():
+                tensors.logical(name)[...] = np.reshape(values, tensors.specs[name].dims)
+
+        return run
+
+    with np.errstate(all="ignore"):
+        return check(parse(line), prepare).status
+
+
+def solved(line, threads=1, **inputs):
+    """All tensors, once numba has solved a problem on these inputs and the reference has agreed."""
+    usual = parse(line)
+
+    class Planted(type(usual)):
+        def fill(self, name, tensor, rng):
+            given = inputs.get(name)
+            return super().fill(name, tensor, rng) if given is None else np.reshape(given, tensor.dims)
+
+    problem = Planted(**vars(usual))
+    trial = Trial(problem, REGISTRY.implementation(problem.driver, "numba").prepare, threads)
+    trial.fill(0, dense=True)
+    verdict = trial.check()
+    assert verdict.status is not Status.FAILED, f"{line}: {verdict.reason}\n{verdict.detail}"
+    return {name: trial.tensors.logical(name).astype(np.float64) for name in trial.tensors}
