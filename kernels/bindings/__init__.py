@@ -10,7 +10,7 @@ INSTALL = {"numba": "pip install numba", "torch": "pip install 'opsweep[torch]'"
 def require(name: str) -> str:
     """The version of the library behind a built-in implementation, or an error that says how to get it."""
     if name == "onednn":
-        from .dnnl import library
+        from .onednn.api import library
 
         return library().version
     try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...bindings.onednn import Binding
+from ...bindings.onednn.binding import Binding
 from ...harness.workspace import Tensors
 from .problem import Binary
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...bindings.dnnl import Handle
-from ...bindings.dnnl_memory import descriptor, memory
-from ...bindings.onednn import Binding, propagation
-from ...bindings.onednn_norms import BACKWARD, FORWARD, flag_bits
+from ...bindings.onednn.api import Handle
+from ...bindings.onednn.binding import Binding, propagation
+from ...bindings.onednn.memory import descriptor, memory
+from ...bindings.onednn.norms import BACKWARD, FORWARD, flag_bits
 from ...harness.workspace import Tensors
 from ...spec.tensors import Tensor
 from .problem import BatchNorm

@@ -14,7 +14,7 @@ from ...bindings.torch import (
     require_usual_layout,
     view,
 )
-from ...bindings.torch_norms import gradients_saver, statistics_saver
+from ...bindings.torch.norms import gradients_saver, statistics_saver
 from ...harness.workspace import Tensors
 from .problem import BatchNorm
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ...bindings.dnnl_memory import descriptor
-from ...bindings.onednn import Binding, propagation
+from ...bindings.onednn.binding import Binding, propagation
+from ...bindings.onednn.memory import descriptor
 from ...harness.workspace import Tensors
 from ...spec.tensors import Tensor
 from .problem import Conv

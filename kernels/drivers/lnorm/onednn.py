@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from opsweep.errors import Unsupported
 
-from ...bindings.dnnl import Handle
-from ...bindings.dnnl_memory import descriptor, matches
-from ...bindings.onednn import Binding, propagation
-from ...bindings.onednn_norms import BACKWARD, FORWARD, flag_bits
+from ...bindings.onednn.api import Handle
+from ...bindings.onednn.binding import Binding, propagation
+from ...bindings.onednn.memory import descriptor, matches
+from ...bindings.onednn.norms import BACKWARD, FORWARD, flag_bits
 from ...harness.workspace import Tensors
 from ...spec.layouts import same_places
 from ...spec.tensors import Tensor

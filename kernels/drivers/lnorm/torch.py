@@ -7,7 +7,7 @@ import torch
 from opsweep.errors import Unsupported
 
 from ...bindings.torch import TorchTensor, bind, bind_with_post_ops, require_one_float_type, view
-from ...bindings.torch_norms import gradients_saver, statistics_saver
+from ...bindings.torch.norms import gradients_saver, statistics_saver
 from ...harness.workspace import Tensors
 from .problem import LayerNorm
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from opsweep.errors import Unsupported
 
-from ...bindings.dnnl_memory import descriptor, size_of, with_compensation
-from ...bindings.onednn import Binding
+from ...bindings.onednn.binding import Binding
+from ...bindings.onednn.memory import descriptor, size_of, with_compensation
 from ...harness.workspace import Tensors
 from .problem import Reorder
 

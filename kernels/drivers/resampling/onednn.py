@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...bindings.onednn import Binding, propagation
+from ...bindings.onednn.binding import Binding, propagation
 from ...harness.workspace import Tensors
 from .problem import Resampling
 

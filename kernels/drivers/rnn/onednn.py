@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from opsweep.errors import Unsupported
 
-from ...bindings.dnnl import check, library
-from ...bindings.dnnl_memory import descriptor
-from ...bindings.onednn import Binding, propagation
+from ...bindings.onednn.api import check, library
+from ...bindings.onednn.binding import Binding, propagation
+from ...bindings.onednn.memory import descriptor
 from ...harness.workspace import Tensors
 from ...spec.tags import OPEN
 from .problem import PARAMETERS, Rnn

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from opsweep.errors import Unsupported
 
-from ...bindings.onednn import Binding, kernel_of, propagation
+from ...bindings.onednn.binding import Binding, kernel_of, propagation
 from ...harness.workspace import Tensors
 from .problem import Softmax
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from opsweep.errors import InputError, Unsupported
-from opsweep.kernels.bindings import dnnl, require
-from opsweep.kernels.bindings.dnnl_memory import descriptor, layout_of, matches
-from opsweep.kernels.bindings.onednn import Binding
+from opsweep.kernels.bindings import require
+from opsweep.kernels.bindings.onednn import api
+from opsweep.kernels.bindings.onednn.binding import Binding
+from opsweep.kernels.bindings.onednn.memory import descriptor, layout_of, matches
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import PASSED, Trial, check
 from opsweep.kernels.spec.expected import Expected
@@ -72,12 +73,12 @@ def test_each_call_runs_on_its_own_thread_count(onednn):
     one, two = (reorder("onednn", "4x4", threads) for threads in (1, 2))
     for trial in (one, two, one):
         trial.run()
-        assert dnnl.library().c.omp_get_max_threads() == trial.tensors.threads
+        assert api.library().c.omp_get_max_threads() == trial.tensors.threads
 
 
 def test_the_timed_function_owns_its_objects_and_frees_them(onednn):
     def handles():
-        return sum(isinstance(found, dnnl.Handle) for found in gc.get_objects())
+        return sum(isinstance(found, api.Handle) for found in gc.get_objects())
 
     gc.collect()
     before = handles()
@@ -169,7 +170,7 @@ def test_a_backward_primitive_gets_the_workspace_of_a_forward_run(onednn):
 
 def test_a_missing_onednn_says_how_to_install_it(tmp_path):
     with pytest.raises(InputError, match=r"does not load.*conda install"):
-        dnnl.Library(str(tmp_path / "libdnnl.so"))
+        api.Library(str(tmp_path / "libdnnl.so"))
 
 
 def test_an_older_cpp_library_in_the_process_says_what_to_load_first(monkeypatch):
@@ -178,14 +179,14 @@ def test_an_older_cpp_library_in_the_process_says_what_to_load_first(monkeypatch
 
     monkeypatch.setattr(ctypes, "CDLL", refuse)
     with pytest.raises(InputError, match=r"before NumPy.*LD_PRELOAD"):
-        dnnl.Library("libdnnl.so")
+        api.Library("libdnnl.so")
 
 
 def test_onednn_2_is_refused(monkeypatch):
-    old = SimpleNamespace(dnnl_version=lambda: ctypes.pointer(dnnl._Version(2, 6, 3)))
+    old = SimpleNamespace(dnnl_version=lambda: ctypes.pointer(api._Version(2, 6, 3)))
     monkeypatch.setattr(ctypes, "CDLL", lambda path: old)
     with pytest.raises(InputError, match=r"is oneDNN 2\.6\.3.*conda install"):
-        dnnl.Library("libdnnl.so.2")
+        api.Library("libdnnl.so.2")
 
 
 def test_a_missing_torch_says_how_to_install_it(monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opsweep.errors import InputError, Invalid, Unsupported
-from opsweep.kernels.bindings.onednn import Binding
+from opsweep.kernels.bindings.onednn.binding import Binding
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import PASSED, Trial, check
 from opsweep.kernels.reference import elementwise

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from ..harness.workspace import Tensors
-from ..spec.families.normalisation import Normalisation
-from .torch import TorchTensor, view
+from ...harness.workspace import Tensors
+from ...spec.families.normalisation import Normalisation
+from . import TorchTensor, view
 
 
 def statistics_saver(problem: Normalisation, tensors: Tensors) -> Callable[[TorchTensor, TorchTensor], None]:

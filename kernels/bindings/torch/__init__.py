@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...errors import Unsupported
-from ..harness.workspace import Tensors
-from ..spec.attributes.attributed import Attributed
-from ..spec.attributes.postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
-from ..spec.dtypes import is_integer
+from ....errors import Unsupported
+from ...harness.workspace import Tensors
+from ...spec.attributes.attributed import Attributed
+from ...spec.attributes.postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
+from ...spec.dtypes import is_integer
 
 TorchTensor = Any  # PyTorch is optional, so its types are not checked
 Step = Callable[[TorchTensor], object]  # changes a result in place

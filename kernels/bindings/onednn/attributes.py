@@ -4,16 +4,16 @@ from ctypes import c_int64
 
 import numpy as np
 
-from ...errors import Unsupported
-from ..harness.workspace import Tensors
-from ..spec.attributes.attributed import Attributed
-from ..spec.attributes.dropout import Dropout
-from ..spec.attributes.postops import Binary, Depthwise, Eltwise, FusedConv, PostOp, Prelu, Sum, operand
-from ..spec.attributes.quantisation import Quantity, is_common
-from ..spec.dtypes import is_integer
-from ..spec.tensors import Tensor
-from .dnnl import ARGUMENTS, Handle, call, invoke
-from .dnnl_memory import descriptor, host_scalar, memory
+from ....errors import Unsupported
+from ...harness.workspace import Tensors
+from ...spec.attributes.attributed import Attributed
+from ...spec.attributes.dropout import Dropout
+from ...spec.attributes.postops import Binary, Depthwise, Eltwise, FusedConv, PostOp, Prelu, Sum, operand
+from ...spec.attributes.quantisation import Quantity, is_common
+from ...spec.dtypes import is_integer
+from ...spec.tensors import Tensor
+from .api import ARGUMENTS, Handle, call, invoke
+from .memory import descriptor, host_scalar, memory
 
 QUANTITY_FLAGS = {"scales": 4096, "zero_points": 8192}
 FUSED_CONVOLUTION = 16384

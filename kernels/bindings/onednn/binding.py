@@ -11,14 +11,14 @@ from collections.abc import Callable, Mapping
 from ctypes import byref, c_char_p, c_int, c_void_p
 from dataclasses import replace
 
-from ...errors import Unsupported
-from ..harness.workspace import Tensors
-from ..spec.attributes.attributed import Attributed
-from ..spec.problem import Problem
-from ..spec.tensors import Role
-from .dnnl import ARGUMENTS, LAST_IMPL_REACHED, Handle, call, check, invoke, library
-from .dnnl_attributes import Attributes
-from .dnnl_memory import RUNTIME_DIM, descriptor, dims_of, layout_of, matches, memory
+from ....errors import Unsupported
+from ...harness.workspace import Tensors
+from ...spec.attributes.attributed import Attributed
+from ...spec.problem import Problem
+from ...spec.tensors import Role
+from .api import ARGUMENTS, LAST_IMPL_REACHED, Handle, call, check, invoke, library
+from .attributes import Attributes
+from .memory import RUNTIME_DIM, descriptor, dims_of, layout_of, matches, memory
 
 QUERY_KERNEL, QUERY_ARGUMENT = 8, 255
 

@@ -8,8 +8,8 @@ from ctypes.util import find_library
 from functools import cache
 from typing import Any
 
-from ...errors import InputError, Unsupported
-from ..spec.descriptors import MAX_RANK
+from ....errors import InputError, Unsupported
+from ...spec.descriptors import MAX_RANK
 
 INSTALL = (
     "install oneDNN 3 with: conda install -c conda-forge 'onednn>=3=omp*', "

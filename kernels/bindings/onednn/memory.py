@@ -4,12 +4,12 @@ import ctypes
 import struct
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_void_p
 
-from ...errors import Unsupported
-from ..spec.dtypes import Array
-from ..spec.layouts import Layout
-from ..spec.tags import LETTERS
-from ..spec.tensors import Tensor
-from .dnnl import Handle, call, invoke, library
+from ....errors import Unsupported
+from ...spec.dtypes import Array
+from ...spec.layouts import Layout
+from ...spec.tags import LETTERS
+from ...spec.tensors import Tensor
+from .api import Handle, call, invoke, library
 
 RUNTIME_DIM = -(2**63)
 ANY_TAG, BLOCKED_KIND = 1, 2

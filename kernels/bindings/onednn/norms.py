@@ -1,6 +1,6 @@
 """The flags and arguments that oneDNN's two normalisations have in common."""
 
-from .dnnl import NORMALISATION_FLAGS
+from .api import NORMALISATION_FLAGS
 
 # Our tensors have the names of oneDNN's arguments.
 FORWARD = {name: name for name in ("src", "src_1", "dst", "mean", "variance", "scale", "shift")}
