@@ -1,7 +1,17 @@
 """The register tiles under every matrix product, and the packing of their operands. See docs/gemm.md."""
 
-from .formats import WORD, Arithmetic, arithmetic
-from .packing import pack, packer
-from .tile import MAX_WIDTH, Tiles, multiply, tiles
+from .microkernels.formats import WORD, Arithmetic, arithmetic
+from .microkernels.outer_product import MAX_WIDTH, Microkernels, multiply, tiles
+from .microkernels.packing import pack, packer
 
-__all__ = ["MAX_WIDTH", "WORD", "Arithmetic", "Tiles", "arithmetic", "multiply", "pack", "packer", "tiles"]
+__all__ = [
+    "MAX_WIDTH",
+    "WORD",
+    "Arithmetic",
+    "Microkernels",
+    "arithmetic",
+    "multiply",
+    "pack",
+    "packer",
+    "tiles",
+]

@@ -5,8 +5,8 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from .formats import WORD
-from .tile import Tiles
+from .microkernels.formats import WORD
+from .microkernels.outer_product import Microkernels
 
 # A tile takes B from the second cache and A from the third at full speed, so only B is held close.
 B_BLOCK_BYTES = 256 << 10
@@ -16,9 +16,8 @@ MAX_STEPS = 1024  # of one panel at a time
 CHUNK_ROWS, DEEP_CHUNK_ROWS = 48, 192
 SUMS_BYTES = 12 << 10  # that wait in the first cache for the epilogue
 FEW_ROWS = 256  # up to here, waiting for B and packing it would cost more than reloading the sums does
-STREAMS = 64  # steps of B that are read side by side
+SHORT_KC = 64  # steps of B that are read side by side
 STREAMED_SUMS_BYTES = 384 << 10
-STEPS_PER_THREAD = 6000  # vector operations that are worth waking another thread for
 # What it costs a thread to fetch its share of an operand, as so many more rows or columns to multiply.
 ROWS_TO_FETCH_B, COLUMNS_TO_FETCH_A = 12, 8
 SHARED_ROW_COST = 2048  # in columns of one step: threads that write one row prefetch each other's lines
@@ -29,7 +28,7 @@ class Access(Enum):
 
     PANELS = auto()  # it was packed ahead
     ROWS = auto()
-    FLAT = auto()  # by rows, in place and in its own type
+    GEMV = auto()  # by rows, in place and in its own type
     COLUMNS = auto()
     DOTS = auto()  # by columns, in place and to their ends
 
@@ -49,7 +48,7 @@ class Blocks(NamedTuple):
     rows: int  # of A that are packed together
     columns: int  # of B that are kept packed; whole panels
     chunk: int  # rows whose sums are open at a time
-    steps: int
+    kc: int
     span: int  # columns whose sums are open at a time; whole panels
 
 
@@ -61,10 +60,6 @@ def _even(total: int, limit: int, multiple: int) -> int:
     """The size of the fewest, most even parts that are about `limit` at most."""
     parts = max(-(-total // max(limit, multiple)), 1)
     return max(round_up(-(-total // parts), multiple), multiple)
-
-
-def useful_threads(threads: int, vector_steps: int) -> int:
-    return max(min(threads, vector_steps // STEPS_PER_THREAD), 1)
 
 
 def regions(batches: int, rows: int, columns: int, steps: int, width: int, threads: int) -> list[Region]:
@@ -86,27 +81,27 @@ def regions(batches: int, rows: int, columns: int, steps: int, width: int, threa
     return [Region(*tall, *wide) for tall in pairwise(tops) for wide in pairwise(lefts)]
 
 
-def streamed(rows: int, columns: int) -> Blocks:
+def row_wise_blocks(rows: int, columns: int) -> Blocks:
     """For a B that is used once: it is read along its rows, and the sums wait in the cache instead."""
-    return Blocks(rows, columns, rows, STREAMS * (1 + (rows > CHUNK_ROWS)), columns)
+    return Blocks(rows, columns, rows, SHORT_KC * (1 + (rows > CHUNK_ROWS)), columns)
 
 
-def blocks(tiles: Tiles, rows: int, columns: int, steps: int, access: Access) -> Blocks:
+def blocks(tiles: Microkernels, rows: int, columns: int, steps: int, access: Access) -> Blocks:
     """For regions of at most so many rows and columns."""
     width, steps = tiles.width, max(steps, 1)
     if access is Access.DOTS:
-        return Blocks(round_up(rows, tiles.height), width, DEEP_CHUNK_ROWS, steps, width)
-    by_rows = access in (Access.ROWS, Access.FLAT)
-    if by_rows and rows <= FEW_ROWS and steps > 2 * STREAMS and steps * columns * WORD > B_BLOCK_BYTES:
+        return Blocks(round_up(rows, tiles.mr), width, DEEP_CHUNK_ROWS, steps, width)
+    by_rows = access in (Access.ROWS, Access.GEMV)
+    if by_rows and rows <= FEW_ROWS and steps > 2 * SHORT_KC and steps * columns * WORD > B_BLOCK_BYTES:
         span = _even(columns, STREAMED_SUMS_BYTES // (rows * WORD), width)
-        return streamed(rows, span)
-    block_rows = _even(rows, max(A_BLOCK_BYTES // (steps * WORD), 2 * DEEP_CHUNK_ROWS), tiles.height)
+        return row_wise_blocks(rows, span)
+    block_rows = _even(rows, max(A_BLOCK_BYTES // (steps * WORD), 2 * DEEP_CHUNK_ROWS), tiles.mr)
     if steps > MAX_STEPS:
-        chunk = _even(block_rows, DEEP_CHUNK_ROWS, tiles.height)
-        return Blocks(block_rows, width, chunk, _even(steps, MAX_STEPS // 2, STREAMS), width)
+        chunk = _even(block_rows, DEEP_CHUNK_ROWS, tiles.mr)
+        return Blocks(block_rows, width, chunk, _even(steps, MAX_STEPS // 2, SHORT_KC), width)
     block_columns = _even(columns, max(B_BLOCK_BYTES // (steps * width * WORD), 1) * width, width)
     if block_columns >= columns:  # each row of A is used once, so a copy of it need not leave the cache
-        block_rows = _even(rows, max(USED_ONCE_BYTES // (steps * WORD), CHUNK_ROWS), tiles.height)
-    chunk = _even(block_rows, CHUNK_ROWS, tiles.height)
+        block_rows = _even(rows, max(USED_ONCE_BYTES // (steps * WORD), CHUNK_ROWS), tiles.mr)
+    chunk = _even(block_rows, CHUNK_ROWS, tiles.mr)
     span = _even(block_columns, SUMS_BYTES // (chunk * WORD), width)
     return Blocks(block_rows, block_columns, chunk, steps, span)

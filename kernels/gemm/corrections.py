@@ -7,10 +7,10 @@ import numpy as np
 
 from ..simd import LANES, Ptr, compiled, load_raw, pointer, store, view
 from ..spec.dtypes import NUMPY, Array
-from .dots import dot_tiles
-from .formats import WORD, Arithmetic
 from .matrices import Matrices
-from .tile import VECTOR, Left, Right, Tiles, multiply, tiles
+from .microkernels.dot_product import dot_tiles
+from .microkernels.formats import WORD, Arithmetic
+from .microkernels.outer_product import VECTOR, Left, Microkernels, PanelB, multiply, tiles
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,18 @@ class Correction(NamedTuple):
     row_base: int
     a_ones: Ptr  # a row that counts as ones once shifted
     b_ones: Ptr
-    row_tiles: Tiles  # for one column
+    row_tiles: Microkernels  # for one column
     is_start: bool  # there is only the columns' part, and it is whole before a tile starts from it
     is_pass: bool  # else it takes a pass over the sums
 
 
 def correction(
-    arithmetic: Arithmetic, b: Matrices, zero_points: ZeroPoints, chosen: Tiles, dots: bool, in_parts: bool
+    arithmetic: Arithmetic,
+    b: Matrices,
+    zero_points: ZeroPoints,
+    chosen: Microkernels,
+    dots: bool,
+    in_parts: bool,
 ) -> Correction:
     """For the `chosen` tiles, which may be `dots`, and may go through the depth `in_parts`."""
     depth, a_zero = len(b.rows), zero_points.a + arithmetic.shift
@@ -51,8 +56,8 @@ def correction(
         b_zeros[:-LANES] = zero_points.b
         chosen = dot_tiles(arithmetic, (arithmetic.a, "s8"), LANES, 1) if dots else tiles(arithmetic, 1)
     is_pass = has_b_zeros or (sums_columns and in_parts)
-    padding = 0 if dots else -depth % arithmetic.group  # which a tile shifts as well
-    ones = np.ones(VECTOR + depth * (dots and arithmetic.total == "s32"), NUMPY[arithmetic.b])
+    padding = 0 if dots else -depth % arithmetic.per_word  # which a tile shifts as well
+    ones = np.ones(VECTOR + depth * (dots and arithmetic.accumulator == "s32"), NUMPY[arithmetic.b])
     return Correction(
         a_zero=a_zero * sums_columns,
         has_b_zeros=has_b_zeros,
@@ -76,7 +81,12 @@ def sum_rows(plan: Correction, a: Left, rows: int, steps: int, totals: Ptr) -> N
 
 @compiled
 def sum_columns(
-    plan: Correction, tiles: Tiles, panel: Right, part: tuple[int, int, bool], columns: int, totals: Ptr
+    plan: Correction,
+    tiles: Microkernels,
+    panel: PanelB,
+    part: tuple[int, int, bool],
+    columns: int,
+    totals: Ptr,
 ) -> None:
     """Add a `part` of a panel: its first step, its steps, and whether it is the last.
 

@@ -27,8 +27,18 @@ from ..simd import (
     widen,
 )
 from ..simd.links import follow, link
-from .formats import Arithmetic
-from .tile import Depth, Left, Panel, Right, as_bytes, as_right, height_of, line_ahead, tile_sums
+from .microkernels.formats import Arithmetic
+from .microkernels.outer_product import (
+    Depth,
+    Left,
+    Panel,
+    PanelB,
+    as_bytes,
+    as_right,
+    height_of,
+    line_ahead,
+    tile_sums,
+)
 
 MAX_STEPS = 256  # with more, the pass costs too little to be worth a variant of the tiles
 # Longer formulas hide their own stores, and would spill the sums.
@@ -118,7 +128,7 @@ def _strip(
     rows: int,
     columns: int,
     a: Left,
-    b: Right,
+    b: PanelB,
     depth: Depth,
     start: Ptr,
     head: Step,
@@ -149,7 +159,7 @@ def _each_tile(shape: _Shape, rows: Any, columns: Any, operands: Any, target: An
                 pointers = at_row(row).output.pointers(places)
                 for coming in pointers[:: max(CACHE_LINE // (LANES * pointers[0].itemsize), 1)]:
                     prefetch(coming + ahead, 1, True)
-        row_start = view(start, arithmetic.total) + panel * width
+        row_start = view(start, arithmetic.accumulator) + panel * width
         firsts = tuple(load_raw(row_start + i * LANES, count) for i, count in enumerate(counts))
         weights = weights[0] + panel * panel_pitch, *weights[1:]
         sums = tile_sums(arithmetic, (firsts,) * height, top, a, weights, depth)

@@ -8,9 +8,9 @@ from ..simd.links import follow
 from .blocking import Blocks, Region
 from .corrections import Correction, correct, sum_columns, sum_rows
 from .finishing import Finishing, finish
-from .formats import WORD
-from .operands import NOWHERE, OperandA, OperandB, block_of_a, coming_of_b, panel_of_b, prefetching
-from .tile import Left, Right, Tiles, multiply
+from .microkernels.formats import WORD
+from .microkernels.outer_product import Left, Microkernels, PanelB, multiply
+from .operands import NOWHERE, OperandA, OperandB, block_of_a, next_of_b, panel_of_b, with_prefetch
 
 # Some rows of a block of A, and a block of B: the batch, the top of A's block, the first row, the rows, the
 # first and the end column, and whether this block of B is yet to be packed.
@@ -44,7 +44,7 @@ class Scratch(NamedTuple):
 
 
 class Product(NamedTuple):
-    tiles: Tiles
+    tiles: Microkernels
     finishing: Finishing
     epilogue: Epilogue
     batches: int
@@ -123,7 +123,7 @@ def _multiply_chunk(plan: Product, scratch: Scratch, a: Left, starts: Ptr, chunk
     origin = output.memory + (output.batches[batch] + row * output.row)
     step, is_last = 0, False
     while not is_last:
-        steps, first, column = min(plan.blocks.steps, plan.steps - step), left, left
+        steps, first, column = min(plan.blocks.kc, plan.steps - step), left, left
         is_last, part = step + steps == plan.steps, (a[0] + step * a[2], a[1], a[2])
         while column < right:
             columns, corner = min(tiles.width, right - column), origin + column * output.column
@@ -143,7 +143,7 @@ def _multiply_chunk(plan: Product, scratch: Scratch, a: Left, starts: Ptr, chunk
 
 
 @compiled
-def _panel(plan: Product, scratch: Scratch, chunk: Chunk, step: int, steps: int, column: int) -> Right:
+def _panel(plan: Product, scratch: Scratch, chunk: Chunk, step: int, steps: int, column: int) -> PanelB:
     """Part of a panel, with what to prefetch meanwhile: more of B where that is new, and else more of A."""
     batch, _, row, rows, left, right, is_new = chunk
     a, width, part, span = plan.a, plan.tiles.width, (step, steps), (left, column, right)
@@ -154,10 +154,10 @@ def _panel(plan: Product, scratch: Scratch, chunk: Chunk, step: int, steps: int,
             plan.correction, plan.tiles, panel, (step, steps, is_last), min(width, right - column), totals
         )
     if plan.b.prefetches and (is_new or (steps < plan.steps and not plan.b.packer)):
-        return prefetching(panel, coming_of_b(plan.b, width, batch, part, span))
+        return with_prefetch(panel, next_of_b(plan.b, width, batch, part, span))
     if a.rows_ahead and column - left < rows:  # a panel is as long as `width` rows of A
         coming = a.memory + (a.batches[batch] + (row + a.rows_ahead + column - left) * a.line)
-        return prefetching(panel, (coming, width * WORD))
+        return with_prefetch(panel, (coming, width * WORD))
     return panel
 
 

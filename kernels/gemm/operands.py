@@ -12,11 +12,11 @@ from ..simd.links import follow, link
 from ..simd.memory import PAGE
 from . import blocking
 from .blocking import Access, Blocks, round_up
-from .formats import WORD, Arithmetic
 from .matrices import Matrices
-from .packing import pack, packer, row_copier
+from .microkernels.formats import WORD, Arithmetic
+from .microkernels.outer_product import GEMV_ROWS, Microkernels, PanelB
+from .microkernels.packing import pack, packer, row_copier
 from .scaling import Scaling, scale_panel, scaling
-from .tile import FLAT_ROWS, Right, Tiles
 
 IN_PLACE, COPIED, TRANSPOSED = range(3)
 TRANSPOSED_STEPS = 16  # read side by side, which is as many as the processor prefetches
@@ -66,15 +66,19 @@ class OperandB(NamedTuple):
 def operand_a(arithmetic: Arithmetic, a: Matrices, blocks: Blocks, dots: bool, read_once: bool) -> OperandA:
     assert a.pitches
     (line, element), depth, indices = a.pitches, len(a.columns), np.arange(blocks.rows)
-    steps, as_it_is = arithmetic.steps(depth), a.dtype == arithmetic.a
+    steps, as_it_is = arithmetic.words(depth), a.dtype == arithmetic.a
     way, packing, pitch, size, tile_step = IN_PLACE, 0, 0, 0, WORD
-    if dots or (a.is_row_major and as_it_is and depth % arithmetic.group == 0):
+    if dots or (a.is_row_major and as_it_is and depth % arithmetic.per_word == 0):
         offsets = indices * line
     elif a.is_row_major:
         # An odd number of cache lines apart, so that the rows of a tile fall in different sets.
         way, pitch = COPIED, round_up(steps * WORD, CACHE_LINE) | CACHE_LINE
         packing, offsets, size = link(row_copier(arithmetic.a, a.dtype)), indices * pitch, blocks.rows * pitch
-    elif as_it_is and arithmetic.group == 1 and (element <= NEAR_STEPS or (read_once and steps <= FEW_STEPS)):
+    elif (
+        as_it_is
+        and arithmetic.per_word == 1
+        and (element <= NEAR_STEPS or (read_once and steps <= FEW_STEPS))
+    ):
         offsets, tile_step = indices * line, element
     else:
         strip = CACHE_LINE // a.itemsize  # rows that are transposed together
@@ -82,14 +86,14 @@ def operand_a(arithmetic: Arithmetic, a: Matrices, blocks: Blocks, dots: bool, r
         pitch = steps * tile_step | CACHE_LINE
         packing = link(packer(arithmetic.a, a.dtype, depth_contiguous=False))
         offsets, size = indices // strip * pitch + indices % strip * WORD, -(-blocks.rows // strip) * pitch
-    is_one_run = not dots and line == depth * element and blocks.steps >= steps
+    is_one_run = not dots and line == depth * element and blocks.kc >= steps
     prefetches = is_one_run and a.tensor.array.nbytes > CACHED_BYTES
     return OperandA(
         *a.start,
         line=line,
         element=element,
         depth=depth,
-        group=arithmetic.group,
+        group=arithmetic.per_word,
         way=way,
         packer=packing,
         copy_pitch=pitch,
@@ -106,13 +110,13 @@ def access_to(arithmetic: Arithmetic, b: Matrices, rows: int) -> Access:
         return Access.PANELS
     if not b.bare.is_row_major:
         return Access.COLUMNS
-    is_flat = rows <= FLAT_ROWS and len(b.rows) % arithmetic.group == 0 and not b.parameters
+    is_flat = rows <= GEMV_ROWS and len(b.rows) % arithmetic.per_word == 0 and not b.parameters
     is_large = len(b.batches) * len(b.rows) * len(b.columns) >= FLAT_ELEMENTS
-    return Access.FLAT if is_flat and is_large else Access.ROWS
+    return Access.GEMV if is_flat and is_large else Access.ROWS
 
 
 def operand_b(
-    arithmetic: Arithmetic, b: Matrices, chosen: Tiles, access: Access, blocks: Blocks, rows: int
+    arithmetic: Arithmetic, b: Matrices, chosen: Microkernels, access: Access, blocks: Blocks, rows: int
 ) -> OperandB:
     """For regions of so many rows."""
     assert b.pitches
@@ -121,32 +125,32 @@ def operand_b(
         return OperandB(*b.start, line=line, step=0, tile_step=line)
     # Each tile prefetches one cache line of a step. With too few for all of them, it only gets in the way.
     tiles_needed = panel_step // CACHE_LINE if access is Access.PANELS else min(2, panel_step // CACHE_LINE)
-    prefetches = b.tensor.array.nbytes > CACHED_BYTES and blocks.chunk > (tiles_needed - 1) * chosen.height
+    prefetches = b.tensor.array.nbytes > CACHED_BYTES and blocks.chunk > (tiles_needed - 1) * chosen.mr
     if access is Access.PANELS:
         values, shared = b.distinct()
         packed = pack(arithmetic, chosen.width, values, leading=1)
         start = pointer(packed, "u8"), pointer(shared * packed[0].nbytes)
         return OperandB(*start, packed.shape[2] * WORD, panel_step, panel_step, prefetches=prefetches)
-    if access is Access.FLAT:
-        step = arithmetic.group * element
+    if access is Access.GEMV:
+        step = arithmetic.per_word * element
         return OperandB(*b.start, line, step, step)
-    by_rows, keeps, steps = access is Access.ROWS, blocks.chunk < rows, arithmetic.steps(depth)
+    by_rows, keeps, steps = access is Access.ROWS, blocks.chunk < rows, arithmetic.words(depth)
     as_it_is = b.is_row_major and b.dtype == arithmetic.b == "f32"
     in_place = as_it_is and _reads_in_place(element, panel_step, rows)
     packs = not in_place or len(b.columns) % LANES
     return OperandB(
         *b.start,
         line=line,
-        step=arithmetic.group * element,
+        step=arithmetic.per_word * element,
         tile_step=element,
         readable=b.tensor.layout.span * WORD if in_place else NOWHERE,
         packer=link(packer(arithmetic.b, b.dtype, not by_rows)) if packs else 0,
         pitch=element if by_rows else line,
         depth=depth,
-        group=arithmetic.group,
+        group=arithmetic.per_word,
         kept_column=keeps * steps * WORD,
         kept_step=keeps * panel_step,
-        copy_bytes=WORD * (blocks.columns * steps if keeps else chosen.width * blocks.steps),
+        copy_bytes=WORD * (blocks.columns * steps if keeps else chosen.width * blocks.kc),
         prefetches=prefetches,
         by_rows=by_rows,
         scaling=scaling(arithmetic, b),
@@ -187,7 +191,7 @@ def panel_of_b(
     part: tuple[int, int],
     span: tuple[int, int, int],
     is_new: bool,
-) -> Right:
+) -> PanelB:
     """Some steps of a panel, as the tiles take them. They are packed when first needed.
 
     `part` is the first step and the steps. `span` is the block's first column, the panel's, and the
@@ -207,12 +211,12 @@ def panel_of_b(
 
 
 @compiled
-def prefetching(panel: Right, coming: tuple[Ptr, int]) -> Right:
+def with_prefetch(panel: PanelB, coming: tuple[Ptr, int]) -> PanelB:
     return panel[0], panel[1], address(coming[0]) - address(panel[0]), coming[1]
 
 
 @compiled
-def coming_of_b(
+def next_of_b(
     b: OperandB, width: int, batch: int, part: tuple[int, int], span: tuple[int, int, int]
 ) -> tuple[Ptr, int]:
     """Where to prefetch while tiles work on what `panel_of_b` gave, and how far to move in each step."""

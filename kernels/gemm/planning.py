@@ -11,14 +11,14 @@ from ..spec.dtypes import Array
 from . import blocking, loops
 from .blocking import Access, Blocks, round_up
 from .corrections import ZeroPoints, correction
-from .dots import dot_tiles
 from .finishing import Finishing, finishing_tiles
-from .formats import WORD, Arithmetic
 from .matrices import Matrices
+from .microkernels.dot_product import dot_tiles
+from .microkernels.formats import WORD, Arithmetic
+from .microkernels.outer_product import VECTOR, Microkernels, gemv_microkernels, gemv_width, tiles
+from .microkernels.packing import packer
 from .operands import operand_a, operand_b
-from .packing import packer
 from .results import Result
-from .tile import VECTOR, Tiles, flat_tiles, flat_width, tiles
 
 SHALLOW_STEPS = 32  # up to here, storing costs so much of the time that tiles had best go along the rows
 # Of an output: more than a thread's second cache holds, and more than the third does.
@@ -36,18 +36,20 @@ def make_plan(
 ) -> loops.Product:
     batches, rows, depth, columns = len(a.batches), len(a.rows), len(b.rows), len(b.columns)
     chosen, dots = _tiles(arithmetic, a, b, access), access is Access.DOTS
-    steps = depth if dots else arithmetic.steps(depth)
-    regions = blocking.regions(batches, rows, columns, arithmetic.steps(depth), chosen.width, threads)
+    steps = depth if dots else arithmetic.words(depth)
+    regions = blocking.regions(batches, rows, columns, arithmetic.words(depth), chosen.width, threads)
     tall, wide = max(r.bottom - r.top for r in regions), max(r.right - r.left for r in regions)
     blocks = blocking.blocks(chosen, tall, wide, steps, access)
-    in_parts = blocks.steps < steps
+    in_parts = blocks.kc < steps
 
     corrected = correction(arithmetic, b, zero_points, chosen, dots, in_parts)
     starts, start_rows, result = _starts(arithmetic, b, result, zero_points.a + arithmetic.shift)
     output = _output(arithmetic, result, chosen.width, blocks, corrected.is_pass, threads)
-    epilogue = (result.transposed if output.turned else result).epilogue(arithmetic.total, output.streams)
+    epilogue = (result.transposed if output.turned else result).epilogue(
+        arithmetic.accumulator, output.streams
+    )
     finishing, spans = Finishing(epilogue.head), steps <= SHALLOW_STEPS and wide >= 2 * chosen.width
-    can_finish = not (access in (Access.DOTS, Access.FLAT) or in_parts or output.turned or corrected.is_pass)
+    can_finish = not (access in (Access.DOTS, Access.GEMV) or in_parts or output.turned or corrected.is_pass)
     if can_finish and (spans or output.streams or not output.direct):
         finishing = finishing_tiles(arithmetic, columns, chosen.width, steps, epilogue, spans=spans)
 
@@ -79,7 +81,7 @@ def _output(
     is_column = len(matrices.columns) == 1 and not corrects
     turned = is_column or result.runs_down_columns
     size = matrices.tensor.array.nbytes if matrices.is_row_major and not turned else 0
-    direct = result.is_only_stored and matrices.dtype == arithmetic.total and not corrects
+    direct = result.is_only_stored and matrices.dtype == arithmetic.accumulator and not corrects
     row, column = matrices.pitches or (0, 0)
     # Storing past the caches pays only for whole lines that were not read just before.
     in_lines = row % CACHE_LINE == 0 and width * column % CACHE_LINE == 0
@@ -100,12 +102,12 @@ def _output(
     )
 
 
-def _tiles(arithmetic: Arithmetic, a: Matrices, b: Matrices, access: Access) -> Tiles:
+def _tiles(arithmetic: Arithmetic, a: Matrices, b: Matrices, access: Access) -> Microkernels:
     rows, columns = len(a.rows), len(b.columns)
     if access is Access.DOTS:
         return dot_tiles(arithmetic, (a.dtype, b.dtype), rows, columns)
-    if access is Access.FLAT:
-        return flat_tiles(arithmetic, columns, flat_width(rows), b.dtype)
+    if access is Access.GEMV:
+        return gemv_microkernels(arithmetic, columns, gemv_width(rows), b.dtype)
     return tiles(arithmetic, columns)
 
 
@@ -123,6 +125,6 @@ def _starts(arithmetic: Arithmetic, b: Matrices, result: Result, a_zero: int) ->
     if b.constant and a_zero:
         values, shared = b.distinct()
         return (values.sum(1, np.int32) * np.int64(-a_zero)).astype(np.int32), shared * row.nbytes, result
-    if arithmetic.total == "f32" and result.bias is not None and result.bias_is_a_row:
+    if arithmetic.accumulator == "f32" and result.bias is not None and result.bias_is_a_row:
         row[:], result = result.bias.ravel(), replace(result, bias=None)
     return row, np.zeros_like(b.batches), result

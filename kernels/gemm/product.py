@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
+from .. import tuning
 from ..simd import CACHE_LINE, LANES, launch
-from . import blocking
 from .blocking import Access, round_up
 from .corrections import NO_ZERO_POINTS, ZeroPoints
-from .dots import SHORT_SIDE
-from .formats import WORD, Arithmetic
 from .loops import run_product
 from .matrices import Matrices
+from .microkernels.dot_product import SHORT_SIDE
+from .microkernels.formats import WORD, Arithmetic
+from .microkernels.outer_product import MAX_WIDTH
 from .operands import access_to
 from .planning import make_plan
 from .results import Result
 from .scaling import scales_panels
-from .tile import MAX_WIDTH
 
 Run = Callable[[], None]
 
@@ -34,8 +34,8 @@ def product(
     for pays in (_has_results_in_columns, _prefers_turning):
         if not zero_points.a and zero_points.b is None and pays(arithmetic, a, b, result):
             arithmetic, a, b, result = arithmetic.swapped, b.transposed, a.transposed, result.transposed
-    work = len(a.batches) * len(a.rows) * -(-len(b.columns) // LANES) * (arithmetic.steps(len(b.rows)) + 4)
-    threads, runs = blocking.useful_threads(result.tensors.threads, work), []
+    work = len(a.batches) * len(a.rows) * -(-len(b.columns) // LANES) * (arithmetic.words(len(b.rows)) + 4)
+    threads, runs = tuning.threads_for(work / 2, result.tensors.threads), []
 
     def in_rows(source: Matrices, dtype: str) -> Matrices:
         if source.is_row_major:
@@ -82,20 +82,20 @@ def _lies_in_columns(b: Matrices) -> bool:
 
 def _costs(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> tuple[float, float, float]:
     """In rows multiplied, for a B that lies in columns: of dots, of transposing it, and of turning round."""
-    rows, steps = len(a.rows), max(arithmetic.steps(len(b.rows)), 1)
+    rows, steps = len(a.rows), max(arithmetic.words(len(b.rows)), 1)
     dots = rows * (-(-steps // LANES) + STEPS_TO_SUM_LANES) * LANES / steps * DOT_SLOWNESS
     turned = round_up(rows, LANES) * (1 + ROWS_TO_TRANSPOSE * (1 / steps + a.is_row_major / len(b.columns)))
     return dots, rows + ROWS_TO_TRANSPOSE, turned
 
 
 def _prefers_dots(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> bool:
-    rows, columns, steps = len(a.rows), len(b.columns), arithmetic.steps(len(b.rows))
+    rows, columns, steps = len(a.rows), len(b.columns), arithmetic.words(len(b.rows))
     dot = -(-steps // LANES) + STEPS_TO_SUM_LANES
     if 4 * columns * dot < 3 * steps * -(-columns // LANES) and a.is_row_major:  # most lanes would be idle
         return True
     if steps < 2 * LANES or b.parameters:
         return False
     if b.constant:  # reading it is all the work there is, so it must be neither widened nor read slowly
-        return rows <= SHORT_SIDE and (b.itemsize * arithmetic.group < WORD or NARROW_PANELS)
+        return rows <= SHORT_SIDE and (b.itemsize * arithmetic.per_word < WORD or NARROW_PANELS)
     dots, transposing, _ = _costs(arithmetic, a, b)
     return dots < transposing and _lies_in_columns(b)

@@ -27,8 +27,8 @@ from ..simd import (
 )
 from ..simd.links import follow, link
 from ..spec.dtypes import Array
-from .formats import Arithmetic
 from .matrices import Matrices
+from .microkernels.formats import Arithmetic
 
 SHORTEST_RUN = 16  # of rows that share their values; else the tables would outweigh B
 
@@ -46,12 +46,12 @@ class Scaling(NamedTuple):
 def scales_panels(arithmetic: Arithmetic, b: Matrices) -> bool:
     """Whether B's parameters can be left to `scaling`."""
     grid = b.grid
-    if b.constant or not b.parameters or arithmetic.total != "f32" or len(grid.rows + grid.columns) > 2:
+    if b.constant or not b.parameters or arithmetic.accumulator != "f32" or len(grid.rows + grid.columns) > 2:
         return False
     if any(operand.layout.dims[dim] > 1 for _, operand in b.parameters for dim in grid.outer):
         return False
     is_plain = b.bare.is_row_major or b.bare.transposed.is_row_major
-    return is_plain and _run(b) >= SHORTEST_RUN and _run(b) % arithmetic.group == 0
+    return is_plain and _run(b) >= SHORTEST_RUN and _run(b) % arithmetic.per_word == 0
 
 
 def _run(b: Matrices) -> int:
@@ -77,7 +77,7 @@ def scaling(arithmetic: Arithmetic, b: Matrices) -> Scaling:
 
     tables = pointer(table(SRC_SCALE, 1)), pointer(table(SRC_ZERO_POINT, 0))
     code = routine(_scale, Scaling(), pointer(np.empty(0, np.uint8)), 0, 0, 0, 0, 0, dtype=arithmetic.b)
-    return Scaling(link(code), _run(b) // arithmetic.group, shape[1] + LANES, *tables)
+    return Scaling(link(code), _run(b) // arithmetic.per_word, shape[1] + LANES, *tables)
 
 
 @compiled

@@ -26,7 +26,9 @@ def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
     tensors.kernel = f"gemm:{chosen.b}"
     src = _operand(problem, tensors, "src", grid, chosen)
     wei = _operand(problem, tensors, "wei", replace(grid, rows=grid.rows[-1:]), chosen)
-    wei, zero_points = _with_zero_points(wei, tensors) if chosen.total == "s32" else (wei, NO_ZERO_POINTS)
+    wei, zero_points = (
+        _with_zero_points(wei, tensors) if chosen.accumulator == "s32" else (wei, NO_ZERO_POINTS)
+    )
 
     scales = [name for name in ("src_scales", "wei_scales") if name in tensors]
     factors = [tensors.logical(name) for name in scales if not problem.varies_in_sum(name)]
@@ -65,7 +67,7 @@ def _operand(problem: Matmul, tensors: Tensors, arg: str, grid: Grid, chosen: Ar
     """With the scales and zero points that must be applied before multiplying."""
     points, scales = f"{arg}_zero_points", f"{arg}_scales"
     roles = {scales: SRC_SCALE} if problem.varies_in_sum(scales) else {}
-    roles |= {points: SRC_ZERO_POINT} if points in tensors and chosen.total == "f32" else {}
+    roles |= {points: SRC_ZERO_POINT} if points in tensors and chosen.accumulator == "f32" else {}
     return Matrices(
         Operand.of(tensors, arg),
         grid,

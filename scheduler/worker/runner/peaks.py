@@ -31,7 +31,7 @@ COPY_BYTES_PER_THREAD, MIN_COPY_BYTES = 16 << 20, 96 << 20
 
 
 class _Product(NamedTuple):
-    tiles: gemm.Tiles
+    tiles: gemm.Microkernels
     operands: Ptr  # serves as A and as B
     row_offsets: Ptr
     sums: list[Ptr]  # for each thread
@@ -59,11 +59,11 @@ def _rates(run: Callable[[], None], work: int, repeats: int) -> list[float]:
 def _tile_rates(src: str, wei: str, threads: int) -> list[float]:
     arithmetic = gemm.arithmetic(src, wei).widened()
     tiles = gemm.tiles(arithmetic, gemm.MAX_WIDTH)
-    rows, depth = TILES_PER_CALL * tiles.height, STEPS * arithmetic.group
+    rows, depth = TILES_PER_CALL * tiles.mr, STEPS * arithmetic.per_word
     operands = gemm.pack(
         arithmetic, tiles.width, np.random.default_rng(0).integers(1, 9, (depth, tiles.width))
     )
-    row_offsets = np.arange(rows) % tiles.height * STEPS * gemm.WORD
+    row_offsets = np.arange(rows) % tiles.mr * STEPS * gemm.WORD
     sums = [pointer(buffer(tiles.width)) for _ in range(threads)]
     run = launch(_multiply, _Product(tiles, pointer(operands), pointer(row_offsets), sums), threads)
     return _rates(run, 2 * rows * tiles.width * depth * CALLS * threads, TILE_REPEATS)
@@ -73,7 +73,7 @@ def _tile_rates(src: str, wei: str, threads: int) -> list[float]:
 def _multiply(plan: _Product, team: Team) -> None:
     tiles = plan.tiles
     a, b = (plan.operands, plan.row_offsets, gemm.WORD), (plan.operands, tiles.width * gemm.WORD, 0)
-    rows, depth, sums = TILES_PER_CALL * tiles.height, (tiles.one_tap, 1, STEPS), plan.sums[team.thread]
+    rows, depth, sums = TILES_PER_CALL * tiles.mr, (tiles.one_tap, 1, STEPS), plan.sums[team.thread]
     for _ in range(CALLS):
         gemm.multiply(tiles, rows, tiles.width, a, b, depth, (sums, 0), (tiles.zeros, 0))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opsweep.errors import Invalid, Unsupported
-from opsweep.kernels.gemm import blocking
+from opsweep.kernels import tuning
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import check
 from opsweep.kernels.spec.problem import checked_tensors
@@ -34,7 +34,7 @@ def random_problem(rng, types):
 
 @pytest.mark.parametrize("types", ["f32", "bf16:bf16:f32", "u8:s8:u8"])
 def test_random_problems(types, monkeypatch):
-    monkeypatch.setattr(blocking, "STEPS_PER_THREAD", 1)
+    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 1)
     rng, prepare = random.Random(types), REGISTRY.implementation("ip", "numba").prepare
     problems = [random_problem(rng, types) for _ in range(100)]
     verdicts = {problem.text: check(problem, prepare, rng.choice((1, 2))).status for problem in problems}

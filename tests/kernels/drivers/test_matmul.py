@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from opsweep.errors import InputError, Invalid, Unsupported
+from opsweep.kernels import tuning
 from opsweep.kernels.gemm import MAX_WIDTH, Arithmetic, blocking, planning
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import check
@@ -58,9 +59,10 @@ def random_problem(rng, types):
 def small_blocks(monkeypatch):
     """So that small problems go round every loop, and on both threads."""
     limits = {"B_BLOCK_BYTES": 4096, "A_BLOCK_BYTES": 0, "MAX_STEPS": 32, "DEEP_CHUNK_ROWS": 16}
-    limits |= {"STREAMS": 8, "STREAMED_SUMS_BYTES": 1024, "STEPS_PER_THREAD": 1, "USED_ONCE_BYTES": 0}
+    limits |= {"SHORT_KC": 8, "STREAMED_SUMS_BYTES": 1024, "USED_ONCE_BYTES": 0}
     for name, value in limits.items():
         monkeypatch.setattr(blocking, name, value)
+    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 1)
 
 
 @pytest.mark.parametrize("types", ["f32", "bf16", "s8:s8:f32"])

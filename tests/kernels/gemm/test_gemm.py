@@ -14,7 +14,7 @@ UNTOUCHED = -77
 
 
 class Strip(NamedTuple):
-    tiles: gemm.Tiles
+    tiles: gemm.Microkernels
     rows: int
     columns: int
     a: Ptr
@@ -62,10 +62,13 @@ def test_tiles_sum_over_taps_of_scattered_rows(types):
     for rows in range(1, 21):
         columns = int(rng.integers(1, gemm.MAX_WIDTH + 1))
         tap_count, steps = int(rng.integers(4)), int(rng.integers(1, 9))
-        depth, tiles = steps * arithmetic.group, gemm.tiles(arithmetic, columns, gemm.MAX_WIDTH)
+        depth, tiles = steps * arithmetic.per_word, gemm.tiles(arithmetic, columns, gemm.MAX_WIDTH)
         a = whole_numbers(rng, (30, 3, depth), arithmetic.a)
         b = whole_numbers(rng, (3, depth, columns), arithmetic.b)
-        packed, start = gemm.pack(arithmetic, tiles.width, b), whole_numbers(rng, columns, arithmetic.total)
+        packed, start = (
+            gemm.pack(arithmetic, tiles.width, b),
+            whole_numbers(rng, columns, arithmetic.accumulator),
+        )
         picked, placed = rng.integers(len(a), size=rows), rng.permutation(rows)
         taps = np.outer(range(3), [a.strides[1], packed.strides[1]])
         c = np.full((rows + 1, columns + 1), UNTOUCHED, start.dtype)

@@ -101,7 +101,7 @@ def _pass(steps: Steps, problem: Conv, tensors: Tensors) -> Pass:
     )
     if "src_zero_points" not in tensors:
         return work
-    if work.arithmetic.total == "s32":
+    if work.arithmetic.accumulator == "s32":
         return replace(work, zero_points=tensors.logical("src_zero_points"))
     # The source is converted to f32 in any case, and loses its zero point on the way.
     centred = scratch(problem.shape.src_dims, "f32", "axb")
@@ -139,7 +139,11 @@ def _constants(problem: Conv, tensors: Tensors, stage: int) -> list[Array | None
 def _target(problem: Conv, tensors: Tensors, work: Pass, output: Operand, stage: int) -> Target:
     *factors, bias = _constants(problem, tensors, stage)
     start = buffer(work.groups * work.columns + LANES)
-    if bias is not None and work.arithmetic.total == "f32" and all(factor is None for factor in factors):
+    if (
+        bias is not None
+        and work.arithmetic.accumulator == "f32"
+        and all(factor is None for factor in factors)
+    ):
         start[: bias.size], bias = bias.ravel(), None
     is_aligned = work.groups == 1 or work.columns % LANES == 0 or bool(groups_of(work))
     grid = Grid((0,), tuple(range(2, work.shape.rank)), (1,), is_aligned)

@@ -44,8 +44,8 @@ class Band(NamedTuple):
 
 
 class Plan(NamedTuple):
-    tiles: gemm.Tiles
-    last_tiles: gemm.Tiles  # for the last chunk
+    tiles: gemm.Microkernels
+    last_tiles: gemm.Microkernels  # for the last chunk
     source: Gathering
     gradient: Gathering
     chunks: Ptr

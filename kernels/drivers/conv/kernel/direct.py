@@ -29,7 +29,7 @@ ROWS_AHEAD = 16  # of the output, which finishing tiles prefetch
 
 def _stored(work: Pass, target: Target, steps: int) -> str:
     """The output's type, if tiles are to store it. Not any type, or variants would multiply."""
-    usual = (work.arithmetic.total, work.source.dtype)[: 1 + (steps <= SHORT_SUM)]
+    usual = (work.arithmetic.accumulator, work.source.dtype)[: 1 + (steps <= SHORT_SUM)]
     return target.output.dtype if target.only_converts and target.output.dtype in usual else ""
 
 
@@ -63,12 +63,14 @@ def _chunk_size(work: Pass, source: Images, reads: Reads) -> int:
     return PLAIN_CHUNK
 
 
-def _output(work: Pass, target: Target, arithmetic: gemm.Arithmetic, depth: int) -> tuple[gemm.Tiles, Output]:
+def _output(
+    work: Pass, target: Target, arithmetic: gemm.Arithmetic, depth: int
+) -> tuple[gemm.Microkernels, Output]:
     """For sums of so many steps."""
     output, stored = target.output, _stored(work, target, depth)
     dims, uncached = output.layout.dims, output.array.nbytes > UNCACHED_BYTES
     is_read = any(operation.action.name == "sum" for operation in target.operations)
-    epilogue = target.epilogue(arithmetic.total, streams=uncached and not (is_read or work.by_image))
+    epilogue = target.epilogue(arithmetic.accumulator, streams=uncached and not (is_read or work.by_image))
     tiles, chain = gemm.tiles(arithmetic, work.columns, stored=stored), chain_of(epilogue)
     fetches = uncached and not (chain and chain.links[-1][1].streams)
     return tiles, Output(
@@ -90,7 +92,7 @@ def add_direct(steps: Steps, work: Pass, target: Target) -> None:
     reads, words = reads_of(work.shape.dhw, images.dhw, work.backward), source.steps * len(source.blocks)
     depth = int(reads.has_tap.sum(1)[reads.classes].mean() * words)
     tiles, output = _output(work, target, arithmetic, depth)
-    packed = pack(steps, work, arithmetic, tiles.width, source.steps * arithmetic.group)
+    packed = pack(steps, work, arithmetic, tiles.width, source.steps * arithmetic.per_word)
     taps = tap_lists(reads, packed.tap_bytes, source.steps, source.folded, source.blocks)
     compensates = arithmetic.shift or work.zero_points is not None
     starts = compensation(steps, work, packed, reads.has_tap) if compensates else target.bias
@@ -101,7 +103,7 @@ def add_direct(steps: Steps, work: Pass, target: Target) -> None:
     bands = _bands(len(columns), work.taps * packed.tap_bytes, threads)
     size, multiple = _chunk_size(work, images, reads), threads // math.gcd(threads, len(bands) - 1) * calls
     spans = not work.by_image and not (output.finishing.last and target.grid.outer)
-    order = schedule(reads, work.shape.mb, images.image, size, tiles.height, multiple, spans=spans)
+    order = schedule(reads, work.shape.mb, images.image, size, tiles.mr, multiple, spans=spans)
     chunk_costs = order.taps * words + order.chunks[:, PIXELS] * STEPS_TO_STORE
     all_costs = np.outer(np.add.reduceat(vectors, bands[:-1]), chunk_costs)
 

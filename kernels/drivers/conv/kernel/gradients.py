@@ -43,7 +43,7 @@ class Sizes:
     depth: int  # input channels
     rows: int
     columns: int
-    tiles: gemm.Tiles
+    tiles: gemm.Microkernels
 
     @property
     def panels(self) -> int:
@@ -204,7 +204,7 @@ def add_gradients(
 ) -> None:
     """`diff_wei` has the layout of the sums."""
     sizes = _sizes(shape, src.dtype, diff_dst.dtype)
-    tiles, group, source = sizes.tiles, sizes.arithmetic.group, _source(steps, shape, sizes, src)
+    tiles, group, source = sizes.tiles, sizes.arithmetic.per_word, _source(steps, shape, sizes, src)
     gradient, blocks = _gradient(steps, shape, sizes, diff_dst, source.reads), _blocks(source.strips)
     pixels, vectors = shape.mb * len(source.reads.origins), sizes.groups * len(gradient.strips.offsets)
     threads = steps.team((pixels / group + STEPS_TO_STORE) * sizes.rows * vectors / 2)
@@ -224,7 +224,7 @@ def add_gradients(
         0 if gradient.step else -(-max(band.columns for band in bands) // tiles.width) * most * step_bytes,
     )
     weights = partials(diff_wei, parts)
-    lines = min(-(-step_bytes // CACHE_LINE), -(-sizes.rows // tiles.height))
+    lines = min(-(-step_bytes // CACHE_LINE), -(-sizes.rows // tiles.mr))
     plan = Plan(
         tiles=tiles,
         last_tiles=gemm.tiles(sizes.arithmetic, sizes.columns, stored=diff_wei.dtype) if stores else tiles,
@@ -248,7 +248,7 @@ def add_gradients(
                 shape, (source.images, order), (gradient.images, gradient_order), source.reads.shifts.max()
             )
         ),
-        fetching_rows=lines * tiles.height,
+        fetching_rows=lines * tiles.mr,
         fetching_pace=lines * CACHE_LINE,
         ones=pointer(np.array([ONES[sizes.arithmetic.b]], np.int32), "u8"),
         sums=pointer(diff_wei.array) if stores and diff_wei.dtype == "f32" else weights.parts,

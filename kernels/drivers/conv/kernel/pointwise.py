@@ -30,7 +30,7 @@ def grid_for(work: Pass, output: Operand) -> Grid | None:
     channels_first = all(end.stride(pixels, end.layout.dims) == 1 for end in (work.source, output))
     if channels_first and math.prod(shape.each("input")) >= LONG_ROW:
         return Grid((0,), pixels, (1,))
-    by_dots = work.columns <= FEW_COLUMNS and work.arithmetic.steps(work.depth) >= FEWEST_STEPS
+    by_dots = work.columns <= FEW_COLUMNS and work.arithmetic.words(work.depth) >= FEWEST_STEPS
     return Grid((), (0, *pixels), (1,)) if by_dots else None
 
 

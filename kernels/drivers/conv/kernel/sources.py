@@ -55,7 +55,7 @@ def _stays(source: Images, work: Pass, arithmetic: gemm.Arithmetic) -> bool:
         # A last word that runs into other channels is harmless in integers, but 0 times a NaN is not 0.
         return arithmetic.b != "bf16" or work.depth % 2 == 0 or source.block > work.depth
     loss = IN_PLACE_LOSS + -work.depth % source.block / work.depth
-    return source.block % arithmetic.group == 0 and loss * _uses(work) < COPY_COST * arithmetic.group
+    return source.block % arithmetic.per_word == 0 and loss * _uses(work) < COPY_COST * arithmetic.per_word
 
 
 def source_of(steps: Steps, work: Pass) -> Source:
@@ -63,7 +63,7 @@ def source_of(steps: Steps, work: Pass) -> Source:
     if not images or not _stays(images, work, arithmetic):
         images = staged(steps, work.source, arithmetic.a, source_tag(work.groups, work.depth, arithmetic.a))
     channels = min(images.block, work.depth) if images.block > 1 else work.depth
-    words, tap_step = arithmetic.steps(channels), line.step * images.dhw[-1]
+    words, tap_step = arithmetic.words(channels), line.step * images.dhw[-1]
     step = tap_step if words == 1 else WORD if images.block > 1 else images.block_pitch
     # Along a line, taps are just more steps if they follow one another as the words of one tap do.
     folds = tap_step == words * step and not work.backward and channels == work.depth

@@ -40,7 +40,7 @@ class Packed:
 def pack(steps: Steps, work: Pass, arithmetic: gemm.Arithmetic, width: int, block: int) -> Packed:
     """[group, panel, tap, step, column]. The depth is padded to whole blocks, which hold whole words."""
     group, column, depth, taps = _letters(work)
-    words, word = block // arithmetic.group, f"{arithmetic.group}{depth}" * (arithmetic.group > 1)
+    words, word = block // arithmetic.per_word, f"{arithmetic.per_word}{depth}" * (arithmetic.per_word > 1)
     tag = f"{group}{column.upper()}{taps}{depth.upper()}{words}{depth}{width}{column}{word}"
     firsts = np.add.outer(np.arange(work.groups) * work.columns, np.arange(0, work.columns, width)).ravel()
     return _packed(steps, work, arithmetic, tag, firsts, width, -(-work.depth // block) * words)

@@ -28,7 +28,7 @@ class Output(NamedTuple):
 
 
 class Plan(NamedTuple):
-    tiles: gemm.Tiles
+    tiles: gemm.Microkernels
     source: Ptr
     source_step: int
     weights: Ptr

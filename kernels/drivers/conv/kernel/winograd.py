@@ -47,7 +47,7 @@ CACHE_BYTES_PER_CYCLE, MEMORY_BYTES_PER_CYCLE = 16, 6  # of weights
 
 
 class Plan(NamedTuple):
-    tiles: gemm.Tiles
+    tiles: gemm.Microkernels
     epilogue: Epilogue
     source: Ptr
     pitches: list[int]  # between images, lines and pixels of the source
@@ -184,11 +184,11 @@ def convolve(plan: Plan, team: Team) -> None:
     units = plan.blocks * plan.bands
     panels = -(-plan.columns // width)
     plane_bytes = plan.depth * width * WORD
-    groups = -(-patches // tiles.height)
+    groups = -(-patches // tiles.mr)
     for unit in range(team.thread * units // team.threads, (team.thread + 1) * units // team.threads):
         block, band = unit // plan.bands, unit % plan.bands
-        first = block * groups // plan.blocks * tiles.height
-        count = min((block + 1) * groups // plan.blocks * tiles.height, patches) - first
+        first = block * groups // plan.blocks * tiles.mr
+        count = min((block + 1) * groups // plan.blocks * tiles.mr, patches) - first
         for patch in range(count):
             _read_patch(plan, first + patch, planes + plan.row_offsets[patch] // WORD)
         for panel in range(band * panels // plan.bands, (band + 1) * panels // plan.bands):
@@ -233,7 +233,7 @@ def wins(work: Pass) -> bool:
     pace = MEMORY_BYTES_PER_CYCLE if weights > UNCACHED_BYTES else CACHE_BYTES_PER_CYCLE
     streaming = -(-patches // BLOCK) * weights / pace
     cycles = max(patches * PLANES * plane / 2, streaming) + patches * (inputs + outputs) * TRANSFORM_CYCLES
-    return cycles < products(work.shape) / work.columns * outputs / 2 / work.arithmetic.group
+    return cycles < products(work.shape) / work.columns * outputs / 2 / work.arithmetic.per_word
 
 
 def _transformed_weights(work: Pass, width: int) -> Array:
@@ -257,7 +257,7 @@ def add_winograd(steps: Steps, work: Pass, target: Target) -> None:
     bands = math.gcd(threads, panels) if patches < BLOCK * threads else 1
     peers = threads // bands
     blocks = -(-patches // (BLOCK * peers)) * peers
-    rows = -(-patches // (blocks * tiles.height)) * tiles.height
+    rows = -(-patches // (blocks * tiles.mr)) * tiles.mr
     # An odd number of vectors between planes spreads the 36 vectors of a patch over the sets of the cache.
     pitch = -(-work.depth // LANES) * LANES
     plane_size, sums_size = ((rows * size // LANES | 1) * LANES for size in (pitch, tiles.width))

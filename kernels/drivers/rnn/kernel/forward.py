@@ -34,7 +34,7 @@ def new_trace(workshop: Workshop, stack: int, rows: slice) -> Trace:
     sizes, order, trains = problem.shape, problem.time_orders[stack], problem.prop != "FWD_I"
     x = workshop.tensor("src_layer")[np.newaxis, :, rows]
     samples, steps = x.shape[2], sizes.t if trains else 1
-    whole_words = x.dtype == NUMPY[dtype] and sizes.slc % workshop.arithmetic.group == 0
+    whole_words = x.dtype == NUMPY[dtype] and sizes.slc % workshop.arithmetic.per_word == 0
     if not whole_words or (trains and not x.flags.c_contiguous):
         x = rows_of(*x.shape, dtype=dtype)
 

@@ -9,7 +9,7 @@ import numpy as np
 from opsweep.kernels import gemm
 from opsweep.kernels.gemm import WORD
 from opsweep.kernels.gemm.blocking import round_up
-from opsweep.kernels.gemm.tile import VECTOR
+from opsweep.kernels.gemm.microkernels.outer_product import VECTOR
 from opsweep.kernels.simd import CACHE_LINE, LANES, Ptr, buffer, compiled, pointer, prefetch
 from opsweep.kernels.spec.dtypes import NUMPY, Array
 
@@ -74,12 +74,12 @@ class _Worker:
         self.is_far = size > NEAR_BYTES * len(workshop.everyone)
         self.strips = buffer(MAX_DEPTH * (rows + 2 * LANES), "s32")
         self.panels = buffer(BLOCK_WORDS, "s32")
-        self.ones = np.ones(MAX_DEPTH * LANES * self.arithmetic.group, NUMPY[self.arithmetic.a])
+        self.ones = np.ones(MAX_DEPTH * LANES * self.arithmetic.per_word, NUMPY[self.arithmetic.a])
 
     def sweeps(self, outer: Outer, columns: slice) -> Iterator[Sweep]:
         """The depth goes in even chunks, after a first that takes what is over and may overwrite."""
         depth = len(outer.sums)
-        chunks = -(-depth // (MAX_DEPTH * self.arithmetic.group))
+        chunks = -(-depth // (MAX_DEPTH * self.arithmetic.per_word))
         first = depth - (chunks - 1) * -(-depth // chunks)
         bias = None if outer.bias is None else outer.bias[:, columns]
         for samples, steps in ((slice(first), 1), (slice(first, None), chunks - 1)):
@@ -92,7 +92,7 @@ class _Worker:
                 yield sweep(self.threads, steps, self._stages(sums, pairs, bias, adds))
 
     def _stages(self, sums: Array, pairs: list[Pair], bias: Array | None, adds: bool) -> list[Stage]:
-        depth, columns = self.arithmetic.steps(sums.shape[1]), sums.shape[2]
+        depth, columns = self.arithmetic.words(sums.shape[1]), sums.shape[2]
         tiles, stages, free = (
             gemm.tiles(
                 self.arithmetic,
@@ -127,14 +127,14 @@ class _Worker:
                 block_width=count * tiles.width,
                 adds=adds,
                 is_far=self.is_far,
-                height=round_up(FAR_ROWS if self.is_far else NEAR_ROWS, tiles.height),
+                height=round_up(FAR_ROWS if self.is_far else NEAR_ROWS, tiles.mr),
             )
             actions.append(action(_update, record))
         return [*stages, Stage(columns, count * tiles.width, actions)]
 
 
 class _Update(NamedTuple):
-    tiles: gemm.Tiles
+    tiles: gemm.Microkernels
     strips: Ptr  # of the factor, each a vector wide
     row_offsets: Ptr
     panels: Ptr

@@ -7,10 +7,10 @@ import numpy as np
 from opsweep.kernels import gemm
 from opsweep.kernels.epilogue import Grid, Operand
 from opsweep.kernels.gemm import WORD
-from opsweep.kernels.gemm.blocking import STREAMS, Access, streamed
+from opsweep.kernels.gemm.blocking import SHORT_KC, Access, row_wise_blocks
 from opsweep.kernels.gemm.matrices import Matrices
-from opsweep.kernels.gemm.operands import OperandB, access_to, coming_of_b, operand_b, panel_of_b, prefetching
-from opsweep.kernels.gemm.tile import Right, flat_tiles
+from opsweep.kernels.gemm.microkernels.outer_product import PanelB, gemv_microkernels
+from opsweep.kernels.gemm.operands import OperandB, access_to, next_of_b, operand_b, panel_of_b, with_prefetch
 from opsweep.kernels.simd import Ptr, Routine, buffer, call, compiled, length, pointer
 from opsweep.kernels.spec.dtypes import Array, type_name
 
@@ -23,7 +23,7 @@ MAX_DEPTH = 512  # steps of a tile in one go, so that this part of a panel and t
 class _Sides(NamedTuple):
     """All of a product but its weights."""
 
-    tiles: gemm.Tiles
+    tiles: gemm.Microkernels
     a: Place
     row_offsets: Ptr
     c: Place
@@ -33,7 +33,7 @@ class _Sides(NamedTuple):
     steps: int
 
 
-def _sides(tiles: gemm.Tiles, a: Array, c: Array, start: Array, at_once: int) -> _Sides:
+def _sides(tiles: gemm.Microkernels, a: Array, c: Array, start: Array, at_once: int) -> _Sides:
     rows, sums, first = a.shape[1], place_of(c, tiles.width), place_of(start, tiles.width)
     offsets = np.add.outer(np.arange(at_once) * a.strides[0], np.arange(rows) * a.strides[1])
     if rows == 1:
@@ -43,7 +43,7 @@ def _sides(tiles: gemm.Tiles, a: Array, c: Array, start: Array, at_once: int) ->
 
 @compiled
 def _add_part(
-    sides: _Sides, place: tuple[int, int, int], columns: int, b: Right, done: int, depth: int
+    sides: _Sides, place: tuple[int, int, int], columns: int, b: PanelB, done: int, depth: int
 ) -> None:
     """At a step, a block and a gate: the next `depth` words of the sums, after those that are `done`."""
     (step, block, gate), tiles = place, sides.tiles
@@ -62,13 +62,15 @@ class _Product(NamedTuple):
     prefetches: bool
 
 
-def product(tiles: gemm.Tiles, a: Array, panels: Array, c: Array, start: Array, at_once: int = 1) -> Action:
+def product(
+    tiles: gemm.Microkernels, a: Array, panels: Array, c: Array, start: Array, at_once: int = 1
+) -> Action:
     """c = start + a @ panels, for each of the panels' gates.
 
     It may do several steps `at_once`, a power of two, if c's rows are evenly spaced from step to step.
     """
     b, (depth, gates) = place_of(panels, tiles.width), panels.shape[-3:-1]
-    prefetches = b.block != 0 and a.shape[1] * min(at_once, len(a)) > tiles.height
+    prefetches = b.block != 0 and a.shape[1] * min(at_once, len(a)) > tiles.mr
     return action(_multiply, _Product(_sides(tiles, a, c, start, at_once), b, depth, gates, prefetches))
 
 
@@ -116,16 +118,16 @@ def streamed_product(
     (a, _, _, at_once), (depth, gates, columns) = sides, matrix.shape
     b = Matrices(Operand.plain(matrix, (0, 1, 2), type_name(matrix.dtype)), Grid((1,), (0,), (2,)))
     rows = a.shape[1] * min(at_once, len(a))
-    access, blocks = access_to(arithmetic, b, rows), streamed(rows, columns)
-    if access is Access.FLAT:
-        tiles = flat_tiles(arithmetic, columns, width, b.dtype)
+    access, blocks = access_to(arithmetic, b, rows), row_wise_blocks(rows, columns)
+    if access is Access.GEMV:
+        tiles = gemv_microkernels(arithmetic, columns, width, b.dtype)
     else:
         tiles = gemm.tiles(arithmetic, columns, width)
     if access is Access.COLUMNS:
-        blocks = blocks._replace(steps=MAX_DEPTH)
+        blocks = blocks._replace(kc=MAX_DEPTH)
     operand = operand_b(arithmetic, b, tiles, access, blocks, rows)
     copies = [pointer(buffer(operand.copy_bytes, "u8")) for _ in range(threads)]
-    sizes = arithmetic.steps(depth), blocks.steps, gates, columns
+    sizes = arithmetic.words(depth), blocks.kc, gates, columns
     return action(_stream, _Streaming(_sides(tiles, *sides), operand, copies, *sizes))
 
 
@@ -143,7 +145,7 @@ def _stream(plan: _Streaming, step: int, member: int, _: int) -> None:
                 span = first * width, block * width, min(last * width, plan.columns)
                 panel = panel_of_b(plan.b, plan.copies[member], width, gate, part, span, True)
                 if plan.b.prefetches:
-                    panel = prefetching(panel, coming_of_b(plan.b, width, gate, part, span))
+                    panel = with_prefetch(panel, next_of_b(plan.b, width, gate, part, span))
                 _add_part(
                     plan.sides, (step, block, gate), min(width, span[2] - span[1]), panel, done, part[1]
                 )
@@ -176,8 +178,8 @@ def packing(arithmetic: gemm.Arithmetic, source: Array, panels: Array, per_block
         source=place_of(source, width),
         pitch=source.strides[3 if by_columns else 1],
         depth=depth,
-        band=depth if by_columns else STREAMS,
-        group=arithmetic.group,
+        band=depth if by_columns else SHORT_KC,
+        group=arithmetic.per_word,
         gates=gates,
         width=width,
         panels=place_of(panels, width),

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from opsweep.kernels import tuning
 from opsweep.kernels.gemm import Arithmetic
-from opsweep.kernels.gemm.blocking import useful_threads
-from opsweep.kernels.gemm.tile import VECTOR
+from opsweep.kernels.gemm.microkernels.outer_product import VECTOR
 from opsweep.kernels.simd import LANES
 
 from ..problem import Rnn
@@ -29,7 +29,7 @@ class Job:
 
 
 def team_size(problem: Rnn, arithmetic: Arithmetic, threads: int) -> int:
-    return useful_threads(threads, problem.operations() // (2 * LANES * arithmetic.group))
+    return tuning.threads_for(problem.operations() / (4 * LANES * arithmetic.per_word), threads)
 
 
 def jobs(problem: Rnn, arithmetic: Arithmetic, threads: int, stacks: int) -> list[Job]:
@@ -55,7 +55,7 @@ def _time(problem: Rnn, arithmetic: Arithmetic, choice: list[Job]) -> float:
     sizes, crew, rows = problem.shape, choice[0].threads, max(job.size for job in choice)
     across = -(-sizes.dhc // LANES)
     weights = (
-        -(-across // len(crew)) * problem.gates * arithmetic.steps(sizes.sic + sizes.slc * (sizes.t == 1))
+        -(-across // len(crew)) * problem.gates * arithmetic.words(sizes.sic + sizes.slc * (sizes.t == 1))
     )
     if weights * VECTOR <= CACHED_BYTES:
         step = weights * max(rows, LOAD)
@@ -63,5 +63,5 @@ def _time(problem: Rnn, arithmetic: Arithmetic, choice: list[Job]) -> float:
         step = weights * (max(rows, LOAD_FROM_AFAR) + 1)
     if len(crew) > 1:
         stages = 1 + (problem.with_projection or problem.resets_state)
-        step += stages * (BARRIER + HANDOVER * rows * across // arithmetic.group)
+        step += stages * (BARRIER + HANDOVER * rows * across // arithmetic.per_word)
     return step * sum(job.threads == crew for job in choice)

@@ -8,7 +8,7 @@ import numpy as np
 
 from opsweep.errors import Unsupported
 from opsweep.kernels import gemm
-from opsweep.kernels.gemm.tile import FLAT_ROWS, flat_width
+from opsweep.kernels.gemm.microkernels.outer_product import GEMV_ROWS, gemv_width
 from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.simd import CACHE_LINE, LANES, buffer
 from opsweep.kernels.spec.dtypes import NUMPY, Array
@@ -86,7 +86,7 @@ class Workshop:
 
     def _packed(self, in_each_call: bool, matrix: Array, width: int) -> Array:
         _, depth, gates, columns = matrix.shape
-        memory = buffer((-(-columns // width), 1, gates, self.arithmetic.steps(depth), width), "s32")
+        memory = buffer((-(-columns // width), 1, gates, self.arithmetic.words(depth), width), "s32")
         panels = memory.swapaxes(2, 3)
         each = -(-len(panels) // len(self.everyone))
         stage = Stage(columns, each * width, [packing(self.arithmetic, matrix, panels, each)], waits=False)
@@ -111,14 +111,14 @@ class Bench:
         self.workshop, self.threads, self.columns = workshop, threads, columns
         each = -(-columns // (LANES * len(threads)))
         rows = workshop.problem.shape.t * workshop.problem.shape.mb
-        widest = flat_width(rows) if streams and rows <= FLAT_ROWS else gemm.MAX_WIDTH
+        widest = gemv_width(rows) if streams and rows <= GEMV_ROWS else gemm.MAX_WIDTH
         self.width = LANES * -(-each // -(-each * LANES // widest))
         self.streams = streams
         self.streamed: list[Action] = []
         self.actions: list[Action] = []
 
     @property
-    def tiles(self) -> gemm.Tiles:
+    def tiles(self) -> gemm.Microkernels:
         return gemm.tiles(self.workshop.arithmetic, self.columns, self.width)
 
     def sums(self, rows: int, gates: int = 1, at_once: int = 1) -> Array:
@@ -128,7 +128,7 @@ class Bench:
             if at_once == 1 and len(self.threads) == 1 and not self.streams
             else -(-self.columns // self.width)
         )
-        memory = buffer((blocks, gates, at_once, rows, self.width), self.workshop.arithmetic.total)
+        memory = buffer((blocks, gates, at_once, rows, self.width), self.workshop.arithmetic.accumulator)
         return memory.transpose(0, 2, 3, 1, 4)
 
     def multiply(self, a: Array, name: str, matrix: Array, c: Array, start: Array, at_once: int = 1) -> None:

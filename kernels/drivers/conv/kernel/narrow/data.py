@@ -165,8 +165,8 @@ def _tiles(kind: _Kind, inputs: Inputs, chunk: Ptr, panel: Ptr, sources: Ptr, pl
 
 
 def _starts(groups: Groups, inputs: Inputs, tile: Tile, column: Any) -> Sums:
-    starts = view(inputs.starts, groups.arithmetic.total) + column
-    if groups.arithmetic.total == "f32":
+    starts = view(inputs.starts, groups.arithmetic.accumulator) + column
+    if groups.arithmetic.accumulator == "f32":
         return (load_raw(starts),) * HEIGHT
 
     def by_class() -> Sums:

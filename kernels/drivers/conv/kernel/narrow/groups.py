@@ -26,7 +26,7 @@ class Groups:
 
     @property
     def words(self) -> int:
-        return self.arithmetic.steps(self.depth)
+        return self.arithmetic.words(self.depth)
 
     @property
     def fit(self) -> bool:
@@ -44,7 +44,7 @@ class Groups:
 
     def weights_tag(self, column: str, depth: str, taps: str) -> str:
         """[vector, tap, word, lane], given the letters of the weights' dims."""
-        word = f"{self.arithmetic.group}{depth}" * (self.arithmetic.group > 1)
+        word = f"{self.arithmetic.per_word}{depth}" * (self.arithmetic.per_word > 1)
         lanes = f"{LANES // self.results}a" + f"{self.results}{column}" * (self.results > 1)
         outer = f"A{column}{taps}{depth}"
         return "".join(x.upper() if x in lanes + word else x for x in outer) + lanes + word
@@ -54,9 +54,9 @@ def groups_of(work: Pass) -> Groups | None:
     """None unless the groups of this pass are narrow."""
     arithmetic, source, depth = work.arithmetic, work.source.dtype, work.depth
     stays_exact = work.zero_points is None and work.taps * depth * LARGEST_PRODUCT <= EXACT_IN_F32
-    if depth % arithmetic.group and (arithmetic.total == "f32" or stays_exact):
+    if depth % arithmetic.per_word and (arithmetic.accumulator == "f32" or stays_exact):
         arithmetic = F32
-    elif depth % arithmetic.group and depth > 1:
+    elif depth % arithmetic.per_word and depth > 1:
         return None
     groups = Groups(arithmetic, source, depth, work.columns)
     return groups if work.groups > 1 and groups.fit else None

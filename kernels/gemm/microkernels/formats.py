@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..simd import NATIVE_BF16, NATIVE_INT8, Vec, bitcast, dot_bf16, dot_s16, dot_u8_s8, fma
+from ...simd import NATIVE_BF16, NATIVE_INT8, Vec, bitcast, dot_bf16, dot_s16, dot_u8_s8, fma
 
 WORD = 4  # bytes of A and of each column of B that one step of a tile takes
 SIGN_BITS = -0x7F7F7F80  # of the four bytes in a word
@@ -16,10 +16,10 @@ class Arithmetic:
 
     a: str
     b: str
-    total: str
+    accumulator: str
 
     @property
-    def group(self) -> int:
+    def per_word(self) -> int:
         """Elements in a word."""
         return GROUPS[self.b]
 
@@ -35,8 +35,8 @@ class Arithmetic:
 
     def widened(self, rows: int = WIDENING_ROWS) -> "Arithmetic":
         """The same sums from copies with nothing to split, if that pays for so many rows of A."""
-        wide = "s16" if self.total == "s32" else "f32"
-        return self if self.is_native or rows < WIDENING_ROWS else Arithmetic(wide, wide, self.total)
+        wide = "s16" if self.accumulator == "s32" else "f32"
+        return self if self.is_native or rows < WIDENING_ROWS else Arithmetic(wide, wide, self.accumulator)
 
     @property
     def waiting_sums(self) -> int:
@@ -47,10 +47,10 @@ class Arithmetic:
 
     @property
     def swapped(self) -> "Arithmetic":
-        return Arithmetic(self.b, self.a, self.total)
+        return Arithmetic(self.b, self.a, self.accumulator)
 
-    def steps(self, depth: int) -> int:
-        return -(-depth // self.group)
+    def words(self, depth: int) -> int:
+        return -(-depth // self.per_word)
 
     def shifted(self, a: Vec) -> Vec:
         """A vector of A's words, with the shift added to each element."""

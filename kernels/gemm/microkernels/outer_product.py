@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..simd import (
+from ...simd import (
     CACHE_LINE,
     LANES,
     REGISTERS,
@@ -42,12 +42,12 @@ MAX_VECTORS = REGISTERS // 8  # across a tile; six rows of them then fill three 
 MAX_WIDTH = MAX_VECTORS * LANES
 MAX_HEIGHT = 8  # each row's address takes a general register
 VECTOR = LANES * WORD
-FLAT_ROWS, FLAT_VECTORS = 2, 8
+GEMV_ROWS, FLAT_VECTORS = 2, 8
 
 Left = tuple[Ptr, Ptr, int]  # A, the offset of each row, and the distance between steps
 # B, the distance between steps, the distance from B to what is prefetched or else 0, and that one's steps.
-Right = tuple[Ptr, int, int, int]
-Panel = Right | tuple[Ptr, int, int]  # without a fourth, what is prefetched has the steps of B
+PanelB = tuple[Ptr, int, int, int]
+Panel = PanelB | tuple[Ptr, int, int]  # without a fourth, what is prefetched has the steps of B
 Depth = tuple[Ptr, int, int]  # each tap's offsets into A and B, the number of taps, and the steps in each
 Rows = tuple[Ptr, int]  # the first row of sums, and the distance between rows
 Scattered = tuple[Ptr, Ptr, int]  # as `Rows`, with a table between them that says which row each one goes to
@@ -55,11 +55,11 @@ Target = tuple[Ptr, Ptr, int, bool]  # as `Scattered`, and whether to heed the t
 Sums = tuple[tuple[Vec, ...], ...]
 
 
-class Tiles(NamedTuple):
+class Microkernels(NamedTuple):
     """For a plan: the tiles of one product."""
 
     width: int  # columns in a panel
-    height: int  # rows in a register tile; other counts of rows than its multiples are a little slower
+    mr: int  # rows in a register tile; other counts of rows than its multiples are a little slower
     full: Routine
     narrow: Routine  # for the last panel, if that has fewer vectors
     one_tap: Ptr
@@ -74,31 +74,35 @@ class _Form:
     source: str  # the type of a B that is not packed
 
 
-def tiles(arithmetic: Arithmetic, columns: int, width: int = 0, stored: str = "") -> Tiles:
+def tiles(arithmetic: Arithmetic, columns: int, width: int = 0, stored: str = "") -> Microkernels:
     """Tiles for a B of so many columns. Its panels are as even as they can be, unless given a `width`.
 
     C has the type of the sums, unless they are to be `stored` as another.
     """
     vectors = max(-(-columns // LANES), 1)
     across = width // LANES or -(-vectors // -(-vectors // MAX_VECTORS))
-    return _family(arithmetic, vectors, across, MAX_HEIGHT, stored or arithmetic.total, "")
+    return _family(arithmetic, vectors, across, MAX_HEIGHT, stored or arithmetic.accumulator, "")
 
 
-def flat_width(rows: int) -> int:
-    """The most for `flat_tiles`: so few rows leave registers spare, and want long runs of B."""
+def gemv_width(rows: int) -> int:
+    """The most for `gemv_microkernels`: so few rows leave registers spare, and want long runs of B."""
     return min(FLAT_VECTORS, REGISTERS // 2 // rows) * LANES
 
 
-def flat_tiles(arithmetic: Arithmetic, columns: int, width: int, source: str) -> Tiles:
+def gemv_microkernels(arithmetic: Arithmetic, columns: int, width: int, source: str) -> Microkernels:
     """For a row or two, by a B of type `source` that lies in plain rows. Its depth must be whole steps.
 
     `b_step` spans all the rows of a step, and nothing is read beyond the last column.
     """
     vectors = -(-columns // LANES)
-    return _family(arithmetic, vectors, min(width // LANES, vectors), FLAT_ROWS, arithmetic.total, source)
+    return _family(
+        arithmetic, vectors, min(width // LANES, vectors), GEMV_ROWS, arithmetic.accumulator, source
+    )
 
 
-def _family(arithmetic: Arithmetic, vectors: int, across: int, rows: int, stored: str, source: str) -> Tiles:
+def _family(
+    arithmetic: Arithmetic, vectors: int, across: int, rows: int, stored: str, source: str
+) -> Microkernels:
     """For so many vectors in all, `across` to a panel, and tiles of at most so many rows."""
 
     def height(count: int) -> int:
@@ -111,14 +115,21 @@ def _family(arithmetic: Arithmetic, vectors: int, across: int, rows: int, stored
     return with_routines(across * LANES, height(across), full, narrow)
 
 
-def with_routines(width: int, height: int, full: Routine, narrow: Routine) -> Tiles:
+def with_routines(width: int, height: int, full: Routine, narrow: Routine) -> Microkernels:
     nothing = buffer(width, "s64")
-    return Tiles(width, height, full, narrow, pointer(nothing), pointer(nothing, "u8"))
+    return Microkernels(width, height, full, narrow, pointer(nothing), pointer(nothing, "u8"))
 
 
 @inline
 def multiply(
-    tiles: Tiles, rows: int, columns: int, a: Left, b: Panel, depth: Depth, c: Rows | Scattered, start: Rows
+    tiles: Microkernels,
+    rows: int,
+    columns: int,
+    a: Left,
+    b: Panel,
+    depth: Depth,
+    c: Rows | Scattered,
+    start: Rows,
 ) -> None:
     """C[i, :columns] = start[i, :columns] + the sum over taps and steps of A[i] times B, for i < rows.
 
@@ -147,7 +158,7 @@ def height_of(arithmetic: Arithmetic, vectors: int) -> int:
 
 @cache
 def tile_routine(function: Callable[..., None], **constants: Any) -> Routine:
-    """A function with the parameters of `_strip`, as `Tiles` holds it."""
+    """A function with the parameters of `_strip`, as `Microkernels` holds it."""
     data, table = pointer(np.empty(0, np.uint8)), pointer(np.empty(0, np.int64))
     samples = 0, 0, (data, table, 0), (data, 0, 0, 0), (table, 0, 0), (data, table, 0, False), (data, 0)
     return routine(function, *samples, **constants)
@@ -158,7 +169,7 @@ def _strip(
     rows: int,
     columns: int,
     a: Left,
-    b: Right,
+    b: PanelB,
     depth: Depth,
     c: Target,
     start: Rows,
@@ -186,7 +197,7 @@ def _tile(
     first_row: int,
     columns: int,
     a: Left,
-    b: Right,
+    b: PanelB,
     depth: Depth,
     c: Target,
     start: Rows,
@@ -195,7 +206,7 @@ def _tile(
     counts = [None] * (vectors - 1) + [columns - (vectors - 1) * LANES]
 
     def read_rows(step: Ptr, vector: int) -> Vec:
-        group = arithmetic.group
+        group = arithmetic.per_word
         return load_step(
             view(step, source) + vector * LANES, b[1] // group, group, counts[vector], arithmetic.b
         )
@@ -211,21 +222,21 @@ def _tile(
     )
     for row, totals in enumerate(sums):
         number = first_row + row
-        first = view(start[0] + number * start[1], arithmetic.total)
+        first = view(start[0] + number * start[1], arithmetic.accumulator)
         target = view(c[0] + select(c[3], c[1][number], number) * c[2], stored)
         for place, total, count in zip(range(0, vectors * LANES, LANES), totals, counts, strict=True):
             store(target + place, total + load_raw(first + place, count), count)
 
 
 @inline
-def line_ahead(b: Right, vectors: int, tile: int) -> tuple[Any, ...]:
+def line_ahead(b: PanelB, vectors: int, tile: int) -> tuple[Any, ...]:
     """A step of B has several cache lines, and each of the first tiles prefetches one of them."""
     prefetches = (b[2] != 0) & (tile * CACHE_LINE < vectors * VECTOR)
     return b[0], b[1], select(prefetches, b[2] + tile * CACHE_LINE, 0), select(prefetches, b[3], 0)
 
 
 def _nothing(arithmetic: Arithmetic, rows: int, vectors: int) -> Sums:
-    return ((zeros(arithmetic.total),) * vectors,) * rows
+    return ((zeros(arithmetic.accumulator),) * vectors,) * rows
 
 
 def _read_packed(step: Ptr, vector: int) -> Vec:
@@ -237,7 +248,7 @@ def tile_sums(
     initial: Sums,
     first_row: int,
     a: Left,
-    b: Right,
+    b: PanelB,
     depth: Depth,
     read: Callable[[Ptr, int], Vec] = _read_packed,
 ) -> Sums:

@@ -5,7 +5,7 @@ They read both operands where they lie, in their own types, so nothing is packed
 
 import operator
 
-from ..simd import (
+from ...simd import (
     LANES,
     Number,
     Ptr,
@@ -25,15 +25,15 @@ from ..simd import (
     zeros,
 )
 from .formats import Arithmetic
+from .outer_product import Depth, Left, Microkernels, PanelB, Rows, Target, tile_routine, with_routines
 from .packing import load_words
-from .tile import Depth, Left, Right, Rows, Target, Tiles, tile_routine, with_routines
 
 LONG_SIDE = 4  # of a tile: four sums hide the latency of each
 SHORT_SIDE = LANES // LONG_SIDE  # at most, so that a tile's results fit in one vector
 WIDTH = 64  # columns for one call
 
 
-def dot_tiles(arithmetic: Arithmetic, types: tuple[str, str], rows: int, columns: int) -> Tiles:
+def dot_tiles(arithmetic: Arithmetic, types: tuple[str, str], rows: int, columns: int) -> Microkernels:
     """Tiles for an A and a B of these types, both contiguous along the depth.
 
     For `multiply`, a step is then one element and `b_step` lies between columns. There are no taps, and
@@ -52,7 +52,7 @@ def _strip(
     rows: int,
     columns: int,
     a: Left,
-    b: Right,
+    b: PanelB,
     depth: Depth,
     c: Target,
     start: Rows,
@@ -78,7 +78,7 @@ def _tile(
     corner: tuple[int, int],
     ends: tuple[int, int],
     a: Left,
-    b: Right,
+    b: PanelB,
     depth: int,
 ) -> Vec:
     """The sums of a tile, row by row in one vector. Past the ends, it does the last row or column again."""
@@ -95,7 +95,7 @@ def _tile(
         pairs = ((value, weight) for value in values for weight in weights)
         return tuple(arithmetic.accumulate(total, *pair) for total, pair in zip(sums, pairs, strict=True))
 
-    stride, nothing = LANES * arithmetic.group, (zeros(arithmetic.total),) * (size[0] * size[1])
+    stride, nothing = LANES * arithmetic.per_word, (zeros(arithmetic.accumulator),) * (size[0] * size[1])
     sums = repeat(depth // stride, nothing, lambda i, sums: add(sums, i * stride, None))
     rest = depth % stride
     return _totals(switch(rest > 0, [lambda: sums, lambda: add(sums, depth - rest, rest)]))

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ..simd import (
+from ...simd import (
     CACHE_LINE,
     LANES,
     Number,
@@ -28,7 +28,7 @@ from ..simd import (
     view,
     when,
 )
-from ..spec.dtypes import NUMPY, Array, is_integer
+from ...spec.dtypes import NUMPY, Array, is_integer
 from .formats import GROUPS, WORD, Arithmetic
 
 # The processor does not prefetch short runs that lie far apart, so packers ask for them this far ahead.
@@ -41,7 +41,7 @@ def pack(arithmetic: Arithmetic, width: int, weights: Array, leading: int = 0) -
     So many `leading` dims stay in front of the panels.
     """
     *taps, depth, columns = weights.shape
-    group, steps = arithmetic.group, arithmetic.steps(depth)
+    group, steps = arithmetic.per_word, arithmetic.words(depth)
     packed = buffer((*taps[:leading], -(-columns // width), *taps[leading:], steps, width), "s32")
     elements = packed.view(NUMPY[arithmetic.b]).reshape(*packed.shape, group)
     for panel, target in enumerate(np.moveaxis(elements, leading, 0)):
