@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..spec.collapse import collapse
 from ..spec.dtypes import Array
 from ..spec.layouts import Axis, Layout
 
@@ -91,7 +92,9 @@ def nest_of(dst: Layout, tensors: Sequence[Sequence[Axis]]) -> Nest:
     nest = Nest(len(tensors), np.zeros((1, len(tensors) + MAX_LIMITS), np.int64))
     for dim, (size, padded) in enumerate(zip(dst.dims, dst.padded, strict=True)):
         _add_dim(nest, Limit(size, padded), [[axis for axis in axes if axis.dim == dim] for axes in tensors])
-    nest.loops = merged(nest.loops)
+    inner_first = sorted(nest.loops, key=lambda loop: loop.strides[DST])
+    merged = collapse((loop.size, tuple(loop.strides.tolist())) for loop in inner_first)
+    nest.loops = [Loop(size, np.array(strides)) for size, strides in merged]
     return nest
 
 
@@ -118,14 +121,3 @@ def _add_dim(nest: Nest, limit: Limit, tensors: Sequence[Sequence[Axis]]) -> Non
         pieces = np.array([columns(index) for index in range(0, min(period, limit.padding), piece)])
         nest.starts = (nest.starts[:, None] + pieces).reshape(-1, pieces.shape[1])
     nest.loops += [Loop(outer // inner, columns(inner)) for inner, outer in spans if outer > inner]
-
-
-def merged(loops: Iterable[Loop]) -> list[Loop]:
-    """Join each loop to the one that it continues in every column."""
-    joined: list[Loop] = []
-    for loop in sorted(loops, key=lambda loop: loop.strides[DST]):
-        if joined and np.array_equal(joined[-1].strides * joined[-1].size, loop.strides):
-            joined[-1] = Loop(joined[-1].size * loop.size, joined[-1].strides)
-        else:
-            joined.append(loop)
-    return joined

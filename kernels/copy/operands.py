@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from .. import simd
 from ..simd import LANES, Ptr, Team, compiled, inline, length, load, load_raw, store
-from .tiles import FACTORS, SHIFTS, TILE, TOTALS, WEIGHTS
+from .microkernels import FACTORS, SHIFTS, TILE, TOTALS, WEIGHTS
 
 SRC_SCALE, DST_SCALE, SRC_ZERO_POINT, DST_ZERO_POINT = range(4)  # they apply in this order
 UNIFORM, ADJACENT, SCATTERED = range(3)  # how the values for the lanes of one vector lie

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from ..simd import CACHE_LINE, LANES, buffer
 from ..spec.dtypes import Array
 from ..spec.layouts import Axis, Layout
-from . import tiles
+from . import microkernels as tiles
 from .interleave import ROWS, Shuffle
+from .microkernels import TILE, VECTOR_BYTES
 from .nest import DST, SRC, nest_of
 from .operands import ADJACENT, SCATTERED, UNIFORM
-from .tiles import TILE, VECTOR_BYTES
 from .tiling import Tiling, tiling
 
 # Bytes in src and dst together. A last-level cache is some 32 MB, and shared.

@@ -13,12 +13,13 @@ from .. import simd
 from ..epilogue import Operand
 from ..simd import CACHE_LINE, DTYPES, Ptr, Routine, Team, call, compiled, pointer, routine
 from ..spec.dtypes import Array, is_integer
-from . import operands, tiles
+from . import microkernels as tiles
+from . import operands
 from .interleave import ROWS
+from .microkernels import RUN, SCRATCH, Move, Side
 from .nest import broadcast_axes
 from .operands import Parameter, Scaling, Sums
 from .schedule import DENSE, FIRST_RUN, NEW_OPERANDS, OPERANDS, RUN_COUNT, Schedule, Spread, schedule
-from .tiles import RUN, SCRATCH, Move, Side
 
 _SPARE_OFFSETS = pointer(np.arange(ROWS) * tiles.VECTOR_BYTES)
 

@@ -1,10 +1,10 @@
 """All that follows a kernel's own maths: scales, bias, post-ops, conversion, store. See docs/epilogue.md."""
 
-from .fused import Chain, Finisher
+from .codegen.fused import Chain, Finisher
+from .codegen.subtile import OpNode
+from .elementwise import pointwise
 from .grid import Grid, Operand
-from .group import Step
 from .program import Epilogue, chain_of, destination, epilogue, output_of, write
-from .whole import pointwise
 
 __all__ = [
     "Chain",
@@ -12,7 +12,7 @@ __all__ = [
     "Finisher",
     "Grid",
     "Operand",
-    "Step",
+    "OpNode",
     "chain_of",
     "destination",
     "epilogue",

@@ -8,27 +8,27 @@ import numpy as np
 
 from ..simd import LANES, pointer, routine, vector_like
 from ..simd.links import link
-from . import steps
-from .actions import Access, Action
 from .chain import Operation
-from .fused import Chain
+from .codegen import ops
+from .codegen.actions import Access, Action
+from .codegen.fused import Chain
+from .codegen.subtile import SIZE, OpNode
 from .grid import Grid, Operand, packed, runs
-from .group import SIZE, Step
 
 NO_TILE = pointer(np.zeros(0, np.float32))
 _NO_TABLE = pointer(np.zeros(0, np.int64))
-_BLANK = Step(
+_BLANK = OpNode(
     *(0, 0, 0.0, 0.0, pointer(np.zeros(0, np.uint8)), _NO_TABLE, 0, 0, 0, 0),
     *(1, _NO_TABLE, _NO_TABLE, pointer(np.zeros(0, np.int8))),
 )
 
-Link = tuple[Step, Action, Access]
+Link = tuple[OpNode, Action, Access]
 
 
 def _step_code(action: Action, access: Access) -> int:
     samples = _BLANK, (NO_TILE, 0, 0), (vector_like(),) * SIZE
     return link(
-        routine(steps.FUNCTIONS.get(action.name, steps.combine), *samples, action=action, access=access)
+        routine(ops.FUNCTIONS.get(action.name, ops.combine), *samples, action=action, access=access)
     )
 
 
@@ -41,7 +41,7 @@ class Assembler:
     def dims(self) -> tuple[int, ...]:
         return self.output.layout.dims
 
-    def _locate(self, operand: Operand, *, tables: bool = False) -> tuple[Step, str]:
+    def _locate(self, operand: Operand, *, tables: bool = False) -> tuple[OpNode, str]:
         """A step that finds an operand, and its mode of access."""
         grid, dims = self.grid, self.dims
         outer = pointer(operand.offsets(grid.outer, dims))
@@ -101,7 +101,7 @@ class Assembler:
         in_vectors = self.grid.aligned and self.grid.columns == (block.dim,) and block.size == LANES
         return in_vectors and layout.padded == whole != self.dims
 
-    def head(self, links: Sequence[Link], *, interpreted: bool) -> Step:
+    def head(self, links: Sequence[Link], *, interpreted: bool) -> OpNode:
         """Links to the first step, and says where the output lies."""
         successor: dict[str, Any] = {}
         for step, action, access in reversed(links):

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..spec.dtypes import Array
 from ..spec.layouts import Axis, Layout
-from .actions import Action
 from .chain import Operation, loading, tensors_of
+from .codegen.actions import Action
 from .grid import Operand, ranked
 
 MANY_BLOCKS = 8  # a second pass over one of them then costs less than a mask on all

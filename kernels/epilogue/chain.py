@@ -12,7 +12,7 @@ from ..spec.attributes.attributed import Attributed, spread
 from ..spec.attributes.postops import Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
 from ..spec.dtypes import Array
 from ..spec.tags import LETTERS
-from .actions import Action
+from .codegen.actions import Action
 from .grid import Level, Operand, ranked
 
 

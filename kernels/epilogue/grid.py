@@ -9,6 +9,7 @@ import numpy as np
 
 from ..harness.workspace import Tensors
 from ..simd import LANES, buffer
+from ..spec.collapse import collapse
 from ..spec.dtypes import Array
 from ..spec.layouts import Axis, Layout
 from ..spec.tags import LETTERS
@@ -95,14 +96,14 @@ class Operand:
 
     def stride(self, level: Level, dims: Sequence[int]) -> int | None:
         """The elements from each index of a level to the next; None if that varies."""
-        stride, inner = None, 1
-        for dim in (dim for dim in reversed(level) if dims[dim] > 1):
-            for axis in reversed(self.axes(dim) or [Axis(dim, dims[dim], 1, 0)]):
-                stride = axis.stride if stride is None else stride
-                if axis.stride != stride * inner * axis.step:
-                    return None
-            inner *= dims[dim]
-        return stride or 0
+        dimensions = []
+        for dim in reversed(level):
+            axes = collapse((axis.size, (axis.stride,)) for axis in reversed(self.axes(dim)))
+            if len(axes) > 1:
+                return None
+            dimensions.append((max(dims[dim], 1), axes[0][1] if axes else (0,)))
+        (_, (stride,)), *others = collapse(dimensions) or [(1, (0,))]
+        return None if others else stride
 
     def column_stride(self, grid: Grid, dims: Sequence[int]) -> int | None:
         """What a vector's first column counts for, if its lanes are all adjacent or all the same (0)."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..simd import LANES, Ptr, compiled, pointer, store, zeros
 from ..spec.dtypes import NUMPY
+from .codegen.irregular import merge_bits
+from .codegen.subtile import OpNode
 from .grid import Grid, Operand
-from .group import Step
-from .pieces import merge_bits
 
 BYTES = 4 * LANES  # in a vector
 
@@ -55,7 +55,7 @@ def _clear(base: Ptr, start: int, length: int) -> None:
 
 
 @compiled
-def pad(output: Step, padding: Padding, outer: int, row: int, column: int, rows: int, columns: int) -> None:
+def pad(output: OpNode, padding: Padding, outer: int, row: int, column: int, rows: int, columns: int) -> None:
     """Zero the padding that goes with a tile."""
     if padding.row_tail and column + columns == padding.columns:
         for i in range(rows):

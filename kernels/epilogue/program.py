@@ -16,14 +16,14 @@ from ..spec.layouts import from_tag
 from ..spec.problem import Problem
 from ..spec.tags import LETTERS
 from . import chain
-from .actions import Action
 from .assembly import NO_TILE, Assembler
 from .chain import Operation
-from .fused import Chain, write_fused
+from .codegen.actions import Action
+from .codegen.fused import Chain, write_fused
+from .codegen.interpreter import write_tile
+from .codegen.subtile import OpNode
 from .grid import Grid, Operand
-from .group import Step
 from .padding import Padding, pad, padding_of
-from .tiles import write_tile
 
 # An output this large is worth some 0.1 s of compiling, for a loop that does its chain and no other.
 FUSED_ELEMENTS = 2048 * LANES
@@ -33,7 +33,7 @@ class Epilogue(NamedTuple):
     """For a plan. Its type is the same whatever it does, so it makes no variant of a kernel."""
 
     run: Routine
-    head: Step  # links to the first step, and says where the output lies
+    head: OpNode  # links to the first step, and says where the output lies
     pad: int  # links to a routine, if there is padding that the store leaves out
     padding: Padding
     direct: bool  # it would only store f32 to adjacent columns, which a kernel may then do itself
@@ -112,7 +112,7 @@ def chain_of(epilogue: Epilogue) -> Chain | None:
 
 def fused(
     operations: Sequence[Operation], output: Operand, grid: Grid, down: bool = False
-) -> tuple[Chain, Step] | None:
+) -> tuple[Chain, OpNode] | None:
     """As `chain_of` with its head, but for an output of any size, and compiling nothing."""
     assembler = Assembler(output, grid)
     links = assembler.links(operations, down=down, streams=False)

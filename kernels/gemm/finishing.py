@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..epilogue import Chain, Epilogue, Finisher, Step, chain_of
+from ..epilogue import Chain, Epilogue, Finisher, OpNode, chain_of
 from ..simd import (
     CACHE_LINE,
     LANES,
@@ -50,7 +50,7 @@ Place = tuple[int, int, int]  # in the epilogue's grid: the outer index, the row
 class Finishing(NamedTuple):
     """For a plan: links to the tiles for a whole panel and for the last one, which is 0 if there are none."""
 
-    head: Step
+    head: OpNode
     width: int = 0
     whole: int = 0
     last: int = 0
@@ -131,7 +131,7 @@ def _strip(
     b: PanelB,
     depth: Depth,
     start: Ptr,
-    head: Step,
+    head: OpNode,
     place: Place,
     row_numbers: Ptr,
     ahead: int,

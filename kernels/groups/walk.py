@@ -15,6 +15,7 @@ import numpy as np
 from ..epilogue import Epilogue, Grid
 from ..harness.workspace import Tensors
 from ..simd import LANES, Ptr, Routine, Team, barrier, buffer, pointer, routine
+from ..spec.collapse import collapse
 from ..spec.dtypes import NUMPY, Array
 from ..spec.layouts import Layout
 from ..spec.tensors import Axes, Role, group_size
@@ -87,12 +88,9 @@ class _Run(NamedTuple):
 
 def _runs(layout: Layout, axes: Axes) -> list[_Run]:
     """Outermost first, and at least one of each kind. The last is a line."""
-    runs: list[_Run] = []
-    for axis in (axis for axis in layout.axes if axis.size > 1):
-        summed = axis.dim in axes
-        outer = runs.pop().size if runs and runs[-1].summed == summed else 1
-        runs.append(_Run(summed, outer * axis.size, axis.stride))
-    runs = runs or [_Run(False, 1, 1)]
+    # The second stride is 0 along the axes that are kept, so that they never merge with summed ones.
+    merged = collapse((a.size, (a.stride, a.stride * (a.dim in axes))) for a in reversed(layout.axes))
+    runs = [_Run(summed > 0, size, stride) for size, (stride, summed) in merged[::-1]] or [_Run(False, 1, 1)]
     return runs if len(runs) > 1 else [_Run(not runs[0].summed, 1, runs[0].size), *runs]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from opsweep.kernels import simd
-from opsweep.kernels.epilogue import Chain, Finisher, Step
+from opsweep.kernels.epilogue import Chain, Finisher, OpNode
 from opsweep.kernels.simd import (
     CACHE_LINE,
     LANES,
@@ -47,7 +47,7 @@ class Across(NamedTuple):
     down: Terms
     width: int  # elements of a pixel; or, for windows, of a line
     outputs: int  # in a line
-    head: Step  # of the chain, if there is one
+    head: OpNode  # of the chain, if there is one
 
 
 @dataclass(frozen=True)

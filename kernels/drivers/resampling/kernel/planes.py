@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsweep.kernels.epilogue import Chain, Epilogue, Grid, Operand, Step, write
+from opsweep.kernels.epilogue import Chain, Epilogue, Grid, Operand, OpNode, write
 from opsweep.kernels.epilogue.program import assemble
 from opsweep.kernels.simd import (
     LANES,
@@ -42,7 +42,7 @@ class Ending(NamedTuple):
     lines: int  # in one outer index of its grid
     pixel_rows: bool  # the grid's rows are pixels, and else whole lines
     epilogue: Epilogue | None = None
-    fusion: tuple[Chain, Step] | None = None
+    fusion: tuple[Chain, OpNode] | None = None
 
 
 class Plan(NamedTuple):

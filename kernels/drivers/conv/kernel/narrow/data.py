@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsweep.kernels.epilogue import Chain, Finisher, Grid, Operand, Step, write
+from opsweep.kernels.epilogue import Chain, Finisher, Grid, Operand, OpNode, write
 from opsweep.kernels.epilogue.program import FUSED_ELEMENTS, fused
 from opsweep.kernels.simd import (
     LANES,
@@ -75,7 +75,7 @@ class Inputs(NamedTuple):
     starts: Ptr  # what sums start from: the bias, or each class's compensation
     starts_pitch: int
     classes: Ptr  # of each pixel of an image
-    head: Step
+    head: OpNode
 
 
 class Plan(NamedTuple):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..simd import LANES, buffer
 from .chain import Operation, tensors_of, varies_evenly
-from .fused import UNROLL
+from .codegen.fused import UNROLL
+from .codegen.subtile import SIZE
 from .grid import Grid, Level, Operand, ranked
-from .group import SIZE
 from .program import FUSED_ELEMENTS
 
 CHUNK = UNROLL * LANES

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .. import simd
-from ..simd import Ptr, Vec, fma, load, select, store
-from ..simd.activations import activation, slope
+from ... import simd
+from ...simd import Ptr, Vec, fma, load, select, store
+from ...simd.activations import activation, slope
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from ..simd import LANES, Ptr, Team, compiled, fence, in_turn, launch, share
 from .assembly import NO_TILE
 from .blocks import padding_apart, unblocked
 from .chain import Operation, loading, tensors_of
+from .codegen.subtile import SIZE
 from .grid import Grid, Operand
-from .group import SIZE
-from .lengthening import grid_of, lengthened
 from .program import Epilogue, assemble, write
+from .short_rows import grid_of, lengthened
 
 GROUP = SIZE * LANES
 TILE = 4096  # elements: the rows' tails then follow their bodies while these are still in the first cache

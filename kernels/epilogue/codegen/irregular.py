@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..simd import (
+from ...simd import (
     LANES,
     Ptr,
     compiled,
@@ -18,21 +18,21 @@ from ..simd import (
     switch,
     view,
 )
-from ..simd.threads import atomic_merge
+from ...simd.threads import atomic_merge
 from .actions import Access
-from .group import COUNTS, OUTER, SHAPE, SIZE, STAGED, WHOLE, Place, Step
+from .subtile import COUNTS, OUTER, SHAPE, SIZE, STAGED, WHOLE, OpNode, Place
 
 SHORTEST_RUN = 3  # fewer adjacent elements go faster one at a time than under a mask
 
 
 @inline
-def read_piece(step: Step, at: int, staged: Ptr, count: int | None, access: Access) -> None:
+def read_piece(step: OpNode, at: int, staged: Ptr, count: int | None, access: Access) -> None:
     source = view(step.base, access.dtype) + at
     store(staged, load(source, lanes=1) if count is None else load(source, count), count)
 
 
 @inline
-def write_piece(step: Step, at: int, staged: Ptr, count: int | None, access: Access) -> None:
+def write_piece(step: OpNode, at: int, staged: Ptr, count: int | None, access: Access) -> None:
     if access.dtype == "bit":
         live = 1 if count is None else count
         bits = sum_lanes(select(first(live), convert(load(staged, live), "s32") << iota(), 0))
@@ -55,7 +55,7 @@ def merge_bits(base: Ptr, at: int, count: int, bits: int) -> None:
 
 
 @compiled
-def each_piece(step: Step, place: Place, *, move: Callable[..., None], access: Access) -> None:
+def each_piece(step: OpNode, place: Place, *, move: Callable[..., None], access: Access) -> None:
     frame, row, column = place
     facts, counts = view(frame, "s64"), view(frame, "s32") + COUNTS
     outer, shape, whole = facts[OUTER], facts[SHAPE], facts[WHOLE]

@@ -5,11 +5,11 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
-from .. import simd
-from ..simd import CACHE_LINE, LANES, Ptr, Vec, compiled, inline, load, loop, view
-from ..simd.links import linked
+from ... import simd
+from ...simd import CACHE_LINE, LANES, Ptr, Vec, compiled, inline, load, loop, view
+from ...simd.links import linked
 from .actions import Access, Action, applied, in_integers
-from .group import Step
+from .subtile import OpNode
 
 UNROLL = 4
 AHEAD = 4096  # bytes that a streamed operand is fetched ahead
@@ -142,7 +142,7 @@ def _loops(
 
 @compiled
 def write_fused(
-    head: Step,
+    head: OpNode,
     tile: Ptr,
     stride: int,
     outer: int,

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ..simd import LANES, Ptr, compiled, inline, load, store, switch, view
+from ...simd import LANES, Ptr, compiled, inline, load, store, switch, view
 from .actions import Access, Action, applied
-from .group import (
+from .irregular import each_piece, read_piece, write_piece
+from .subtile import (
     COUNTS,
     KEPT,
     OUTER,
     SHAPE,
     SIZE,
     STAGED,
+    OpNode,
     Place,
-    Step,
     Values,
     addresses,
     proceed,
     with_lanes,
 )
-from .pieces import each_piece, read_piece, write_piece
 
 
 def _fetch(place: Place, start: int) -> Values:
@@ -36,14 +36,14 @@ def _set_aside(place: Place, start: int, values: Values) -> None:
         store(place[0] + (start + number * LANES), value)
 
 
-def _pointers(step: Step, place: Place, access: Access) -> list[Ptr]:
+def _pointers(step: OpNode, place: Place, access: Access) -> list[Ptr]:
     (frame, row, column), stride = place, access.column_stride(step)
     facts = view(frame, "s64")
     origin = step.outer[facts[OUTER]] + row * step.row_stride + column * stride
     return addresses(view(step.base, access.dtype) + origin, stride * LANES, step.pitch, facts[SHAPE])
 
 
-def _operands(step: Step, place: Place, access: Access, shifts: Sequence[Any]) -> Sequence[Values]:
+def _operands(step: OpNode, place: Place, access: Access, shifts: Sequence[Any]) -> Sequence[Values]:
     def read(lanes: Sequence[Any]) -> Sequence[Values]:
         pointers = inside = _pointers(step, place, access)
         if access.mode == "broadcast" and lanes[0] is not None:  # a vector may lie outside the tensor
@@ -57,7 +57,7 @@ def _operands(step: Step, place: Place, access: Access, shifts: Sequence[Any]) -
 
 
 @inline
-def _combined(step: Step, place: Place, values: Values, action: Action, access: Access) -> Values:
+def _combined(step: OpNode, place: Place, values: Values, action: Action, access: Access) -> Values:
     operands = _operands(step, place, access, [0, step.twin] if action.name == "affine" else [0])
     kept = [_fetch(place, KEPT)] if action.name == "select" else []
     results = applied(action, *action.parameters(step), values, *operands, *kept)
@@ -68,19 +68,19 @@ def _combined(step: Step, place: Place, values: Values, action: Action, access: 
 
 
 @compiled
-def combine(step: Step, place: Place, values: Values, *, action: Action, access: Access) -> None:
+def combine(step: OpNode, place: Place, values: Values, *, action: Action, access: Access) -> None:
     proceed(step, place, _combined(step, place, values, action, access))
 
 
 @compiled
-def _stage(step: Step, place: Place, values: Values, *, action: Action, access: Access) -> None:
+def _stage(step: OpNode, place: Place, values: Values, *, action: Action, access: Access) -> None:
     """Fetch the next step's operand from an irregular layout."""
     each_piece(step, place, move=read_piece, access=access)
     proceed(step, place, values)
 
 
 @inline
-def _write(step: Step, place: Place, values: Values, access: Access) -> None:
+def _write(step: OpNode, place: Place, values: Values, access: Access) -> None:
     def write(lanes: Sequence[Any]) -> None:
         for each in zip(_pointers(step, place, access), values, lanes, strict=True):
             access.write(*each)
@@ -89,12 +89,12 @@ def _write(step: Step, place: Place, values: Values, access: Access) -> None:
 
 
 @compiled
-def _store(step: Step, place: Place, values: Values, *, action: Action, access: Access) -> None:
+def _store(step: OpNode, place: Place, values: Values, *, action: Action, access: Access) -> None:
     _write(step, place, values, access)
 
 
 @compiled
-def _scatter(step: Step, place: Place, values: Values, *, action: Action, access: Access) -> None:
+def _scatter(step: OpNode, place: Place, values: Values, *, action: Action, access: Access) -> None:
     """Store to an irregular layout."""
     _set_aside(place, STAGED, values)
     each_piece(step, place, move=write_piece, access=access)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .. import simd
-from ..simd import LANES, Ptr, compiled, inline, load, store, view
-from .group import COUNTS, FRAME, OUTER, SHAPE, SIZE, WHOLE, Step, Values, addresses, proceed, with_lanes
+from ... import simd
+from ...simd import LANES, Ptr, compiled, inline, load, store, view
+from .subtile import COUNTS, FRAME, OUTER, SHAPE, SIZE, WHOLE, OpNode, Values, addresses, proceed, with_lanes
 
 
 @inline
@@ -24,7 +24,7 @@ def _accumulators(tile: Ptr, stride: int, shape: int, frame: Ptr, source: str) -
 
 @compiled
 def write_tile(
-    head: Step,
+    head: OpNode,
     tile: Ptr,
     stride: int,
     outer: int,

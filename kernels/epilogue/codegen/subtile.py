@@ -6,8 +6,8 @@ A group of shape k is 2^k vectors wide and 8 / 2^k rows high. Its vectors are nu
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..simd import ISA, LANES, Ptr, Vec, inline, iota, select, switch, view
-from ..simd.links import follow, linked
+from ...simd import ISA, LANES, Ptr, Vec, inline, iota, select, switch, view
+from ...simd.links import follow, linked
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ Values = Sequence[Vec]
 Place = tuple[Ptr, int, int]
 
 
-class Step(NamedTuple):
+class OpNode(NamedTuple):
     """One operation, and where its operand lies. Offsets and strides count elements."""
 
     next_function: int
@@ -48,7 +48,7 @@ class Step(NamedTuple):
 
 
 @inline
-def proceed(step: Step, place: Place, values: Values) -> None:
+def proceed(step: OpNode, place: Place, values: Values) -> None:
     follow(step.next_function, linked(step.next_step, step), place, values)
 
 
