@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from .. import simd
 from ..simd import LANES, Ptr, Team, compiled, inline, length, load, load_raw, store
 from .microkernels import FACTORS, SHIFTS, TILE, TOTALS, WEIGHTS
+from .partials import PartialSums, clear_row, collect, own_row
 
 SRC_SCALE, DST_SCALE, SRC_ZERO_POINT, DST_ZERO_POINT = range(4)  # they apply in this order
 UNIFORM, ADJACENT, SCATTERED = range(3)  # how the values for the lanes of one vector lie
@@ -29,10 +30,7 @@ class Scaling(NamedTuple):
 class Sums(NamedTuple):
     """One kind of compensation."""
 
-    result: Ptr
-    partials: Ptr  # a row for each thread
-    size: int
-    pitch: int
+    partials: PartialSums
     factor: int
     column: int
     offsets: Ptr
@@ -78,6 +76,12 @@ def load_parameters(scaling: Scaling, origin: Ptr, scratch: Ptr) -> None:
 
 
 @compiled
+def clear_sums(sums: list[Sums], thread: int) -> None:
+    for i in range(length(sums)):
+        clear_row(sums[i].partials, thread)
+
+
+@compiled
 def clear_totals(scratch: Ptr) -> None:
     for at in range(0, TILE, LANES):
         store(scratch + TOTALS + at, simd.zeros())
@@ -88,22 +92,14 @@ def bank_totals(sums: list[Sums], thread: int, origin: Ptr, scratch: Ptr) -> Non
     """Add what the tiles at `origin` have summed to this thread's partial sums."""
     totals = simd.view(scratch + TOTALS, "s32")
     for i in range(length(sums)):
-        partials = sums[i].partials + thread * sums[i].pitch + origin[sums[i].column]
+        partials = own_row(sums[i].partials, thread) + origin[sums[i].column]
         for at in range(TILE):
             if totals[at]:  # lanes without data may point past the end
-                partials[sums[i].offsets[at]] += totals[at]
+                partials[sums[i].offsets[at]] += totals[at] * sums[i].factor
     clear_totals(scratch)
 
 
 @compiled
 def write_sums(sums: list[Sums], team: Team) -> None:
-    """Leaves the partial sums at zero for the next call."""
     for i in range(length(sums)):
-        start, stop = simd.share(team, sums[i].size)
-        for at in range(start, stop, LANES):
-            total = simd.zeros("s32")
-            for thread in range(team.threads):
-                partials = sums[i].partials + thread * sums[i].pitch + at
-                total += load_raw(partials, stop - at)
-                store(partials, simd.zeros("s32"), stop - at)
-            store(sums[i].result + at, total * sums[i].factor, stop - at)
+        collect(sums[i].partials, team)

@@ -1,41 +1,62 @@
-"""Let a kernel have a tensor in a layout that suits it, at the price of a reorder inside the timed call."""
+"""Give a kernel a tensor in the layout that suits it, at the price of a reorder inside the timed call."""
 
 from collections.abc import Callable
 
 from ..epilogue import Operand
-from ..harness.workspace import Tensors
+from ..harness.workspace import GUARD, Tensors
 from ..simd import buffer, in_turn
 from ..spec.dtypes import Array
 from ..spec.layouts import from_tag, same_places
 from ..spec.tensors import Role
-from .transfer import copy
+from . import transfer
+from .operands import SRC_ZERO_POINT
 
 Run = Callable[[], None]
 
 
+def scratch(dims: tuple[int, ...], dtype: str, tag: str) -> Operand:
+    """A tensor of zeros. Like any tensor, it has room on both sides for whole vectors to be read."""
+    layout = from_tag(dims, tag)
+    array = buffer(GUARD + layout.span + GUARD, dtype)[GUARD:-GUARD]
+    return Operand(array.reshape(layout.shape), layout, dtype)
+
+
 class Staging:
+    """Collects the stages of one timed call: reorders into scratch, kernels, and reorders out of scratch."""
+
     def __init__(self, tensors: Tensors) -> None:
-        self._tensors = tensors
-        self._before: list[Run] = []
-        self._after: list[Run] = []
+        self._tensors, self.threads = tensors, tensors.threads
+        self.stages: list[Run] = []
+        self._write_backs: list[Run] = []
+
+    def copy(self, source: Operand, target: Operand, zero_points: Operand | None = None) -> None:
+        """Add a reorder as the next stage. It subtracts the source's zero points, if they are given."""
+        arithmetic = transfer.Arithmetic([(SRC_ZERO_POINT, zero_points)] if zero_points else [])
+        self.stages.append(transfer.copy(source, target, self.threads, arithmetic))
+
+    def in_layout(self, operand: Operand, tag: str, *, read: bool = False, written: bool = False) -> Operand:
+        """The operand if it has this layout, and else a scratch tensor that has.
+
+        The scratch is filled in the next stage if it is `read`, and copied back last if it is `written`.
+        """
+        if same_places(operand.layout, from_tag(operand.layout.dims, tag)):
+            return operand
+        staged = scratch(operand.layout.dims, operand.dtype, tag)
+        if read:
+            self.copy(operand, staged)
+        if written:
+            self._write_backs.append(transfer.copy(staged, operand, self.threads))
+        return staged
 
     def array(self, name: str, tag: str) -> Array:
-        """The tensor itself if it has, or can be given, this layout. Else a stand-in that has."""
-        tensors = self._tensors
-        tensors.choose(name, tag)
-        spec = tensors.specs[name]
-        own, layout = Operand.of(tensors, name), from_tag(spec.dims, tag)
-        if same_places(own.layout, layout):
-            return own.array
-        stand_in = Operand(buffer(layout.shape, spec.dtype), layout, spec.dtype)
-        if spec.role is Role.OUTPUT:
-            self._after.append(copy(stand_in, own, tensors.threads))
-        elif spec.role is Role.INPUT:
-            self._before.append(copy(own, stand_in, tensors.threads))
-        else:
-            layout.write(stand_in.array, tensors.logical(name))
-        return stand_in.array
+        """As `in_layout`, for a tensor of the problem. One that is tagged `any` is given this layout."""
+        self._tensors.choose(name, tag)
+        own, role = Operand.of(self._tensors, name), self._tensors.specs[name].role
+        staged = self.in_layout(own, tag, read=role is Role.INPUT, written=role is Role.OUTPUT)
+        if staged is not own and role not in (Role.INPUT, Role.OUTPUT):  # a constant is reordered only once
+            staged.layout.write(staged.array, self._tensors.logical(name))
+        return staged.array
 
-    def around(self, run: Run) -> Run:
-        """The function to time: a kernel, with the reorders that its stand-ins need."""
-        return in_turn([*self._before, run, *self._after])
+    def around(self, *kernels: Run) -> Run:
+        """The function to time: the stages so far, these kernels, and the reorders out of scratch."""
+        return in_turn([*self.stages, *kernels, *self._write_backs])

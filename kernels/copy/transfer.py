@@ -19,6 +19,7 @@ from .interleave import ROWS
 from .microkernels import RUN, SCRATCH, Move, Side
 from .nest import broadcast_axes
 from .operands import Parameter, Scaling, Sums
+from .partials import partial_sums
 from .schedule import DENSE, FIRST_RUN, NEW_OPERANDS, OPERANDS, RUN_COUNT, Schedule, Spread, schedule
 
 _SPARE_OFFSETS = pointer(np.arange(ROWS) * tiles.VECTOR_BYTES)
@@ -52,6 +53,7 @@ def _transfer(plan: Plan, team: Team, *, scales: bool, compensates: bool) -> Non
     start, stop = plan.first_stretches[team.thread], plan.first_stretches[team.thread + 1]
     if compensates:
         operands.clear_totals(scratch)
+        operands.clear_sums(plan.sums, team.thread)
     for number in range(start, stop):
         stretch = plan.stretches + number * plan.stretch_size
         if scales and stretch[NEW_OPERANDS]:
@@ -168,7 +170,4 @@ def _scaling(parameters: Sequence[tuple[int, Operand]], beta: float, tables: Sch
 
 
 def _sums(factor: int, result: Operand, column: int, spread: Spread, threads: int) -> Sums:
-    size = result.array.size
-    pitch = size + -size % (CACHE_LINE // 4)
-    partials = pointer(simd.buffer((threads, pitch), "s32"))
-    return Sums(pointer(result.array), partials, size, pitch, factor, column, pointer(spread.offsets))
+    return Sums(partial_sums(result.array, threads, "s32"), factor, column, pointer(spread.offsets))

@@ -7,22 +7,15 @@ With c = x - mean, r = 1 / sqrt(variance + eps) and g = dy * scale, all forms sh
 of which given statistics leave the first term. A scale for each group is kept out of g, and joins r.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ... import simd
-from ...simd import LANES, Ptr, Team, Vec, compiled, fma, inline, load, select, store
+from ...copy.partials import PartialSums, clear_row, collect, own_row
+from ...simd import Ptr, Team, Vec, compiled, fma, inline, select
 from ..block import SUM, Block, Totals, for_each_block
 from ..spots import Groups, Spot
 from ..walk import Style, Walk
 from .forward import Form, reciprocal_deviation
-
-
-class Tallies(NamedTuple):
-    """Each thread's part of the gradients of a scale and a shift that vary within a group."""
-
-    totals: Ptr  # by thread, then the scale's and the shift's
-    pitch: int
-    size: int
 
 
 class Backward(NamedTuple):
@@ -38,12 +31,14 @@ class Backward(NamedTuple):
     diff_scale: Ptr
     diff_shift: Ptr
     epsilon: float
-    tallies: Tallies
+    # For the gradients of a scale and a shift that vary within a group, which are sums across groups.
+    scale_sums: PartialSums
+    shift_sums: PartialSums
 
 
 @inline
 def _backward(plan: Backward, team: Team, style: Style, form: Form) -> None:
-    tallies = plan.tallies.totals + 2 * team.thread * plan.tallies.pitch
+    scale_sums, shift_sums = own_row(plan.scale_sums, team.thread), own_row(plan.shift_sums, team.thread)
 
     def statistics(groups: Groups) -> list[Vec]:
         r = reciprocal_deviation(groups, groups.read(plan.variance), plan.epsilon)
@@ -64,8 +59,8 @@ def _backward(plan: Backward, team: Team, style: Style, form: Form) -> None:
     def add(spot: Spot, totals: Totals, mean: Vec, r: Vec, factor: Vec) -> Totals:
         (dy, g), centred = gradient(spot), spot.load(plan.src) - mean
         if form.gradients and not form.per_group:
-            spot.tally(tallies, lambda total: fma(dy, centred * r, total))
-            spot.tally(tallies + plan.tallies.pitch, lambda total: total + dy)
+            spot.tally(scale_sums, lambda total: fma(dy, centred * r, total))
+            spot.tally(shift_sums, lambda total: total + dy)
         if form.given:
             put(spot, dy, g * factor)
         return totals[0] + g, fma(g, centred, totals[1])
@@ -98,29 +93,13 @@ def _backward(plan: Backward, team: Team, style: Style, form: Form) -> None:
     for_each_block(plan.walk, team, style, differentiate)
 
 
-@inline
-def _collect(tallies: Tallies, team: Team, which: int, at: int, style: Style) -> Vec:
-    """One vector of a gradient, from all the threads' tallies."""
-
-    def add(thread: Any, total: Vec) -> Vec:
-        theirs = tallies.totals + (2 * thread + which) * tallies.pitch
-        if style.rows:
-            return total + load(theirs + at)
-        return total + simd.fold_each([load(theirs + (at + i) * LANES) for i in range(LANES)], SUM.combine)
-
-    return simd.repeat(team.threads, simd.zeros(), add)
-
-
 @compiled
 def backward(plan: Backward, team: Team, *, style: Style, form: Form, tallied: bool) -> None:
-    tallies = plan.tallies
     if tallied:
-        for at in range(0, 2 * tallies.pitch, LANES):
-            store(tallies.totals + 2 * team.thread * tallies.pitch + at, simd.zeros())
+        clear_row(plan.scale_sums, team.thread)
+        clear_row(plan.shift_sums, team.thread)
     _backward(plan, team, style, form)
     if tallied:
         simd.barrier(team)
-        start, stop = simd.share(team, (tallies.size + LANES - 1) // LANES)
-        for at in range(start * LANES, stop * LANES, LANES):
-            store(plan.diff_scale + at, _collect(tallies, team, 0, at, style), tallies.size - at)
-            store(plan.diff_shift + at, _collect(tallies, team, 1, at, style), tallies.size - at)
+        collect(plan.scale_sums, team)
+        collect(plan.shift_sums, team)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from ...copy.partials import partial_sums
 from ...copy.staging import Staging
 from ...harness.workspace import Tensors
 from ...simd import LANES, Ptr, buffer, launch, pointer
@@ -13,8 +14,8 @@ from ...spec.families.normalisation import Normalisation
 from ...spec.tags import LETTERS
 from ...spec.tensors import Role
 from ..results import Results
-from ..walk import rounded_up, route
-from .backward import Backward, Tallies, backward
+from ..walk import route
+from .backward import Backward, backward
 from .forward import Form, Forward, forward
 
 MARK_BITS = 16  # a word of marks has room for the widest vector
@@ -95,7 +96,11 @@ class _Planner:
             gradients=bool(wanted),
         )
         tallied = form.gradients and not form.per_group
-        pitch = (rounded_up(self.channels) + LANES) * (1 if self.style.rows else LANES) * tallied
+        gradients = [tensors.get(name, unwanted) for name in ("diff_scale", "diff_shift")]
+        scale_sums, shift_sums = (
+            partial_sums(gradient if tallied else buffer(0), self.threads, per_lane=not self.style.rows)
+            for gradient in gradients
+        )
         saved = self.staging.array("dst", self.layout.tag) if form.marks else buffer(0)
         plan = Backward(
             walk=self.walk,
@@ -107,10 +112,11 @@ class _Planner:
             mean=self.statistic("mean"),
             variance=self.statistic("variance"),
             scale=self.constant("scale", 1),
-            diff_scale=pointer(tensors.get("diff_scale", unwanted)),
-            diff_shift=pointer(tensors.get("diff_shift", unwanted)),
+            diff_scale=pointer(gradients[0]),
+            diff_shift=pointer(gradients[1]),
             epsilon=problem.epsilon,
-            tallies=Tallies(pointer(buffer((self.threads, 2, pitch))), pitch, self.channels),
+            scale_sums=scale_sums,
+            shift_sums=shift_sums,
         )
         return launch(backward, plan, self.threads, style=self.style, form=form, tallied=tallied)
 
