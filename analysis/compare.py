@@ -12,8 +12,8 @@ from ..errors import InputError, quoted, unknown
 from ..records import Thresholds
 from ..storage import runs
 from ..storage.database import Database, Row
+from ..storage.filters import EVERYTHING, Filter, option_values
 from ..storage.read import hosts, queries
-from ..storage.read.filters import EVERYTHING, Filter, option_values
 from .models import compare_models
 
 SIDES = ("run", "impl", "machine")

@@ -17,20 +17,20 @@ SETUP = ("impl", "threads", "machine")
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerLabel:
     model: str
     name: str
     weight: int
 
 
 @lru_cache(maxsize=65536)
-def layers(labels: str | None) -> tuple[Layer, ...]:
+def layers(labels: str | None) -> tuple[LayerLabel, ...]:
     """`resnet_50:res2a*3` is the layer res2a of resnet_50, which has it three times."""
     found = []
     for label in labels.split("\n") if labels else ():
         match = re.fullmatch(r"(?:([^:]*):)?(.*?)(?:\*([0-9]{1,9}))?", label, re.DOTALL)
         assert match
-        found.append(Layer(match[1] or UNNAMED, match[2], int(match[3] or 1)))
+        found.append(LayerLabel(match[1] or UNNAMED, match[2], int(match[3] or 1)))
     return tuple(found)
 
 
@@ -43,7 +43,7 @@ def model_names(database: Database) -> list[str]:
 
 def compare_models(pairs: Iterable[Row]) -> list[Row]:
     """Each model's total on both sides of a comparison, over the layers that both have timed."""
-    members: dict[tuple[object, ...], list[tuple[Layer, Row]]] = defaultdict(list)
+    members: dict[tuple[object, ...], list[tuple[LayerLabel, Row]]] = defaultdict(list)
     for pair in pairs:
         for layer in layers(pair["labels"]):
             members[layer.model, *(pair[key] for key in SETUP)].append((layer, pair))

@@ -11,8 +11,8 @@ from ..errors import InputError, quoted, unknown
 from ..records import Status
 from ..storage import runs
 from ..storage.database import Database
+from ..storage.filters import Filter
 from ..storage.read import queries
-from ..storage.read.filters import Filter
 from ..units import Words, parse_seconds, words
 
 When = str | date | None

@@ -30,8 +30,8 @@ from opsweep.scheduler.planning.plan import Request, make_plan
 from opsweep.storage import runs, schema
 from opsweep.storage.catalogue import Catalogue, store_defaults
 from opsweep.storage.database import chunks, open_database
+from opsweep.storage.filters import EVERYTHING
 from opsweep.storage.read import queries
-from opsweep.storage.read.filters import EVERYTHING
 from opsweep.storage.writes import Delivery, store
 
 MACHINES = [

@@ -8,10 +8,10 @@ import streamlit as st
 from ..errors import InputError, Unavailable, without_passwords
 from ..storage import runs
 from ..storage.database import Database, NoDatabase, open_database
-from .access import account_box
+from .components.access import account_box
+from .components.widgets import PAGES, BadLink, View
 from .views import compare, explore, findings, machines, models, overview, series
 from .views import runs as runs_view
-from .widgets import PAGES, BadLink, View
 
 VIEWS: dict[str, tuple[str, View]] = {
     "overview": ("dashboard", overview.draw),

@@ -9,8 +9,7 @@ from pathlib import Path
 from ..errors import InputError, Unavailable
 from ..network import is_loopback
 from ..storage.database import open_database, parse_address
-
-PUBLIC = "OPSWEEP_DASHBOARD_PUBLIC"
+from .components.access import PUBLIC
 
 
 def serve(

@@ -171,7 +171,7 @@ class Environment:
     versions: dict[str, str]
 
 
-class Verdict(StrEnum):
+class RetestVerdict(StrEnum):
     """What measuring a suspect again has shown."""
 
     CONFIRMED = "confirmed"
@@ -183,7 +183,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Retest:
     series: int
-    verdict: Verdict
+    verdict: RetestVerdict
     expected_ms: float
     time_ms: float | None = None  # later, in fresh processes, on the same host
     peer_ms: float | None = None  # on another host of the class
@@ -208,7 +208,7 @@ class Kind(StrEnum):
     RECOVERED = "recovered"
 
 
-BAD_NEWS = (Kind.FAILING, Kind.MISSING, Kind.SLOWER)
+REGRESSIONS = (Kind.FAILING, Kind.MISSING, Kind.SLOWER)
 
 
 class Basis(StrEnum):
@@ -255,6 +255,6 @@ class Level:
     last_run: int
     host: int | None  # of its last result
     jump: float = 0.0  # log size of its opening step, if a finding or a change of host accounts for that
-    # Of the latest level: how far its results' intervals reach, all but the odd one. A time in there
+    # Of the latest level: how far its results' intervals usual_range, all but the odd one. A time in there
     # is no news.
-    reach: tuple[float, float] | None = None
+    usual_range: tuple[float, float] | None = None

@@ -17,7 +17,7 @@ from ..analysis.detect.suspects import (
     pulse_shift,
     verdicts,
 )
-from ..records import HostShift, Retest, Timing, Verdict
+from ..records import HostShift, Retest, RetestVerdict, Timing
 from ..storage.database import Row
 from ..storage.writes import Delivery
 from ..units import counted
@@ -95,9 +95,9 @@ class Confirmation:
         }
         decided = verdicts(evidence, len(timed), self.threshold)
         for one in moved:  # its level starts afresh, and no finding blames the code
-            is_settled = decided.get(one.series) in (Verdict.CONFIRMED, Verdict.REFUTED)
+            is_settled = decided.get(one.series) in (RetestVerdict.CONFIRMED, RetestVerdict.REFUTED)
             if abs(offsets[one.series]) >= MIN_HOST_SHIFT and not is_settled:
-                decided[one.series] = Verdict.HOST
+                decided[one.series] = RetestVerdict.HOST
 
         def retest(one: Timed) -> Retest:
             jobs = again.get(one.series), elsewhere.get(one.series)

@@ -9,9 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..records import Basis, Kind, RunState, Status, Triage, Verdict
+from ..records import Basis, Kind, RetestVerdict, RunState, Status, Triage
 from . import schema
-from .packing import unpack_ids, unpack_rounds
+from .schema import unpack_ids, unpack_rounds
 
 _READERS: dict[object, Callable[[Any], object]] = {
     sa.JSON: json.loads,
@@ -20,7 +20,7 @@ _READERS: dict[object, Callable[[Any], object]] = {
     "plan.series": unpack_ids,
     "result.status": Status,
     "run.state": RunState,
-    "retest.verdict": Verdict,
+    "retest.verdict": RetestVerdict,
     "finding.kind": Kind,
     "finding.basis": Basis,
     "finding.state": Triage,

@@ -19,20 +19,21 @@ from sqlalchemy import URL, Connection, Executable, Table, exc
 
 from ..errors import InputError, Unavailable, quoted, without_passwords
 from ..files import MEGABYTE
+from ..paths import cache_folder
 from ..patterns import TOO_SLOW, finds
-from .schema import VERSION_TABLE
+from .damage import damaged_columns
+from .migrations import VERSION_TABLE, VERSIONS, upgrade
 
 T = TypeVar("T")
 Row = dict[str, Any]
 
 DEFAULT = "opsweep.db"
-MIGRATIONS = Path(__file__).with_name("migrations")
-VERSIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 BUSY_SECONDS = 120
 CONNECT_SECONDS = 10
 WRITE_LOCK = 0x6F70_7377  # PostgreSQL's advisory lock: writers take turns there too, and cannot deadlock
 CHUNK = 5000  # rows for one statement
-SYMPTOMS = (ValueError, TypeError, LookupError, AttributeError, struct.error, zlib.error)  # of a damaged row
+# What decoding a damaged row can raise.
+DAMAGE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, struct.error, zlib.error)
 
 
 class NoDatabase(InputError):
@@ -98,15 +99,13 @@ class Database:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         try:
-            if self.path and isinstance(error, SYMPTOMS) and not isinstance(error, InputError):
+            if self.path and isinstance(error, DAMAGE_ERRORS) and not isinstance(error, InputError):
                 self._raise_if_damaged()
         finally:
             self.engine.dispose()
 
     def _raise_if_damaged(self) -> None:
         """Tell a damaged row from a fault of ours, which keeps its traceback."""
-        from .damage import damaged_columns
-
         with self.read() as connection:
             if column := next(damaged_columns(connection), None):
                 raise InputError(f"{self.name}: a value in {column} is damaged; restore a backup") from None
@@ -133,7 +132,7 @@ class Database:
             connection.commit()
 
     @contextmanager
-    def sole_analyst(self) -> Iterator[None]:
+    def analysis_lock(self) -> Iterator[None]:
         """Analyses take turns, as each builds on the last one's levels. Writers go on meanwhile."""
         if self.path:
             from filelock import FileLock  # readers never need it
@@ -291,7 +290,18 @@ def open_database(address: str | os.PathLike[str] | None = None, *, create: bool
         raise NoDatabase(f"{database.name} holds no results; `opsweep run` and `opsweep import` store some")
     if not create:
         raise InputError(f"{database.name} has an older format; run `opsweep db migrate`")
-    from .migrations import migrate  # Alembic is slow to import
-
-    migrate(database)
+    _migrate(database)
     return database
+
+
+def _migrate(database: Database) -> None:
+    from filelock import FileLock  # readers never need it
+
+    if database.path:
+        # With a write-ahead log, readers never block the writer. SQLite does not wait for the lock
+        # that this switch needs, so two sweeps that create one database take turns here.
+        with FileLock(cache_folder() / "create.lock"), database.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    # To alter a table SQLite copies and drops it, and with foreign keys on that would delete its children.
+    with database.write(foreign_keys=False) as connection:
+        upgrade(connection)

@@ -12,20 +12,19 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from ..errors import InputError, quoted
-from ..records import BAD_NEWS, Basis, Finding, Kind, Triage
+from ..records import REGRESSIONS, Basis, Finding, Kind, Triage
 from .database import Database, Row, chunks, clean, rows_of
-from .read.filters import SERIES, Filter
-from .read.queries import SERIES_COLUMNS
+from .filters import SERIES, SERIES_COLUMNS, Filter
 from .schema import finding, result, run, series, triage
 
 UNRESOLVED = (Triage.OPEN, Triage.ACKNOWLEDGED)
 MAX_NOTE = 10_000
-BY_HAND = sa.exists().where(triage.c.finding_id == finding.c.id, triage.c.who.is_not(None))
+IS_TRIAGED = sa.exists().where(triage.c.finding_id == finding.c.id, triage.c.who.is_not(None))
 _NUMBERS = ("before_ms", "after_ms", "change", "change_low", "change_high")
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFinding:
     id: int
     finding: Finding
     state: Triage
@@ -34,13 +33,13 @@ class Stored:
     by_hand: bool  # someone has triaged it
 
 
-def read_stored(database: Database, ids: Collection[int]) -> dict[int, list[Stored]]:
+def read_stored(database: Database, ids: Collection[int]) -> dict[int, list[StoredFinding]]:
     """By series, oldest first."""
     query = sa.select(
         finding,
         run.c.main_line,
         sa.func.coalesce(run.c.branch, run.c.revision).label("branch"),
-        BY_HAND.label("by_hand"),
+        IS_TRIAGED.label("by_hand"),
     ).join(run, run.c.id == finding.c.run_id)
     stored = defaultdict(list)
     with database.read() as connection:
@@ -56,7 +55,7 @@ def read_stored(database: Database, ids: Collection[int]) -> dict[int, list[Stor
                     **{name: row[name] for name in _NUMBERS},
                 )
                 stored[facts.series].append(
-                    Stored(
+                    StoredFinding(
                         row["id"],
                         facts,
                         Triage(row["state"]),
@@ -93,7 +92,7 @@ def add_findings(
         connection.execute(finding.insert(), rows)
 
 
-def revise_findings(connection: Connection, revised: Sequence[tuple[Stored, Finding]]) -> None:
+def revise_findings(connection: Connection, revised: Sequence[tuple[StoredFinding, Finding]]) -> None:
     """New facts for old findings. Triage stays, except that a recovery closes what is unresolved."""
     for old, facts in revised:
         connection.execute(finding.update().where(finding.c.id == old.id).values(_columns(facts)))
@@ -105,7 +104,7 @@ def revise_findings(connection: Connection, revised: Sequence[tuple[Stored, Find
             _record(connection, [old.id], Triage.OPEN, None, "its recovery is no longer in the history", None)
 
 
-def _closed_by_recovery(connection: Connection, old: Stored) -> bool:
+def _closed_by_recovery(connection: Connection, old: StoredFinding) -> bool:
     entries = connection.execute(
         sa.select(triage.c.who, triage.c.state)
         .where(triage.c.finding_id == old.id)
@@ -215,11 +214,11 @@ def findings_query(
     )
 
 
-def open_bad_news(database: Database, latest: Row, limit: int) -> tuple[list[Row], int]:
+def open_regressions_of_batch(database: Database, latest: Row, limit: int) -> tuple[list[Row], int]:
     """The first so many open findings of a run's batch or on that run's series, and the number of all."""
     where = Filter(main_line=True) if latest["main_line"] else Filter(run=[latest["run"]])
     in_run = sa.exists().where(result.c.run_id == latest["run"], result.c.series_id == finding.c.series_id)
-    query = findings_query(where, BAD_NEWS, [Triage.OPEN]).where((run.c.batch == latest["batch"]) | in_run)
+    query = findings_query(where, REGRESSIONS, [Triage.OPEN]).where((run.c.batch == latest["batch"]) | in_run)
     (count,) = database.scalars(query.with_only_columns(sa.func.count()).order_by(None))
     return database.rows(query.limit(limit)), count
 

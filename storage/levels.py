@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from ..records import Level
 from .database import Database, Row, chunks, rows_of
-from .read.filters import Filter
+from .filters import Filter
 from .schema import host, level, machine, run, series, trend
 
 TrendKey = tuple[int, str, str]  # machine id, driver, implementation
@@ -60,8 +60,8 @@ def write_levels(connection: Connection, levels: Mapping[int, Sequence[Level]], 
             "last_run_id": one.last_run,
             "host_id": one.host,
             "jump": one.jump,
-            "low_ms": one.reach and one.reach[0],
-            "high_ms": one.reach and one.reach[1],
+            "low_ms": one.usual_range and one.usual_range[0],
+            "high_ms": one.usual_range and one.usual_range[1],
             "latest": one is own[-1],
         }
         for own in levels.values()

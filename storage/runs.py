@@ -16,7 +16,7 @@ from ..errors import InputError, quoted
 from ..records import Revision, RunState, Status, Thresholds
 from . import schema
 from .database import Database, Row, chunks, clean, insert_new, rows_of
-from .packing import pack_ids, unpack_ids
+from .schema import pack_ids, unpack_ids
 
 HEARTBEAT_SECONDS = 5
 # After this, a run whose coordinator is on another host counts as interrupted.

@@ -1,6 +1,10 @@
 """The tables. Their names are singular; the plural names are the views, which migrations define."""
 
+import struct
+import zlib
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import accumulate, pairwise
 from typing import Any
 
 from sqlalchemy import (
@@ -23,7 +27,8 @@ from sqlalchemy import (
     text,
 )
 
-VERSION_TABLE = "opsweep_version"
+from ..records import Round, RunState
+
 # Results with these statuses are few, and have an index of their own. SQLite uses it only for a query
 # that repeats this condition, or one of its terms.
 RARE_STATUSES = ("failed", "mistrusted", "crashed", "timeout", "unsupported", "invalid")
@@ -156,6 +161,8 @@ run = Table(
     _needed("pruned", Boolean),  # its results have lost their rounds
     sqlite_autoincrement=True,  # a removed run's number is never given out again
 )
+HAS_ENDED = run.c.state != RunState.RUNNING.value
+
 plan = Table(
     "plan",
     metadata,
@@ -164,7 +171,7 @@ plan = Table(
     _needed("digest", Text),  # of the cases and the code
     _needed("machines", JSON),
     _needed("standalone", JSON),
-    _needed("series", LargeBinary),  # see `packing`
+    _needed("series", LargeBinary),  # see `pack_ids`
 )
 result = Table(
     "result",
@@ -181,7 +188,7 @@ result = Table(
     Column("reason", Text),
     Column("kernel", Text),
     Column("detail", Text),
-    Column("rounds", LargeBinary),  # see `packing`
+    Column("rounds", LargeBinary),  # see `pack_rounds`
     Index("ix_result_status", "status", "run_id", sqlite_where=text(IS_RARE), postgresql_where=text(IS_RARE)),
     sqlite_with_rowid=False,
 )
@@ -266,3 +273,26 @@ trend = Table(
     _needed("change", Double),
     _needed("cases", Integer),
 )
+
+# `result.rounds`, little-endian. For each round: median, fastest and mean call in ms (f32), and calls (u32).
+_ROUND = struct.Struct("<fffI")
+
+
+def pack_rounds(rounds: Iterable[Round]) -> bytes | None:
+    return (
+        b"".join(_ROUND.pack(one.median_ms, one.fastest_ms, one.mean_ms, one.calls) for one in rounds) or None
+    )
+
+
+def unpack_rounds(packed: bytes | None) -> tuple[Round, ...]:
+    return tuple(Round(*fields) for fields in _ROUND.iter_unpack(packed or b""))
+
+
+def pack_ids(ids: Iterable[int]) -> bytes:
+    """`plan.series`: the gaps between sorted ids as little-endian u32, compressed with zlib."""
+    gaps = [second - first for first, second in pairwise([0, *sorted(ids)])]
+    return zlib.compress(struct.pack(f"<{len(gaps)}I", *gaps))
+
+
+def unpack_ids(packed: bytes) -> list[int]:
+    return list(accumulate(gap for (gap,) in struct.iter_unpack("<I", zlib.decompress(packed))))

@@ -12,12 +12,12 @@ from ..records import RunState
 from ..units import counted
 from . import runs
 from .database import Database, Row, clean, insert_new, rows_of
-from .findings import BY_HAND
+from .findings import IS_TRIAGED
 from .schema import SERIES_KEY, finding, machine, machine_alias, probe, result, retest, run, series, triage
 
 
 @dataclass(frozen=True)
-class Change:
+class PendingChange:
     description: str
     apply: Callable[[], Collection[int]]  # returns the series whose history has changed
     since: datetime | None = None  # where in it, if not throughout
@@ -27,7 +27,7 @@ def _count(database: Database, table: sa.FromClause, *conditions: sa.ColumnEleme
     return int(database.scalars(sa.select(sa.func.count()).select_from(table).where(*conditions))[0])
 
 
-def remove_run(database: Database, name: str) -> Change:
+def remove_run(database: Database, name: str) -> PendingChange:
     row = runs.find_run(database, name)
     id = row["run"]
     if row["state"] == RunState.RUNNING:
@@ -43,7 +43,7 @@ def remove_run(database: Database, name: str) -> Change:
             connection.execute(run.delete().where(run.c.id == id))
         return touched
 
-    return Change(
+    return PendingChange(
         f"This removes run {id} ({row['batch']}, "
         f"{row['started']:%Y-%m-%d %H:%M}) with its {counted(row['results'], 'result')} "
         f"and {counted(findings, 'finding')}."
@@ -56,7 +56,7 @@ def remove_run(database: Database, name: str) -> Change:
 
 def _hand_on_triaged(connection: Connection, removed: Row) -> None:
     """A step that outlasts its first run is the same step, and keeps what people have said of it."""
-    for row in rows_of(connection, sa.select(finding).where(finding.c.run_id == removed["run"], BY_HAND)):
+    for row in rows_of(connection, sa.select(finding).where(finding.c.run_id == removed["run"], IS_TRIAGED)):
         later = (
             sa.select(run.c.id)
             .join(result)
@@ -71,7 +71,7 @@ def _hand_on_triaged(connection: Connection, removed: Row) -> None:
             connection.execute(finding.update().where(finding.c.id == row["id"]).values(run_id=heir))
 
 
-def rename_machine(database: Database, old: str, new: str) -> Change:
+def rename_machine(database: Database, old: str, new: str) -> PendingChange:
     """If `new` exists, the two are merged."""
     ids = {row["name"]: row["id"] for row in database.rows(sa.select(machine))}
     if old not in ids:
@@ -104,9 +104,9 @@ def rename_machine(database: Database, old: str, new: str) -> Change:
         return database.scalars(sa.select(series.c.id).where(series.c.machine_id == ids.get(new, 0)))
 
     if new not in ids:
-        return Change(f"This renames machine {old} to {new}, and removes nothing. {kept}", apply)
+        return PendingChange(f"This renames machine {old} to {new}, and removes nothing. {kept}", apply)
     clashes = counted(_count(database, in_one_run), "result")
-    return Change(
+    return PendingChange(
         f"This merges machine {old} into {new}. It removes {clashes} of {old}, "
         f"where one run has the same case on both. {kept}",
         apply,
@@ -137,7 +137,7 @@ def _merge(connection: Connection, old: int, new: int, twins: list[Row]) -> None
     connection.execute(machine.delete().where(machine.c.id == old))
 
 
-def prune(database: Database, before: datetime) -> Change:
+def prune(database: Database, before: datetime) -> PendingChange:
     ended = run.c.state != RunState.RUNNING.value
     old = database.scalars(sa.select(run.c.id).where(run.c.started < before, ended, ~run.c.pruned))
     has_rounds = result.c.rounds.is_not(None)
@@ -152,7 +152,7 @@ def prune(database: Database, before: datetime) -> Change:
                 connection.execute(run.update().where(run.c.id == id, ended).values(pruned=True))
         return ()
 
-    return Change(
+    return PendingChange(
         f"This removes the single rounds of {counted(count, 'result')} from before {before:%Y-%m-%d}. "
         "Their times, intervals, fastest calls and means stay.",
         apply,

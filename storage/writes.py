@@ -10,8 +10,8 @@ from ..records import Environment, Host, HostShift, Probe, Result, Retest, RunSt
 from . import schema
 from .catalogue import Catalogue, describe_machines, host_ids, machine_ids
 from .database import Row, clean, insert_many, insert_new
-from .packing import pack_rounds
 from .runs import end_run
+from .schema import pack_rounds
 
 MAX_TEXT = 20_000
 MAX_INTEGER = 2**63 - 1

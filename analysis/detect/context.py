@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from ...records import Finding
 from ...storage import runs
 from ...storage.database import Database, Row, chunks
+from ...storage.filters import Filter
 from ...storage.findings import findings_query, write_groups
 from ...storage.read import hosts, queries
-from ...storage.read.filters import Filter
 from .groups import Traits
 
 

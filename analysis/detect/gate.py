@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ...records import Basis, Kind, Triage, Verdict
+from ...records import Basis, Kind, RetestVerdict, Triage
 from ...storage import runs
 from ...storage.database import Database, Row
+from ...storage.filters import Filter
 from ...storage.findings import findings_query
 from ...storage.read import queries
-from ...storage.read.filters import Filter
 from ...units import counted
 from .steps import MIN_POINTS
 from .suspects import Expectation
@@ -49,7 +49,7 @@ def judge_gate(database: Database, run: Row, judged: Mapping[int, Expectation], 
     undecided = [
         row
         for row in retests
-        if row["verdict"] == Verdict.INCONCLUSIVE
+        if row["verdict"] == RetestVerdict.INCONCLUSIVE
         and min(times[row["series_id"]], row["time_ms"] or math.inf)
         > row["expected_ms"] * (1 + 2 * threshold)
     ]

@@ -10,7 +10,7 @@ from operator import and_
 
 from ...records import Basis, Kind
 from ...storage.database import Row
-from ...storage.read.filters import option_values
+from ...storage.filters import option_values
 from ...units import counted, percent
 
 Trait = tuple[str, str]  # such as ("sdt", "s8")

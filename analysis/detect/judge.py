@@ -8,13 +8,13 @@ from datetime import datetime
 from ...records import Basis, Finding, Kind, Level, Status, Thresholds
 from ...storage import runs
 from ...storage.database import Database, Row
-from ...storage.findings import Stored, add_findings, read_stored, remove_findings, revise_findings
+from ...storage.findings import StoredFinding, add_findings, read_stored, remove_findings, revise_findings
 from ...storage.levels import read_levels, write_levels, write_trends
 from ...storage.read import queries
 from ...storage.read.tracks import Track, main_line, read_tracks
-from .alone import judge_alone
+from .baseline import judge_without_history
 from .context import also_changed, regroup
-from .reconcile import Changes
+from .reconcile import FindingChanges
 from .series import (
     WINDOW,
     judge_creep,
@@ -27,13 +27,15 @@ from .series import (
 from .steps import MIN_POINTS
 from .trends import Trends, trend_key
 
-CALM_SWEEP = 100  # series; in a larger sweep each step needs more evidence, so that false ones stay as rare
+UNCORRECTED_SERIES = (
+    100  # series; in a larger sweep each step needs more evidence, so that false ones stay as rare
+)
 BROKEN = (Kind.FAILING, Kind.MISSING)
 
 
 def analyse(database: Database) -> list[int]:
     """Analyse every run that has ended and not been analysed, and return their numbers."""
-    with database.sole_analyst():
+    with database.analysis_lock():
         waiting = runs.awaiting_analysis(database)
         if not waiting:
             return []
@@ -52,7 +54,11 @@ def analyse(database: Database) -> list[int]:
             _analyse_latest(database, series, history, touched, set(new), found_in)
         for run in waiting:
             if run["origin"] != "import":
-                regroup(database, _save(database, judge_alone(database, series, run), run["id"], {}), series)
+                regroup(
+                    database,
+                    _save(database, judge_without_history(database, series, run), run["id"], {}),
+                    series,
+                )
         with database.write() as connection:
             runs.mark_analysed(connection, [run["id"] for run in waiting])
     return [run["id"] for run in waiting]
@@ -60,7 +66,7 @@ def analyse(database: Database) -> list[int]:
 
 def reanalyse(database: Database, ids: Collection[int] | None = None, since: datetime | None = None) -> None:
     """Judge some series, or all, afresh: throughout, or for a change at `since`. Triage survives."""
-    with database.sole_analyst():
+    with database.analysis_lock():
         series, history = queries.all_series(database), main_line(database)
         changed = _place(history, since) if since else 0
         _analyse_again(database, series, history, series if ids is None else ids, changed, None)
@@ -70,14 +76,14 @@ def _place(history: Sequence[Row], moment: datetime) -> int:
     return sum(row["ordered_at"] < moment for row in history)
 
 
-def _caution(count: int) -> float:
+def _bonferroni_penalty(count: int) -> float:
     """Bonferroni's correction, on the scale of twice a log likelihood."""
-    return 2 * math.log(max(count / CALM_SWEEP, 1))
+    return 2 * math.log(max(count / UNCORRECTED_SERIES, 1))
 
 
 def _save(
     database: Database,
-    changes: Changes,
+    changes: FindingChanges,
     found_in: int | None,
     levels: Mapping[int, list[Level]],
     *,
@@ -97,7 +103,7 @@ def _save(
     }
 
 
-def _on_main_line(stored: Sequence[Stored]) -> list[Stored]:
+def _on_main_line(stored: Sequence[StoredFinding]) -> list[StoredFinding]:
     return [old for old in stored if old.main_line and old.finding.basis is not Basis.PLAN]
 
 
@@ -131,7 +137,7 @@ def _analyse_latest(
     found_in: int | None,
 ) -> None:
     """Judge the runs at the end of history from a window and the stored levels, however long history is."""
-    window, caution = _window(history, len(history) - len(new)), _caution(len(ids))
+    window, penalty = _window(history, len(history) - len(new)), _bonferroni_penalty(len(ids))
     thresholds = {row["id"]: Thresholds(**row["thresholds"]) for row in history if row["id"] in new}
     pinned = _Pinned.read(database, history, thresholds[history[-1]["id"]])
     trends, stale = Trends({trend_key(series[id]) for id in ids}, window), set()
@@ -139,12 +145,12 @@ def _analyse_latest(
     for tracks in read_tracks(database, ids, window):
         some = [track.series for track in tracks]
         old_levels, stored = read_levels(database, some, latest_only=not pinned), read_stored(database, some)
-        changes, new_levels = Changes(), {}
+        changes, new_levels = FindingChanges(), {}
         for track in tracks:
             earlier, known = old_levels[track.series], _on_main_line(stored[track.series])
             standing = [old.finding for old in known if not old.finding.fixed_in]
             threshold = thresholds[int(track.runs[-1])].step
-            levels, found = judge_times(track, earlier[-1] if earlier else None, threshold, caution)
+            levels, found = judge_times(track, earlier[-1] if earlier else None, threshold, penalty)
             if pinned and not found:
                 found = pinned.creep(track, [*earlier[:-1], *levels], standing)
             found = [with_recovery(one, track, levels, threshold) for one in found]
@@ -209,18 +215,18 @@ def _analyse_again(
     # A trend is a mean over series, so all that share one are read.
     keys = {trend_key(series[id]) for id in ids if id in series}
     sharing = [id for id, row in series.items() if trend_key(row) in keys]
-    trends, stale, caution = Trends(keys, window), set(), _caution(len(sharing))
+    trends, stale, penalty = Trends(keys, window), set(), _bonferroni_penalty(len(sharing))
 
     for tracks in read_tracks(database, sharing, window):
         for track in tracks:
             trends.add(trend_key(series[track.series]), track)
         own = [track for track in tracks if track.series in left]
-        changes, levels = _judge_again(database, history, own, settled, caution)
+        changes, levels = _judge_again(database, history, own, settled, penalty)
         stale |= _save(database, changes, found_in, levels, whole=True)
         left.difference_update(levels)
     # The window did not show where these series stood, so they are judged from their beginning.
     for tracks in read_tracks(database, left, order):
-        changes, levels = _judge_again(database, history, tracks, set(), caution)
+        changes, levels = _judge_again(database, history, tracks, set(), penalty)
         stale |= _save(database, changes, found_in, levels, whole=True)
     with database.write() as connection:
         write_trends(connection, trends.means(tail), tail)
@@ -228,13 +234,13 @@ def _analyse_again(
 
 
 def _judge_again(
-    database: Database, history: Sequence[Row], tracks: Sequence[Track], settled: Set[int], caution: float
-) -> tuple[Changes, dict[int, list[Level]]]:
+    database: Database, history: Sequence[Row], tracks: Sequence[Track], settled: Set[int], penalty: float
+) -> tuple[FindingChanges, dict[int, list[Level]]]:
     """All that follows the `settled` runs, for the tracks that show where they stood by then."""
     some = [track.series for track in tracks]
     old_levels, stored = read_levels(database, some), read_stored(database, some)
     thresholds = {row["id"]: row["thresholds"] for row in history}
-    changes, new_levels = Changes(), {}
+    changes, new_levels = FindingChanges(), {}
     for track in tracks:
         kept = [level for level in old_levels[track.series] if level.run in settled]
         timed = [run for run in usable_points(track, None)[0] if run in settled] if kept else []
@@ -243,7 +249,7 @@ def _judge_again(
             continue
         threshold = Thresholds(**thresholds[int(track.runs[-1])]).step
         going_on = replace(kept.pop(), last_run=timed[-1]) if kept else None
-        levels, found = judge_times(track, going_on, threshold, caution)
+        levels, found = judge_times(track, going_on, threshold, penalty)
         known = _on_main_line(stored[track.series])
         standing, steps = _standing_after(settled, known), {one.run for one in found}
         found += [one for one in standing if one.kind is Kind.SLOWER and one.run not in steps]
@@ -259,7 +265,7 @@ def _judge_again(
     return changes, new_levels
 
 
-def _standing_after(settled: Set[int], known: Sequence[Stored]) -> list[Finding]:
+def _standing_after(settled: Set[int], known: Sequence[StoredFinding]) -> list[Finding]:
     """The findings that had begun, and not ended, by the last of the `settled` runs."""
     return [
         replace(one, fixed_in=None)

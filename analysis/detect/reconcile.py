@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from ...records import Basis, Finding, Kind, Triage
-from ...storage.findings import Stored
+from ...storage.findings import StoredFinding
 
 NEAR = 3  # results: with more data, a step's best place may move this far
 
 
 @dataclass
-class Changes:
+class FindingChanges:
     new: list[tuple[Finding, Triage]] = field(default_factory=list)
-    revised: list[tuple[Stored, Finding]] = field(default_factory=list)
+    revised: list[tuple[StoredFinding, Finding]] = field(default_factory=list)
     removed: list[int] = field(default_factory=list)
 
-    def add(self, finding: Finding, stored: Sequence[Stored], *, state: Triage | None = None) -> None:
+    def add(self, finding: Finding, stored: Sequence[StoredFinding], *, state: Triage | None = None) -> None:
         """`stored` are the series' other findings."""
         if finding.fixed_in or finding.kind is Kind.RECOVERED:
             state = Triage.FIXED
@@ -25,13 +25,13 @@ class Changes:
             state = Triage.MUTED
         self.new.append((finding, state or Triage.OPEN))
 
-    def revise(self, old: Stored, finding: Finding) -> None:
+    def revise(self, old: StoredFinding, finding: Finding) -> None:
         if finding != old.finding or (old.state is Triage.FIXED and not finding.fixed_in):
             self.revised.append((old, finding))
 
     def merge(
-        self, found: Sequence[Finding], stored: Sequence[Stored], places: Mapping[int, int]
-    ) -> list[Stored]:
+        self, found: Sequence[Finding], stored: Sequence[StoredFinding], places: Mapping[int, int]
+    ) -> list[StoredFinding]:
         """Take in one series' findings, and return the stored ones that none of them matched.
 
         `places` gives each run's position in the series.
@@ -63,7 +63,11 @@ class Changes:
         return unmatched
 
     def supersede(
-        self, found: Sequence[Finding], stored: Sequence[Stored], runs: Sequence[int], settled: Set[int]
+        self,
+        found: Sequence[Finding],
+        stored: Sequence[StoredFinding],
+        runs: Sequence[int],
+        settled: Set[int],
     ) -> None:
         """As `merge`, where `found` is all that the series' `runs` show after the `settled` ones."""
         unmoved = {old.finding.run for old in stored} & settled

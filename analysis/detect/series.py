@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...records import FAILING, SOLVED, Basis, Finding, Kind, Level, Status, Verdict
+from ...records import FAILING, SOLVED, Basis, Finding, Kind, Level, RetestVerdict, Status
 from ...storage.read.tracks import STATUSES, Track
 from .steps import MEDIAN_ERROR, MIN_POINTS, Floats, log_steps, median, white_noise
 
@@ -30,7 +30,7 @@ def _noise(logs: Floats, centre: float, inherited: float) -> float:
     return math.sqrt((USUAL_WEIGHT * usual**2 + (count - 1) * spread**2) / (USUAL_WEIGHT + count - 1))
 
 
-def _reach(intervals: Floats) -> tuple[float, float] | None:
+def _usual_range(intervals: Floats) -> tuple[float, float] | None:
     """A second mode shows in the rounds of many nights before it makes up a whole night."""
     known = np.sort(intervals[np.isfinite(intervals[:, 0])], axis=0)
     odd = min(max(len(known) // 10, 1), (len(known) - 1) // 2)
@@ -60,7 +60,7 @@ def usable_points(track: Track, latest: Level | None) -> tuple[list[int], Floats
     """The runs, log times and hosts from the start of the stored `latest` level on, if there is one."""
     keep = np.isfinite(track.logs)
     for run, verdict in track.verdicts.items():
-        if verdict is Verdict.REFUTED:
+        if verdict is RetestVerdict.REFUTED:
             keep &= track.runs != run
     runs, logs, hosts = track.runs[keep].tolist(), track.logs[keep], track.hosts[keep].tolist()
     if latest and latest.run in runs:
@@ -95,7 +95,7 @@ def _onset(logs: Floats, threshold: float) -> int:
 
 
 def judge_times(
-    track: Track, latest: Level | None, threshold: float, caution: float
+    track: Track, latest: Level | None, threshold: float, penalty: float
 ) -> tuple[list[Level], list[Finding]]:
     """The levels from `latest` on, and a finding for each step of at least `threshold` between them.
 
@@ -107,15 +107,15 @@ def judge_times(
     edges, certain, start = [0], set(), 0
     for place, run in enumerate(runs) if track.verdicts else ():
         verdict = track.verdicts.get(run)
-        if place and verdict in (Verdict.CONFIRMED, Verdict.HOST):
-            steps = [start + step for step in log_steps(logs[start:place], caution)]
+        if place and verdict in (RetestVerdict.CONFIRMED, RetestVerdict.HOST):
+            steps = [start + step for step in log_steps(logs[start:place], penalty)]
             first = max([start, *steps, place - WINDOW])
-            is_on_one_host = verdict is Verdict.CONFIRMED and hosts[place] == hosts[place - 1]
+            is_on_one_host = verdict is RetestVerdict.CONFIRMED and hosts[place] == hosts[place - 1]
             edge = first + _onset(logs[first : place + 1], threshold) if is_on_one_host else place
             if edge > first:
                 edges += [*steps, edge]
                 certain.add(start := edge)
-    edges += [*(start + step for step in log_steps(logs[start:], caution)), len(runs)]
+    edges += [*(start + step for step in log_steps(logs[start:], penalty)), len(runs)]
 
     levels: list[Level] = []
     findings: list[Finding] = []
@@ -138,7 +138,7 @@ def judge_times(
             continue
         before, opening = levels[-1], logs[start : min(start + WINDOW, end)]
         jump = median(opening) - math.log(before.time_ms)
-        is_new_host = track.verdicts.get(runs[start]) is Verdict.HOST
+        is_new_host = track.verdicts.get(runs[start]) is RetestVerdict.HOST
         is_large = start in certain or abs(jump) >= math.log1p(threshold)
         if is_large and not is_new_host:
             error = MEDIAN_ERROR * math.hypot(before.noise / before.points**0.5, noise / len(opening) ** 0.5)
@@ -149,7 +149,7 @@ def judge_times(
                 step_finding(track.series, Basis.HISTORY, (runs[start - 1], runs[start]), times, error)
             )
         levels.append(replace(level, jump=jump if is_large else 0.0))
-    levels[-1] = replace(levels[-1], reach=_reach(track.intervals[-levels[-1].points :]))
+    levels[-1] = replace(levels[-1], usual_range=_usual_range(track.intervals[-levels[-1].points :]))
     return levels, findings
 
 

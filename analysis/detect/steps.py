@@ -42,13 +42,13 @@ def time_steps(values: Sequence[float] | Floats) -> list[int]:
     return [int(present[step]) for step in log_steps(np.log(times[present]))]
 
 
-def log_steps(logs: Floats, caution: float = 0.0) -> list[int]:
-    """Steps in the logs of times. `caution` adds to the evidence that each one needs."""
+def log_steps(logs: Floats, penalty: float = 0.0) -> list[int]:
+    """Steps in the logs of times. `penalty` adds to the evidence that each one needs."""
     if len(logs) > BLOCK + 2 * MARGIN:
         steps: list[int] = []
         for start in range(0, len(logs), BLOCK):
             first = max(start - MARGIN, 0)
-            for step in log_steps(logs[first : start + BLOCK + MARGIN], caution):
+            for step in log_steps(logs[first : start + BLOCK + MARGIN], penalty):
                 # A step near the seam may be placed on either side of it, and must be taken once.
                 is_near = start - MIN_POINTS <= first + step < start + BLOCK + MIN_POINTS
                 if is_near and (not steps or first + step - steps[-1] >= MIN_POINTS):
@@ -61,14 +61,14 @@ def log_steps(logs: Floats, caution: float = 0.0) -> list[int]:
     smooth.sort(axis=1)
     smooth = smooth[:, MEDIAN_WINDOW // 2]
     tamed = smooth + _tamed(logs - smooth, noise)
-    steps = _fitted(tamed, noise, caution)
+    steps = _fitted(tamed, noise, penalty)
     # Where the noise has two modes, a second fit with one folded onto the other sees smaller steps.
     lengths = np.diff([0, *steps, len(logs)])
     centres = np.repeat(np.add.reduceat(tamed, [0, *steps]) / lengths, lengths)
     if (folded := _folded(logs - centres, noise)) is None:
         return _clear(logs, steps)
     noise = max(white_noise(folded), NOISE_FLOOR)
-    return _clear(centres + folded, _fitted(centres + _tamed(folded, 1.5 * noise), noise, caution))
+    return _clear(centres + folded, _fitted(centres + _tamed(folded, 1.5 * noise), noise, penalty))
 
 
 def median(values: Floats) -> float:
@@ -96,10 +96,10 @@ def _tamed(excess: Floats, noise: float) -> Floats:
     )
 
 
-def _fitted(logs: Floats, noise: float, caution: float) -> list[int]:
+def _fitted(logs: Floats, noise: float, penalty: float) -> list[int]:
     sums = np.concatenate(([0.0], np.cumsum(logs)))
     steps = _placed(sums, _proposed(sums, PROPOSAL_GAIN * noise**2))
-    return _placed(sums, _pruned(logs, steps, EVIDENCE + caution)) if steps else []
+    return _placed(sums, _pruned(logs, steps, EVIDENCE + penalty)) if steps else []
 
 
 def _folded(residuals: Floats, noise: float) -> Floats | None:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from ...records import Peaks, Timing, Verdict
+from ...records import Peaks, RetestVerdict, Timing
 from ...storage import runs
 from ...storage.database import Database, Row
+from ...storage.filters import Filter
 from ...storage.levels import read_levels
 from ...storage.read import hosts, queries
-from ...storage.read.filters import Filter
 from .series import USUAL_NOISE, USUAL_WEIGHT
 
 SUSPECT_DEVIATIONS = 2.5  # generous, as a suspect costs only a second measurement
@@ -32,7 +32,7 @@ class Expectation:
     host: str | None  # where, when and at what it last ran
     run: int
     revision: str | None
-    reach: tuple[float, float] | None = None  # of its level
+    usual_range: tuple[float, float] | None = None  # of its level
 
     @property
     def error(self) -> float:
@@ -61,7 +61,7 @@ def expectations(
                 names.get(level.host or 0),
                 last["id"],
                 last["revision"],
-                level.reach,
+                level.usual_range,
             )
             for id, level in levels.items()
             if place and (last := facts.get(level.last_run)) and last["ordered_at"] <= place
@@ -74,7 +74,7 @@ def expectations(
         # The level that the baseline lies in is known better than its one result is.
         is_inside = row["main_line"] and facts[level.run]["ordered_at"] <= row["ordered_at"]
         if is_inside and abs(own.deviation(level.time_ms)) < SUSPECT_DEVIATIONS * level.noise:
-            own = replace(own, time_ms=level.time_ms, points=level.points, reach=level.reach)
+            own = replace(own, time_ms=level.time_ms, points=level.points, usual_range=level.usual_range)
         return replace(own, noise=level.noise)
 
     columns = ("series", "time_ms", "host", "main_line", "ordered_at", "revision")
@@ -158,11 +158,11 @@ class Evidence:
     def seen_before(self) -> float:
         """How far in this direction the series has been on its usual nights."""
         return max(
-            (self.sign * self.expected.deviation(end) for end in self.expected.reach or ()), default=0.0
+            (self.sign * self.expected.deviation(end) for end in self.expected.usual_range or ()), default=0.0
         )
 
 
-def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) -> dict[int, Verdict]:
+def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) -> dict[int, RetestVerdict]:
     """Confirm what has repeated, and is too large for chance among `judged` series (Benjamini-Hochberg)."""
     least = math.log1p(threshold)
     chances = {id: _chance(one) for id, one in evidence.items() if one.repeated >= least}
@@ -171,13 +171,17 @@ def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) ->
         (chance for rank, chance in ranked if chance <= FALSE_DISCOVERY_RATE * rank / judged), default=-1
     )
 
-    def verdict(id: int, one: Evidence) -> Verdict:
+    def verdict(id: int, one: Evidence) -> RetestVerdict:
         if one.again and one.repeated < least / 2:
-            return Verdict.REFUTED
+            return RetestVerdict.REFUTED
         is_everywhere = one.peer is None or one.sign * one.peer >= one.repeated / 2
         is_certain = chances.get(id, 1) <= cutoff and one.assured >= one.repeated / 2
         is_news = one.repeated >= one.seen_before + least / 2
-        return Verdict.CONFIRMED if is_certain and is_news and is_everywhere else Verdict.INCONCLUSIVE
+        return (
+            RetestVerdict.CONFIRMED
+            if is_certain and is_news and is_everywhere
+            else RetestVerdict.INCONCLUSIVE
+        )
 
     return {id: verdict(id, one) for id, one in evidence.items()}
 

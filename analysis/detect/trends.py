@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from ...records import Verdict
+from ...records import RetestVerdict
 from ...storage.database import Row
 from ...storage.levels import TrendKey
 from ...storage.read.tracks import Track
@@ -25,7 +25,7 @@ class Trends:
         run_ids, logs, _ = usable_points(track, None)
         changes = logs[1:] - logs[:-1]
         for run, verdict in track.verdicts.items():
-            if verdict is Verdict.HOST and run in run_ids[1:]:
+            if verdict is RetestVerdict.HOST and run in run_ids[1:]:
                 changes[run_ids.index(run) - 1] = 0
         later = np.array(run_ids[1:], np.intp)
         self._totals[key][0, later] += changes

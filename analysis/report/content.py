@@ -7,9 +7,9 @@ from ...errors import InputError
 from ...records import FAILING, RunState
 from ...storage import runs, schema
 from ...storage.database import Database, Row
+from ...storage.filters import Filter
 from ...storage.findings import findings_query
 from ...storage.read import hosts, queries
-from ...storage.read.filters import Filter
 from ..compare import Comparison, compare
 from ..detect.groups import Group, groups_of
 from .reproduce import reproducer

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...storage.database import Database, Row
+from ...storage.filters import Filter
 from ...storage.read import queries
-from ...storage.read.filters import Filter
 
 RECENT_PROBES = 30
 MAX_POINTS = 2000

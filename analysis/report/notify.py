@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 
 from ...errors import InputError
-from ...records import BAD_NEWS, RunState, Triage
+from ...records import REGRESSIONS, RunState, Triage
 from ...storage import runs
 from ...storage.database import Database
 from ...units import counted
@@ -36,12 +36,12 @@ class Notifier:
         ):
             self._say("A notification could not be delivered.")
 
-    def tell_of(self, database: Database, analysed: Iterable[int]) -> None:
+    def notify_about(self, database: Database, analysed: Iterable[int]) -> None:
         """One message for each run that did not finish, or that opened findings of bad news."""
         for id in analysed if self._services else ():
             run = runs.find_run(database, id)
             report = run_report(database, run, with_comparison=False)
-            findings = [row for group in report.groups if group.kind in BAD_NEWS for row in group.findings]
+            findings = [row for group in report.groups if group.kind in REGRESSIONS for row in group.findings]
             new = sum(row["found_in"] == id and row["state"] == Triage.OPEN for row in findings)
             if new or report.notices or run["state"] != RunState.FINISHED:
                 self.send(

@@ -11,10 +11,10 @@ from itertools import pairwise
 from ...records import RunState
 from ...storage import runs, schema
 from ...storage.database import Database, Row
-from ...storage.findings import open_bad_news
+from ...storage.filters import EVERYTHING, Filter
+from ...storage.findings import open_regressions_of_batch
 from ...storage.levels import read_trends
 from ...storage.read import hosts
-from ...storage.read.filters import EVERYTHING, Filter
 from ..detect.groups import Group, groups_of
 from .content import nightlies
 
@@ -64,7 +64,7 @@ def overview(database: Database, batch: str) -> Overview:
         for row in (*runs.running(database), *history)
         if row["batch"] == batch and row["main_line"] and not row["filtered"]
     ]
-    findings, count = open_bad_news(database, latest, READ_FINDINGS)
+    findings, count = open_regressions_of_batch(database, latest, READ_FINDINGS)
     groups = groups_of(findings)
     return Overview(
         latest,

@@ -7,9 +7,9 @@ from operator import itemgetter
 
 from ...records import Level
 from ...storage.database import Database, Row
+from ...storage.filters import Filter
 from ...storage.levels import read_levels
 from ...storage.read import hosts, queries
-from ...storage.read.filters import Filter
 from ..detect.context import circumstances, differences
 
 BAND_DEVIATIONS = 2

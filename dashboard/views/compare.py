@@ -8,13 +8,13 @@ from ...analysis.compare import VERDICTS, Comparison, breakdown, compare
 from ...analysis.report.content import run_before
 from ...storage import runs
 from ...storage.database import Database
+from ...storage.filters import Filter
 from ...storage.read import queries
-from ...storage.read.filters import Filter
 from ...units import percent
-from .. import charts
-from ..cache import cached, known
-from ..tables import table
-from ..widgets import choose, choose_many, choose_run, link, number
+from ..components import charts
+from ..components.cache import cached, known
+from ..components.tables import table
+from ..components.widgets import choose, choose_many, choose_run, link, number
 
 MAX_ROWS = 500
 MAX_BARS = 12

@@ -20,11 +20,11 @@ from ...storage.exchange.formats import write_csv
 from ...storage.read import queries
 from ...storage.read.user_sql import user_query
 from ...units import counted, option_words, words
-from .. import charts
-from ..access import refuse, trusted_user
-from ..cache import known
-from ..tables import table
-from ..widgets import BadLink, choose, choose_many, choose_run, problem_box, remember, text_box
+from ..components import charts
+from ..components.access import refuse, trusted_user
+from ..components.cache import known
+from ..components.tables import table
+from ..components.widgets import BadLink, choose, choose_many, choose_run, problem_box, remember, text_box
 
 MAX_ROWS = 500
 MAX_DOWNLOAD = 200_000

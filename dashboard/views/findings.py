@@ -8,13 +8,13 @@ from ...errors import InputError
 from ...records import Kind, Triage
 from ...storage import findings
 from ...storage.database import Database, Row
-from ...storage.read.filters import Filter
-from ..access import refuse, trusted_user
-from ..cache import known
-from ..details import command_box, fact_list, finding_title, revision_link
-from ..series_chart import series_chart
-from ..tables import table
-from ..widgets import choose_many, link, number, problem_box, remember
+from ...storage.filters import Filter
+from ..components.access import refuse, trusted_user
+from ..components.cache import known
+from ..components.details import command_box, fact_list, finding_title, revision_link
+from ..components.series_chart import series_chart
+from ..components.tables import table
+from ..components.widgets import choose_many, link, number, problem_box, remember
 
 MAX_ROWS = 500
 COLUMNS = ("finding", "kind", "change", "state", "off_main", "problem", "impl", "threads", "machine", "run")

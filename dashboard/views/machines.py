@@ -5,11 +5,11 @@ import streamlit as st
 from ...analysis.report.machines import host_summaries, roofline_points
 from ...storage import runs
 from ...storage.database import Database, Row
+from ...storage.filters import EVERYTHING
 from ...storage.read import hosts
-from ...storage.read.filters import EVERYTHING
-from .. import charts
-from ..tables import table
-from ..widgets import choose, choose_run
+from ..components import charts
+from ..components.tables import table
+from ..components.widgets import choose, choose_run
 
 MAX_PROBES = 20_000
 HOST_COLUMNS = (

@@ -8,12 +8,12 @@ from ...analysis.compare import compare
 from ...analysis.models import model_names, model_totals
 from ...storage import runs
 from ...storage.database import Database, Row
-from ...storage.read.filters import Filter
+from ...storage.filters import Filter
 from ...units import counted, duration, percent, time_unit
-from .. import charts
-from ..cache import cached
-from ..tables import table
-from ..widgets import choose, choose_run
+from ..components import charts
+from ..components.cache import cached
+from ..components.tables import table
+from ..components.widgets import choose, choose_run
 
 MAX_BARS = 12
 OF_A_MODEL = ("setup", "before", "after")

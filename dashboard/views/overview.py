@@ -13,8 +13,8 @@ from ...records import FAILING, Kind, RunState
 from ...storage import runs
 from ...storage.database import Database
 from ...units import short_revision
-from .. import charts
-from ..widgets import choose, link
+from ..components import charts
+from ..components.widgets import choose, link
 
 SHOWN_GROUPS = 5
 LIVE_SECONDS = 3

@@ -6,12 +6,12 @@ from ...analysis.report.render import status_counts
 from ...records import FAILING, Status
 from ...storage import runs
 from ...storage.database import Database
+from ...storage.filters import Filter
 from ...storage.read import queries
-from ...storage.read.filters import Filter
 from ...units import short_revision
-from ..details import result_panel, revision_link
-from ..tables import table
-from ..widgets import choose, link, number, problem_box, remember
+from ..components.details import result_panel, revision_link
+from ..components.tables import table
+from ..components.widgets import choose, link, number, problem_box, remember
 
 MAX_ROWS = 500
 RUN_COLUMNS = (

@@ -5,12 +5,12 @@ import streamlit as st
 from ...analysis.report.timeline import timeline
 from ...storage import findings
 from ...storage.database import Database, Row
+from ...storage.filters import Filter
 from ...storage.read import queries
-from ...storage.read.filters import Filter
-from ..cache import known
-from ..details import finding_title, result_panel
-from ..series_chart import KEY, PICKED, series_chart, series_name
-from ..widgets import BadLink, choose, choose_many, link, number, problem_box, remember
+from ..components.cache import known
+from ..components.details import finding_title, result_panel
+from ..components.series_chart import KEY, PICKED, series_chart, series_name
+from ..components.widgets import BadLink, choose, choose_many, link, number, problem_box, remember
 
 MAX_PROBLEMS = 300
 OF_A_PROBLEM = ("series", "overlay", "run", "point")

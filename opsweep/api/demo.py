@@ -27,11 +27,11 @@ from ..records import (
     Probe,
     Result,
     Retest,
+    RetestVerdict,
     Revision,
     Round,
     RunState,
     Status,
-    Verdict,
 )
 from ..scheduler.planning.plan import Request, make_plan
 from ..storage import runs
@@ -48,17 +48,19 @@ Usual = list[tuple[Result, float]]  # each case's facts, and its time on one mac
 
 
 @dataclass(frozen=True)
-class Site:
+class SimulatedHost:
     host: Host
     gflops: float  # of one core
     memory_gbs: float
     noise: float
 
 
-NOISY = Site(Host("graviton-a", "graviton", "Simulated Graviton 3", "sve", tuple(range(16))), 80, 35, 0.025)
+NOISY = SimulatedHost(
+    Host("graviton-a", "graviton", "Simulated Graviton 3", "sve", tuple(range(16))), 80, 35, 0.025
+)
 SITES = [
-    Site(Host("zen5-a", "zen5", "Simulated Zen 5", "avx512", tuple(range(16))), 280, 48, 0.006),
-    Site(Host("sapphire-a", "sapphire", "Simulated Xeon", "amx", tuple(range(32))), 170, 22, 0.008),
+    SimulatedHost(Host("zen5-a", "zen5", "Simulated Zen 5", "avx512", tuple(range(16))), 280, 48, 0.006),
+    SimulatedHost(Host("sapphire-a", "sapphire", "Simulated Xeon", "amx", tuple(range(32))), 170, 22, 0.008),
     NOISY,
 ]
 SLOW_HOST_NIGHTS = {30: 0.09, 71: 0.12, LAST: 0.08}  # of the noisy host
@@ -100,7 +102,7 @@ def _templates(registry: Registry) -> Iterator[Result]:
                     )
 
 
-def _usual_ms(template: Result, site: Site) -> float:
+def _usual_ms(template: Result, site: SimulatedHost) -> float:
     case = template.case
     peak = site.gflops * (4 if _is_int8(case) else 1)
     efficiency = random.Random(f"{case.problem} {case.impl} {site.host.machine}").uniform(0.55, 0.95)
@@ -122,7 +124,7 @@ def _with_one_failure(results: list[Result]) -> list[Result]:
     return [failed if one is broken else one for one in results]
 
 
-def _probe(site: Site, slow: float, rng: random.Random) -> Probe:
+def _probe(site: SimulatedHost, slow: float, rng: random.Random) -> Probe:
     def peaks(cores: int) -> Peaks:
         speed = math.exp(rng.gauss(0, site.noise / 2)) / (1 + slow)
         gflops, memory_gbs = site.gflops * cores * speed, site.memory_gbs * cores**0.5 * speed
@@ -131,7 +133,7 @@ def _probe(site: Site, slow: float, rng: random.Random) -> Probe:
     return Probe(peaks(1), peaks(len(site.host.cores)), "performance", site is NOISY, 0.1, slow / 2)
 
 
-def _night(night: int, site: Site, usual: Usual, ids: list[int], rng: random.Random) -> Delivery:
+def _night(night: int, site: SimulatedHost, usual: Usual, ids: list[int], rng: random.Random) -> Delivery:
     """What a sweep would deliver from one host. `ids` are the series of `usual`."""
     host, slow = site.host, SLOW_HOST_NIGHTS.get(night, 0.0) * (site is NOISY)
     results, retests = [], []
@@ -148,7 +150,7 @@ def _night(night: int, site: Site, usual: Usual, ids: list[int], rng: random.Ran
         timing = summarise([Round(ms, 0.98 * ms, 1.02 * ms, max(3, int(15 / ms))) for ms in medians])
         results.append(replace(template, machine=host.machine, host=host.name, timing=timing))
         if night in steps:
-            retests.append(Retest(id, Verdict.CONFIRMED, usual_ms, timing.time_ms))
+            retests.append(Retest(id, RetestVerdict.CONFIRMED, usual_ms, timing.time_ms))
     versions = {"numba": "0.68.1" if night >= UPGRADE_NIGHT else "0.67.0", "onednn": "3.13.1"}
     notice = f"{host.name} was {slow:.0%} slower than usual, on its cases and on its probe"
     return Delivery(

@@ -18,7 +18,7 @@ from ..scheduler.planning.batches.grid import benchdnn_cold_cache
 from ..storage.database import Database, open_database
 from ..storage.exchange import transfer
 from ..storage.exchange.importing import files_in, read_file, store_staged
-from ..storage.exchange.readers.reading import EXTERNAL, Hints, Source
+from ..storage.exchange.readers.reading import EXTERNAL, Hints, ImportedSeries
 from ..storage.exchange.staging import Staging, new_staging
 from ..units import counted
 
@@ -28,7 +28,7 @@ NOT_OF_THE_PROBLEM = re.compile(
 )
 
 
-def identify(parse: Callable[[str, str], tuple[Problem, str, str]], source: Source) -> Case:
+def identify(parse: Callable[[str, str], tuple[Problem, str, str]], source: ImportedSeries) -> Case:
     """Our own canonical problem, however the file spells it; else the name as it is, under `external`."""
     labels = tuple(filter(None, source.labels.split("\n")))
     case = Case(source.problem, source.impl, source.threads, source.cache, source.statistic, EXTERNAL, labels)
@@ -107,7 +107,7 @@ def _store(database: Database, staging: Staging, batch: str, registry: Registry,
         "results were there already": tally.known,
         "repeats were merged into their median": tally.repeats,
         "series are no problem of ours, and are under the driver `external`": tally.external,
-        **{f"{what} were left out": count for what, count in hints.passed_over.items()},
+        **{f"{what} were left out": count for what, count in hints.skipped.items()},
     }
     added = f"Added {counted(tally.added, 'result')} in {counted(tally.runs, 'run')}."
     return [added, *(f"{count:,} {text}." for text, count in notes.items() if count)]

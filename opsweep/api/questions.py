@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..errors import InputError, unknown
 from ..records import Kind, Triage
 from ..storage.database import Database
-from ..storage.read.filters import Filter
+from ..storage.filters import Filter
 from ..storage.runs import find_run
 from ..units import Words, words
 

@@ -15,8 +15,8 @@ from ..scheduler.revisions.bisect import bisect
 from ..scheduler.revisions.live import compare_revisions, open_bench, source_of
 from ..storage import findings, runs
 from ..storage.database import Database, Row
+from ..storage.filters import Filter
 from ..storage.read import queries
-from ..storage.read.filters import Filter
 from ..units import short_revision, words
 from .progress import Display
 

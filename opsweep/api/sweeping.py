@@ -19,8 +19,8 @@ from ..scheduler.planning.plan import Plan, Request, make_plan
 from ..scheduler.sweep import Ending, Sweep
 from ..storage import runs
 from ..storage.database import Database, open_database
+from ..storage.filters import Filter
 from ..storage.read import queries
-from ..storage.read.filters import Filter
 from ..units import Words, counted, printable
 from .progress import Display
 
@@ -28,7 +28,7 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweepOutcome:
     run: int
     state: str
     exit_code: int  # as `opsweep run` would give
@@ -54,7 +54,7 @@ def sweep(
     baseline: str | int | None = None,
     notify: Sequence[str] = (),
     quiet: bool = False,
-) -> Swept:
+) -> SweepOutcome:
     """Do what `opsweep run` does.
 
     Raises InputError for bad input, and Unavailable if nothing could be run.
@@ -83,7 +83,7 @@ def sweep(
                         f"run {ending.run} has ended, but its results wait on disk; "
                         "`opsweep db flush` or the next sweep stores them"
                     )
-                notifier.tell_of(database, ending.analysed)
+                notifier.notify_about(database, ending.analysed)
                 return _swept(database, ending, gate)
         except (InputError, Unavailable) as error:
             notifier.send("a sweep has failed", str(error))
@@ -149,7 +149,7 @@ def _baseline(database: Database, plan: Plan, name: str | int | None) -> int | N
         return None if name is None else int(runs.find_run(database, name)["run"])
 
 
-def _swept(database: Database, ending: Ending, gate: bool) -> Swept:
+def _swept(database: Database, ending: Ending, gate: bool) -> SweepOutcome:
     run = runs.find_run(database, ending.run)
     lines = [
         *_unsolved(database, ending.run),
@@ -167,7 +167,7 @@ def _swept(database: Database, ending: Ending, gate: bool) -> Swept:
     if run["state"] != RunState.FINISHED or not any(run[status] for status in SOLVED):
         codes.append(INCOMPLETE)
     lines += ["Gate: passed"] * (gate and not codes)
-    return Swept(ending.run, run["state"], min(codes, default=FINE), "\n".join(lines))
+    return SweepOutcome(ending.run, run["state"], min(codes, default=FINE), "\n".join(lines))
 
 
 def _unsolved(database: Database, run: int) -> list[str]:

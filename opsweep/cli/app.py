@@ -6,7 +6,7 @@ import typer
 
 from .. import __version__
 from .commands import browse, capture, compare, data, database, findings, operate, read, report, sweep
-from .options import Command
+from .common.options import Command
 
 STYLE: dict[str, Any] = {"rich_markup_mode": None, "pretty_exceptions_enable": False, "no_args_is_help": True}
 app = typer.Typer(

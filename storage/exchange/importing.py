@@ -20,7 +20,7 @@ from ..read.hosts import machine_aliases
 from ..read.queries import results_of
 from .readers.benchdnn_log import is_benchdnn_log, read_log
 from .readers.json_tools import read_json
-from .readers.reading import EXTERNAL, Hints, Reading, Run
+from .readers.reading import EXTERNAL, Hints, ImportedRun, Reading
 from .readers.table import csv_rows, read_table, rows_of_objects
 from .staging import COLUMNS, TIME, Staged, Staging
 
@@ -82,7 +82,7 @@ def _read_parquet(path: Path, hints: Hints) -> Iterator[Reading]:
 
 
 @dataclass
-class Imported:
+class ImportTally:
     runs: int = 0
     added: int = 0
     known: int = 0  # results that were there already
@@ -90,7 +90,7 @@ class Imported:
     external: int = 0  # series whose name is no problem of ours
 
 
-def _uuid(run: Run) -> str:
+def _uuid(run: ImportedRun) -> str:
     return digest("import", run.started.astimezone(UTC).isoformat(), run.revision or "")
 
 
@@ -115,9 +115,9 @@ class _Writer:
 
 def store_staged(
     database: Database, staging: Staging, batch: str, defaults: Mapping[str, Mapping[str, str]]
-) -> Imported:
+) -> ImportTally:
     """Cut short, an import leaves whole runs, and the same import then adds the rest."""
-    tally, writer = Imported(), _Writer(staging)
+    tally, writer = ImportTally(), _Writer(staging)
     tally.external = sum(case.driver == EXTERNAL for case, _ in staging.series)
     in_order = sorted(staging.runs, key=lambda run: run.started)
     stored, series = runs.runs_by_uuid(database), list(staging.series)
@@ -140,7 +140,9 @@ def store_staged(
     return tally
 
 
-def _in_parts(staging: Staging, wanted: Sequence[Run]) -> Iterator[list[tuple[Run, list[Staged], int]]]:
+def _in_parts(
+    staging: Staging, wanted: Sequence[ImportedRun]
+) -> Iterator[list[tuple[ImportedRun, list[Staged], int]]]:
     """Whole runs for one transaction. While the next are read, a sweep gets its turn to write."""
     part, size = [], 0
     for run in wanted:
@@ -152,13 +154,13 @@ def _in_parts(staging: Staging, wanted: Sequence[Run]) -> Iterator[list[tuple[Ru
             part, size = [], 0
 
 
-def _new_run(run: Run, batch: str) -> runs.NewRun:
+def _new_run(run: ImportedRun, batch: str) -> runs.NewRun:
     revision = Revision(run.revision or "", run.branch, run.dirty, run.main_line and not run.dirty)
     return runs.NewRun(batch, revision, "import", started=run.started, uuid=_uuid(run))
 
 
 def _count_new(
-    database: Database, run: int, series: Sequence[SeriesKey], results: Sequence[Staged], tally: Imported
+    database: Database, run: int, series: Sequence[SeriesKey], results: Sequence[Staged], tally: ImportTally
 ) -> int:
     """Count what a stored run lacks. Another time for a stored result would be lost, and is refused."""
     fields = ("problem", "impl", "threads", "cache", "statistic")

@@ -17,9 +17,10 @@ from ...records import FAILING, Case
 from ..catalogue import SeriesKey
 from ..database import clean
 from ..writes import MAX_INTEGER, MAX_TEXT
-from .readers.reading import Reading, Run, Source
+from .readers.reading import ImportedRun, ImportedSeries, Reading
 
-Identify = Callable[[Source], Case]  # storage knows no driver, so the caller says which problem a name is
+# Storage knows no driver, so the caller says which problem a name stands for.
+Identify = Callable[[ImportedSeries], Case]
 # A result: its places in `Staging.series` and `Staging.labels`, and then these columns.
 Staged = tuple[Any, ...]
 COLUMNS = ("time_ms", "status", "reason", "kernel", "fastest_ms", "mean_ms", "operations")
@@ -30,13 +31,13 @@ TIME, STATUS = 2, 3
 class Staging:
     identify: Identify
     connection: sqlite3.Connection
-    runs: dict[Run, int] = field(default_factory=dict)
+    runs: dict[ImportedRun, int] = field(default_factory=dict)
     series: dict[SeriesKey, int] = field(default_factory=dict)
     labels: dict[tuple[str, ...], int] = field(default_factory=dict)
-    _sources: dict[Source, tuple[int, int]] = field(default_factory=dict)
+    _sources: dict[ImportedSeries, tuple[int, int]] = field(default_factory=dict)
 
     def add(self, path: Path, readings: Iterable[Reading]) -> None:
-        at_moment: dict[datetime, tuple[Run, int]] = {}
+        at_moment: dict[datetime, tuple[ImportedRun, int]] = {}
 
         def row(one: Reading) -> tuple[Any, ...]:
             line, run, source, time_ms, status, reason, kernel, fastest_ms, mean_ms, operations = one
@@ -65,14 +66,14 @@ class Staging:
         if not self.connection.executemany(insert, map(row, readings)).rowcount:
             raise InputError(f"{path}: the file holds no results")
 
-    def _add_source(self, written: Source) -> tuple[int, int]:
-        source = Source._make(map(_storable, written))
+    def _add_source(self, written: ImportedSeries) -> tuple[int, int]:
+        source = ImportedSeries._make(map(_storable, written))
         case = self.identify(source)
         series = self.series.setdefault((case, source.machine), len(self.series))
         self._sources[written] = series, self.labels.setdefault(case.labels, len(self.labels))
         return self._sources[written]
 
-    def results(self, run: Run) -> tuple[list[Staged], int]:
+    def results(self, run: ImportedRun) -> tuple[list[Staged], int]:
         """One result for each series, and the number of readings that were merged into another."""
         self.connection.execute("CREATE INDEX IF NOT EXISTS by_run ON reading (run)")
         query = f"SELECT series, labels, {', '.join(COLUMNS)} FROM reading WHERE run = ?"

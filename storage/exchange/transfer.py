@@ -17,18 +17,9 @@ from sqlalchemy import Connection, Table
 from ...errors import InputError, Unavailable
 from ...records import RunState
 from .. import schema
-from ..database import (
-    VERSIONS,
-    Database,
-    Row,
-    chunks,
-    insert_many,
-    insert_new,
-    open_database,
-    rows_of,
-    stream_of,
-)
-from ..packing import pack_ids, unpack_ids
+from ..database import Database, Row, chunks, insert_many, insert_new, open_database, rows_of, stream_of
+from ..migrations import VERSIONS
+from ..schema import pack_ids, unpack_ids
 from .formats import column_types, write_parquet
 
 Tables = Callable[[Table], Iterator[Row]]
@@ -123,12 +114,12 @@ def back_up(database: Database, file: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Merged:
+class MergeOutcome:
     runs: int
     needs_analysis: bool  # the two histories have been mixed
 
 
-def merge(source: Tables, target: Database) -> Merged:
+def merge(source: Tables, target: Database) -> MergeOutcome:
     """Add what `target` lacks, all or nothing. In an empty database, runs and findings keep their numbers."""
     ids: dict[str, dict[int, int]] = {name: {} for name in NATURAL_KEYS}
     with target.write() as connection:
@@ -144,11 +135,11 @@ def merge(source: Tables, target: Database) -> Merged:
             if table.name in NATURAL_KEYS and not target.path:
                 connection.execute(sa.select(sa.func.setval(f"{table.name}_id_seq", sa.func.max(table.c.id))))
         if not before:
-            return Merged(connection.scalar(count_runs) or 0, False)
+            return MergeOutcome(connection.scalar(count_runs) or 0, False)
         _follow_trails(connection, last_entry)
         have_gone_on = [_catch_up(connection, ids["run"][row["id"]], row) for row in source(schema.run)]
         added = (connection.scalar(count_runs) or 0) - before
-        return Merged(added, bool(added) or any(have_gone_on))
+        return MergeOutcome(added, bool(added) or any(have_gone_on))
 
 
 def _catch_up(connection: Connection, id: int, row: Row) -> bool:

@@ -1,16 +1,16 @@
 """Bring a database to today's format. Each file in `versions/` is frozen once it has been released."""
 
-from alembic import command
-from alembic.config import Config
-from filelock import FileLock
+from pathlib import Path
+
 from sqlalchemy import Connection
 
-from ...paths import cache_folder
-from ..database import MIGRATIONS, Database
+MIGRATIONS = Path(__file__).parent
+VERSIONS = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+VERSION_TABLE = "opsweep_version"
 
-# Without statistics, SQLite answers a query on the views by reading every result. True ones take a scan to
-# gather, and make it read whole tables series by series, which is all over the file. These stand in for
-# them: rows in all, then rows for each value of an index's first columns. Tests hold the plans that result.
+# Without statistics, SQLite answers a query on the views by reading every result. Real ones take a full scan
+# to gather, and lead it to read series by series, which is random I/O. So these fixed ones are stored: the
+# table's rows, then the rows for each value of an index's leading columns. Tests check the query plans.
 SQLITE_STATISTICS = [
     ("result", "result", "10000000 1000 1"),
     ("result", "ix_result_series_id", "10000000 400"),
@@ -22,21 +22,19 @@ SQLITE_STATISTICS = [
 ]
 
 
-def migrate(database: Database) -> None:
-    if database.path:
-        # With a write-ahead log, readers never block the writer. SQLite does not wait for the lock
-        # that this switch needs, so two first sweeps take turns here.
-        with FileLock(cache_folder() / "create.lock"), database.connect() as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-    # To alter a table SQLite copies and drops it, and with foreign keys on that would delete its children.
-    with database.write(foreign_keys=False) as connection:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-        if database.path:  # or the views would refuse the moment between the drop and the rename
-            connection.exec_driver_sql("PRAGMA legacy_alter_table = ON")
-        command.upgrade(config, "head")
-        if database.path:
-            _finish_sqlite(connection)
+def upgrade(connection: Connection) -> None:
+    """Apply the missing migrations, inside the caller's transaction."""
+    from alembic import command  # slow to import
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    is_sqlite = connection.dialect.name == "sqlite"
+    if is_sqlite:  # or a view on a rebuilt table would be an error between the drop and the rename
+        connection.exec_driver_sql("PRAGMA legacy_alter_table = ON")
+    command.upgrade(config, "head")
+    if is_sqlite:
+        _finish_sqlite(connection)
 
 
 def _finish_sqlite(connection: Connection) -> None:

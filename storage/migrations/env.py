@@ -1,13 +1,6 @@
-"""Alembic runs this file, inside the transaction that `migrate` has begun."""
+"""Alembic runs this file, inside the transaction that `upgrade` is called in."""
 
 from alembic import context
 
-from opsweep.storage.schema import VERSION_TABLE, metadata
-
-context.configure(
-    connection=context.config.attributes["connection"],
-    target_metadata=metadata,
-    version_table=VERSION_TABLE,
-    render_as_batch=True,
-)
+context.configure(**context.config.attributes, render_as_batch=True)
 context.run_migrations()

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from ..database import Database, Row, chunks
+from ..filters import Filter
 from ..schema import environment, host, machine, machine_alias, probe, run
-from .filters import Filter
 
 
 def probes(database: Database, where: Filter, limit: int | None = None) -> list[Row]:

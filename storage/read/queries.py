@@ -14,19 +14,9 @@ from ...errors import InputError, unknown
 from ...records import FAILING, SOLVED, Status
 from .. import schema
 from ..database import CHUNK, Database, Row, chunks, rows_of
-from ..packing import unpack_rounds
-from ..schema import host, label, machine, problem, result, run, series
-from .filters import EVERYTHING, SERIES, Filter, option_values
+from ..filters import EVERYTHING, SERIES, SERIES_COLUMNS, Filter, option_values
+from ..schema import host, label, machine, problem, result, run, series, unpack_rounds
 
-SERIES_COLUMNS: dict[str, ColumnElement[Any]] = {
-    "driver": problem.c.driver,
-    "problem": problem.c.text,
-    "impl": series.c.impl,
-    "threads": series.c.threads,
-    "cache": series.c.cache,
-    "statistic": series.c.statistic,
-    "machine": machine.c.name,
-}
 RUN_COLUMNS: dict[str, ColumnElement[Any]] = {
     name: run.c[name] for name in ("started", "ordered_at", "batch", "revision", "branch", "main_line")
 }

@@ -10,10 +10,10 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from ...records import RunState, Status, Verdict
+from ...records import RetestVerdict, RunState, Status
 from ..database import CHUNK, Database, Row
+from ..filters import of_series
 from ..schema import probe, result, retest, run
-from .filters import of_series
 from .queries import series_chunks
 
 STATUSES = list(Status)
@@ -29,7 +29,7 @@ class Track:
     intervals: NDArray[np.float64]  # the same for the two ends of each one's interval
     statuses: NDArray[np.int64]  # indices into STATUSES
     hosts: NDArray[np.int64]  # 0 for none
-    verdicts: dict[int, Verdict]  # by run, where it was measured again
+    verdicts: dict[int, RetestVerdict]  # by run, where it was measured again
     expected: dict[int, float]  # the time that it was then set against
 
 
@@ -70,11 +70,11 @@ def read_tracks(database: Database, series: Collection[int], runs: Sequence[int]
         with database.read() as connection:
             cursor: Any = connection.execute(query).cursor  # a million rows need no `Row` objects
             table = np.fromiter(chain.from_iterable(cursor.fetchall()), np.float64).reshape(-1, len(columns))
-            verdicts: dict[int, dict[int, Verdict]] = {}
+            verdicts: dict[int, dict[int, RetestVerdict]] = {}
             expected: dict[int, dict[int, float]] = {}
             for id, run_id, verdict, expected_ms in connection.execute(retests):
                 expected.setdefault(id, {})[run_id] = expected_ms
-                verdicts.setdefault(id, {})[run_id] = Verdict(verdict)
+                verdicts.setdefault(id, {})[run_id] = RetestVerdict(verdict)
         yield _split(table, place, shifts, verdicts, expected)
 
 
@@ -82,7 +82,7 @@ def _split(
     table: NDArray[np.float64],
     place: NDArray[np.int64],
     shifts: list[Row],
-    verdicts: dict[int, dict[int, Verdict]],
+    verdicts: dict[int, dict[int, RetestVerdict]],
     expected: dict[int, dict[int, float]],
 ) -> list[Track]:
     places = place[np.minimum(table[:, 1].astype(np.int64), len(place) - 1)]

@@ -28,7 +28,7 @@ _ONLY_READS = "only one SELECT can be run here, and it cannot change anything"
 
 
 @dataclass
-class _Clock:
+class _TimeBudget:
     """Counts only the time spent waiting for the database, not a slow reader's."""
 
     left: float
@@ -47,7 +47,7 @@ class _Clock:
 
 
 def user_query(database: Database, sql: str, seconds: float = DEADLINE_SECONDS) -> Generator[Row, None, None]:
-    clock = _Clock(seconds)
+    clock = _TimeBudget(seconds)
     with database.read() as wrapped:
         connection: Any = wrapped.connection.driver_connection
         try:
@@ -73,7 +73,7 @@ def user_query(database: Database, sql: str, seconds: float = DEADLINE_SECONDS) 
             wrapped.invalidate()  # the connection has our limits on it, and must not serve anyone else
 
 
-def _explained(database: Database, error: Exception, clock: _Clock, seconds: float) -> str:
+def _explained(database: Database, error: Exception, clock: _TimeBudget, seconds: float) -> str:
     if clock.left <= 0 or "statement timeout" in str(error):
         return f"the query did not end within {seconds:g} s"
     message = str(error).splitlines()[0]
@@ -95,7 +95,7 @@ def _distinct(names: list[str]) -> list[str]:
     return [name if name not in names[:index] else f"{name}_{index + 1}" for index, name in enumerate(names)]
 
 
-def _sqlite(connection: sqlite3.Connection, sql: str, clock: _Clock) -> Any:
+def _sqlite(connection: sqlite3.Connection, sql: str, clock: _TimeBudget) -> Any:
     # Opening the file read-only would not stop ATTACH or VACUUM INTO from writing another.
     connection.set_authorizer(
         lambda action, *_: sqlite3.SQLITE_OK if action in _SQLITE_READS else sqlite3.SQLITE_DENY
@@ -105,11 +105,11 @@ def _sqlite(connection: sqlite3.Connection, sql: str, clock: _Clock) -> Any:
     return connection.execute(sql)
 
 
-def _limit(connection: Any, clock: _Clock) -> None:
+def _limit(connection: Any, clock: _TimeBudget) -> None:
     connection.execute(f"SET LOCAL statement_timeout = {min(max(int(clock.left * 1000), 1), 2**31 - 1)}")
 
 
-def _postgres(connection: Any, sql: str, clock: _Clock) -> Any:
+def _postgres(connection: Any, sql: str, clock: _TimeBudget) -> Any:
     connection.execute("SET TRANSACTION READ ONLY")
     # A read-only transaction still lets a function write a file or end a session.
     words = set(re.findall(r"\w+", sql.lower())) - _HARMLESS

@@ -23,9 +23,9 @@ from opsweep.storage import database as opening
 from opsweep.storage import migrations, runs
 from opsweep.storage.catalogue import digest
 from opsweep.storage.database import open_database
+from opsweep.storage.filters import EVERYTHING
 from opsweep.storage.levels import read_levels, read_trends
 from opsweep.storage.read import hosts, queries
-from opsweep.storage.read.filters import EVERYTHING
 
 FROZEN = Path(__file__).parents[1] / "data/format-0001.db"
 SLOWED = 101  # the series of `--reorder 20`
@@ -162,7 +162,7 @@ def test_judging_it_afresh_keeps_its_findings_and_triage(lab, cli):
 
 def test_a_migration_that_rebuilds_tables_loses_nothing(cli, tmp_path, monkeypatch):
     """SQLite alters most things by copying a table, dropping it and renaming the copy."""
-    folder = shutil.copytree(opening.MIGRATIONS, tmp_path / "migrations")
+    folder = shutil.copytree(migrations.MIGRATIONS, tmp_path / "migrations")
     script = f"""
         import sqlalchemy as sa
         from alembic import op

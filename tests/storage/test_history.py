@@ -19,9 +19,10 @@ from opsweep.records import Case, Result, RunState, Status
 from opsweep.storage import runs, schema
 from opsweep.storage.catalogue import Catalogue
 from opsweep.storage.database import open_database
+from opsweep.storage.filters import EVERYTHING, Filter
 from opsweep.storage.findings import findings_query
+from opsweep.storage.migrations import VERSION_TABLE
 from opsweep.storage.read import queries
-from opsweep.storage.read.filters import EVERYTHING, Filter
 from opsweep.storage.writes import Delivery, store
 
 
@@ -228,7 +229,7 @@ def test_reading_never_creates_a_database(cli, tmp_path, command):
 
 def test_the_migration_makes_the_schema(nights):
     with nights.database.read() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
 
 
@@ -237,7 +238,7 @@ def test_a_newer_database_is_refused_untouched(nights, cli, db):
 
     def set_version(version):
         with nights.database.write() as connection:
-            connection.exec_driver_sql(f"UPDATE {schema.VERSION_TABLE} SET version_num = '{version}'")
+            connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '{version}'")
 
     version = nights.database.version()
     set_version("9999")

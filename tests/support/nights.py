@@ -11,18 +11,18 @@ from opsweep.records import (
     Environment,
     Result,
     Retest,
+    RetestVerdict,
     Revision,
     Round,
     RunState,
     Status,
     Thresholds,
-    Verdict,
 )
 from opsweep.storage import runs
 from opsweep.storage.catalogue import Catalogue, store_defaults
 from opsweep.storage.database import open_database
+from opsweep.storage.filters import EVERYTHING
 from opsweep.storage.findings import findings_query
-from opsweep.storage.read.filters import EVERYTHING
 from opsweep.storage.writes import Delivery, store
 
 COPY, QUANTISE, TRANSPOSE = "--reorder 2x3x4x5", "--reorder --ddt=s8 2x3x4x5", "--reorder --dtag=axb 2x3x4x5"
@@ -77,7 +77,7 @@ class Nights:
             runs.store_plan(connection, run, runs.StoredPlan({}, "", {}, list(ids.values()), {impl: []}))
             store_defaults(connection, {"reorder": option_defaults(Registry().driver("reorder"))})
             retests = [
-                Retest(ids[case(problem), machines[0]], Verdict.CONFIRMED, 1.0, outcomes[problem])
+                Retest(ids[case(problem), machines[0]], RetestVerdict.CONFIRMED, 1.0, outcomes[problem])
                 for problem in confirmed
             ]
             ending = RunState.INCOMPLETE if unanswered else RunState.FINISHED, ""

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from ...units import words
-from ..options import Address, Db
-from ..output import say
+from ..common.options import Address, Db
+from ..common.output import say
 
 Port = Annotated[int, Option(min=1, max=65535, metavar="N")]
 

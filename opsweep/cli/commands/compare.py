@@ -9,7 +9,7 @@ from ...errors import InputError
 from ...exit_codes import INCOMPLETE, WRONG
 from ...records import FAILING
 from ...units import counted, duration, percent, printable
-from ..options import (
+from ..common.options import (
     BY_RUN,
     SERIES_FILTERS,
     Build,
@@ -23,7 +23,7 @@ from ..options import (
     Tls,
     with_filters,
 )
-from ..output import Row, print_rows, print_table, say
+from ..common.output import Row, print_rows, print_table, say
 
 if TYPE_CHECKING:
     from ...analysis.compare import Comparison

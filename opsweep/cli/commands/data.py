@@ -11,7 +11,7 @@ from typer import Argument, Option
 from ...errors import InputError, quoted, unknown
 from ...files import replacing
 from ...units import counted
-from ..options import (
+from ..common.options import (
     BY_RUN,
     RESULT_FILTERS,
     Db,
@@ -23,7 +23,7 @@ from ..options import (
     with_filters,
     with_words,
 )
-from ..output import Row, say
+from ..common.output import Row, say
 
 FORMS = ("csv", "json", "parquet")
 

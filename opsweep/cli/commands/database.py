@@ -10,12 +10,12 @@ from typer import Argument, Option
 from ...errors import InputError
 from ...exit_codes import INCOMPLETE
 from ...units import counted
-from ..options import Db, Notify, Yes
-from ..output import say
+from ..common.options import Db, Notify, Yes
+from ..common.output import say
 
 if TYPE_CHECKING:
     from ...storage.database import Database
-    from ...storage.upkeep import Change
+    from ...storage.upkeep import PendingChange
 
 
 def migrate(db: Db = None) -> None:
@@ -74,7 +74,7 @@ def flush(notify: Notify = None, db: Db = None) -> None:
 
     notifier = Notifier(notify or (), say)
     with open_database(db) as database:
-        notifier.tell_of(database, analysed := catch_up(database))
+        notifier.notify_about(database, analysed := catch_up(database))
     say(f"Brought {counted(len(analysed), 'run')} up to date.")
 
 
@@ -89,7 +89,7 @@ def reanalyse(db: Db = None) -> None:
     say("Done; see `opsweep findings`.")
 
 
-def _ask_and_apply(database: "Database", change: "Change", yes: bool) -> None:
+def _ask_and_apply(database: "Database", change: "PendingChange", yes: bool) -> None:
     from ...analysis.detect.judge import reanalyse
 
     say(change.description)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ...errors import InputError, quoted, unknown
 from ...records import Triage
 from ...units import printable, words
-from ..options import (
+from ..common.options import (
     BY_RUN,
     RUN_FILTERS,
     SERIES_FILTERS,
@@ -25,7 +25,7 @@ from ..options import (
     with_filters,
     with_words,
 )
-from ..output import print_rows, say
+from ..common.output import print_rows, say
 
 WHEN = ("run", "off_main", "last_good_revision", "revision")
 COLUMNS = (

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...units import words
-from ..options import Address, Form, Format, Insecure, Limit, Tls
-from ..output import print_rows, say
+from ..common.options import Address, Form, Format, Insecure, Limit, Tls
+from ..common.output import print_rows, say
 
 
 def scheduler(

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...units import sparkline, throughput, throughput_unit, words
-from ..options import (
+from ..common.options import (
     BY_RUN,
     RESULT_FILTERS,
     RUN_FILTERS,
@@ -22,7 +22,7 @@ from ..options import (
     with_filters,
     with_words,
 )
-from ..output import Row, print_rows, print_table, say
+from ..common.output import Row, print_rows, print_table, say
 
 By = Annotated[
     list[str] | None,

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...errors import InputError, quoted, unknown
-from ..options import Db, Output
+from ..common.options import Db, Output
 
 
 def report(
@@ -32,8 +32,8 @@ def report(
     from ...files import replacing
     from ...storage import runs
     from ...storage.database import open_database
+    from ...storage.filters import Filter
     from ...storage.read import queries
-    from ...storage.read.filters import Filter
 
     form = (
         SUFFIXES.get(f".{form}".lower(), form.lower())

@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from ...errors import Unavailable
 from ...units import printable
-from ..options import Db, Form, Format, Insecure, Limit, Notify, Plugins, Scheduler, Tls
-from ..output import print_rows, say
+from ..common.options import Db, Form, Format, Insecure, Limit, Notify, Plugins, Scheduler, Tls
+from ..common.output import print_rows, say
 
 _BATCHES = Argument(metavar="BATCH", help="YAML or benchdnn files, or a ready batch's name such as smoke.")
 Driver = Annotated[str | None, Option(metavar="NAME", help="The driver of benchdnn files.")]

@@ -9,7 +9,7 @@ from opsweep.files import unreadable
 from opsweep.perf_template import FIELD, MEASURED, UNITS, standard, titles
 from opsweep.records import SOLVED, Status
 
-from .reading import Hints, Reading, Run, Source, milliseconds, needed
+from .reading import Hints, ImportedRun, ImportedSeries, Reading, milliseconds, needed
 
 HEADER = re.compile(r"(?:Template entries|Output template): (.*)")
 STATUS_LINE = re.compile(r"[0-9]+:([A-Z_]+)((?: \(.*?\))?) __REPRO: (.*)")
@@ -98,7 +98,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 def read_log(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]]) -> Iterator[Reading]:
     """`csv_fields` gives the fields of each driver's `csv` template."""
     with at(path):
-        run = Run(needed(hints.date, "its date", "--date"), hints.revision)
+        run = ImportedRun(needed(hints.date, "its date", "--date"), hints.revision)
         machine, threads = (
             needed(hints.machine, "its machine", "--machine"),
             needed(hints.threads, "its thread count", "--threads"),
@@ -108,7 +108,7 @@ def read_log(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]]) 
         found[1] for _, line in _lines(path) if "__REPRO" in line and (found := re.search(r" --(\w+) ", line))
     }
     usual_driver = named.pop() if len(named) == 1 else ""
-    common = Source(hints.driver or usual_driver, "", hints.impl or "onednn", machine, threads)
+    common = ImportedSeries(hints.driver or usual_driver, "", hints.impl or "onednn", machine, threads)
     last: Reading | None = None  # a status line, until we know whether a row of times follows it
     vague: set[str] = set()  # the problems of rows that leave options out
     for number, line in _lines(path):
@@ -140,7 +140,7 @@ def read_log(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]]) 
                     "pass the right one with --template"
                 )
             else:
-                hints.passed_over["lines that are neither a status nor a row of times"] += 1
+                hints.skipped["lines that are neither a status nor a row of times"] += 1
     yield from [last] if last else []
 
 
@@ -158,7 +158,7 @@ def _timed(
     for statistic, key in template.statistics:
         time = milliseconds(numbers[key], "ms") if numbers[key] and reading.status in SOLVED else None
         if time is None and reading.status is Status.UNCHECKED:
-            hints.passed_over["times of zero"] += 1
+            hints.skipped["times of zero"] += 1
             continue
         yield reading._replace(
             source=reading.source._replace(statistic=statistic),
@@ -168,10 +168,10 @@ def _timed(
 
 
 def _status_reading(
-    line: int, run: Run, found: re.Match[str], source: Source, hints: Hints
+    line: int, run: ImportedRun, found: re.Match[str], source: ImportedSeries, hints: Hints
 ) -> Reading | None:
     if found[1] not in STATUSES:
-        hints.passed_over["problems that were neither checked nor timed"] += 1
+        hints.skipped["problems that were neither checked nor timed"] += 1
         return None
     reason = "; ".join(note for note in re.findall(r"\((.*?)\)", found[2]) if not note.endswith(" ms"))
     return Reading(

@@ -12,7 +12,7 @@ from opsweep.errors import InputError, at
 from opsweep.files import MEGABYTE, read_text
 from opsweep.records import Status
 
-from .reading import EXTERNAL, MS_PER_UNIT, Hints, Reading, Run, Source, milliseconds, needed
+from .reading import EXTERNAL, MS_PER_UNIT, Hints, ImportedRun, ImportedSeries, Reading, milliseconds, needed
 from .spellings import YEARS, read_dates
 from .table import read_table, rows_of_objects
 
@@ -64,18 +64,18 @@ def _started(text: str | None, hints: Hints) -> datetime:
 
 def _source(
     name: str, impl: str, machine: str | None, threads: int | None, hints: Hints, statistic: str = "median"
-) -> Source:
+) -> ImportedSeries:
     machine = needed(hints.machine or machine, "its machine", "--machine")
     threads = needed(threads or hints.threads, "its thread count", "--threads")
     if not 0 < int(threads) < 100_000:
         raise InputError(f"{threads} is not a thread count")
-    return Source(EXTERNAL, str(name), hints.impl or str(impl), str(machine), int(threads), statistic)
+    return ImportedSeries(EXTERNAL, str(name), hints.impl or str(impl), str(machine), int(threads), statistic)
 
 
 def _google(content: Json, hints: Hints, _: Path) -> Iterator[Reading]:
     """A repetition gives the mean of its iterations. The import takes the median of repetitions."""
     context, benchmarks = content["context"], content["benchmarks"]
-    run = Run(_started(context.get("date"), hints), hints.revision)
+    run = ImportedRun(_started(context.get("date"), hints), hints.revision)
     repeated = {one.get("run_name", one["name"]) for one in benchmarks if one.get("run_type") != "aggregate"}
     for one in benchmarks:
         name = one.get("run_name", one["name"])
@@ -90,7 +90,7 @@ def _google(content: Json, hints: Hints, _: Path) -> Iterator[Reading]:
             elif one.get("skipped"):
                 yield Reading(0, run, source, None, Status.UNSUPPORTED, str(one.get("skip_message", "")))
             elif one["real_time"] == 0:
-                hints.passed_over["benchmarks that took no time"] += 1
+                hints.skipped["benchmarks that took no time"] += 1
             else:
                 yield Reading(0, run, source, milliseconds(one["real_time"], one["time_unit"]))
 
@@ -101,7 +101,7 @@ def _pytest(content: Json, hints: Hints, _: Path) -> Iterator[Reading]:
         None if commit.get(key) in (None, "unversioned", "unknown", "(unknown)") else str(commit[key])
         for key in ("id", "branch")
     )
-    run = Run(
+    run = ImportedRun(
         _started(content.get("datetime"), hints),
         hints.revision or revision,
         branch,
@@ -123,14 +123,14 @@ def _asv(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
     started = hints.date or datetime.fromtimestamp(content["date"] / 1000, UTC)
     if started.year not in YEARS:
         raise InputError(f"its date, {content['date']}, is not in milliseconds since 1970; pass --date")
-    run = Run(started, hints.revision or str(content["commit_hash"]))
+    run = ImportedRun(started, hints.revision or str(content["commit_hash"]))
     index = path.absolute().parent.parent / "benchmarks.json"
     described = load(index) if index.is_file() else {}
     for name, stored in content["results"].items():
         is_time = name.rpartition(".")[2].lower().startswith("time")
         unit = described.get(name, {}).get("unit", "seconds" if is_time else "")
         if unit not in ("seconds", *MS_PER_UNIT):
-            hints.passed_over["asv benchmarks that do not measure time"] += 1
+            hints.skipped["asv benchmarks that do not measure time"] += 1
             continue
         if "result_columns" in content:
             stored = dict(zip(content["result_columns"], stored, strict=False))

@@ -29,10 +29,10 @@ class Hints:
     date_order: str | None = None  # dmy or mdy
     decimal: str | None = None  # comma or point
     zone: tzinfo = UTC  # of times that give no offset
-    passed_over: Counter[str] = field(default_factory=Counter)  # what the readers have left out
+    skipped: Counter[str] = field(default_factory=Counter)  # what the readers have left out
 
 
-class Run(NamedTuple):
+class ImportedRun(NamedTuple):
     started: datetime
     revision: str | None = None
     branch: str | None = None
@@ -40,7 +40,7 @@ class Run(NamedTuple):
     main_line: bool = True
 
 
-class Source(NamedTuple):
+class ImportedSeries(NamedTuple):
     """A series, in the file's own words."""
 
     driver: str
@@ -55,8 +55,8 @@ class Source(NamedTuple):
 
 class Reading(NamedTuple):
     line: int  # 0 in a file without meaningful lines
-    run: Run
-    source: Source
+    run: ImportedRun
+    source: ImportedSeries
     time_ms: float | None
     status: Status = Status.UNCHECKED
     reason: str = ""

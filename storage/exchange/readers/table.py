@@ -15,7 +15,7 @@ from opsweep.files import unreadable
 from opsweep.records import SOLVED, Status
 
 from ..formats import FORMULA_STARTS
-from .reading import MS_PER_UNIT, Hints, Reading, Run, Source, milliseconds, needed
+from .reading import MS_PER_UNIT, Hints, ImportedRun, ImportedSeries, Reading, milliseconds, needed
 from .spellings import ambiguous, decimal_evidence, read_dates, read_number
 
 Rows = Callable[[], Iterable[tuple[int, Sequence[str]]]]  # with their line numbers, the header first
@@ -168,11 +168,11 @@ def _check_header(titles: Sequence[str], hints: Hints) -> str:
     return _squeezed(titles[names.index("time")]).removeprefix("time")
 
 
-def _run(moment: datetime | None, cells: Sequence[str], hints: Hints) -> Run:
+def _run(moment: datetime | None, cells: Sequence[str], hints: Hints) -> ImportedRun:
     revision, branch, main_line = map(_text, cells)
     if main_line.lower() not in ("", *TRUTHS):
         raise InputError(f"main_line is {quoted(main_line)}, and not true or false")
-    return Run(
+    return ImportedRun(
         needed(moment or hints.date, "this row's timestamp", "--date"),
         revision or hints.revision,
         branch or None,
@@ -187,7 +187,7 @@ def _status(text: str) -> Status:
     return Status(word)
 
 
-def _source(cells: Sequence[str], hints: Hints) -> Source:
+def _source(cells: Sequence[str], hints: Hints) -> ImportedSeries:
     given = dict(zip(SOURCE, map(_text, cells), strict=True))
     if not given["problem"]:
         raise InputError("the problem is empty")
@@ -199,7 +199,7 @@ def _source(cells: Sequence[str], hints: Hints) -> Source:
         given[name] = given[name].lower() or known[0]
         if given[name] not in known:
             raise InputError(unknown(name, given[name], known))
-    return Source(
+    return ImportedSeries(
         given["driver"] or hints.driver or "",
         given["problem"],
         needed(given["impl"] or hints.impl, "this row's implementation", "--impl"),

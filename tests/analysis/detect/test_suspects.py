@@ -25,7 +25,7 @@ def confirm(
     onednn="3.1",
     noise=0.01,
     pulses=None,
-    reach=None,
+    usual_range=None,
 ):
     """Each series is expected at 1 ms on host a. Returns the verdicts by series, and the notices."""
     peaks = Peaks(100 / probe, 0, 0, 50 / probe, 0)
@@ -47,7 +47,7 @@ def confirm(
             for job in jobs
         }
 
-    expected = Expectation(1.0, noise, 20, "a", 1, "old", reach)
+    expected = Expectation(1.0, noise, 20, "a", 1, "old", usual_range)
     timed = [
         Timed(
             id,
@@ -143,7 +143,7 @@ def test_a_host_that_slows_down_midway_is_seen_by_its_pulse_and_not_by_its_probe
 
 
 def test_a_mode_that_earlier_nights_have_shown_is_no_news():
-    assert confirm([0.85, 1.15, *STEADY], [0.85, 1.15], reach=(0.86, 1.02))[0] == {
+    assert confirm([0.85, 1.15, *STEADY], [0.85, 1.15], usual_range=(0.86, 1.02))[0] == {
         0: "inconclusive",
         1: "confirmed",
     }

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from ..storage import runs
-from ..storage.database import Database
-from ..storage.read import queries
+from ...storage import runs
+from ...storage.database import Database
+from ...storage.read import queries
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from ..storage.database import Row
-from ..units import duration, short_revision
+from ...storage.database import Row
+from ...units import duration, short_revision
 from .widgets import remember
 
 ROW_HEIGHT = 30

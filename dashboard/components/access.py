@@ -5,7 +5,7 @@ import os
 
 import streamlit as st
 
-from .launch import PUBLIC
+PUBLIC = "OPSWEEP_DASHBOARD_PUBLIC"  # set when others than this host's users can reach the dashboard
 
 
 def _has_sign_in() -> bool:

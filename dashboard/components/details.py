@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 import streamlit as st
 
-from ..analysis.report.render import case_name
-from ..analysis.report.reproduce import reproducer
-from ..records import Kind, Triage
-from ..storage import runs
-from ..storage.database import Database, Row
-from ..storage.read import queries
-from ..units import duration, percent, short_revision
+from ...analysis.report.render import case_name
+from ...analysis.report.reproduce import reproducer
+from ...records import Kind, Triage
+from ...storage import runs
+from ...storage.database import Database, Row
+from ...storage.read import queries
+from ...units import duration, percent, short_revision
 from .tables import table
 from .widgets import BadLink
 

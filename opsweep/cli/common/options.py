@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ..units import option_words
+from ...units import option_words
 
 Command = Callable[..., None]
 Filters = dict[str, Any]  # the keywords of `analysis.selection.select`

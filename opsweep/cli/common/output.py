@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import chain, islice
 from typing import Any
 
-from ..units import duration, percent, printable, short_revision
+from ...units import duration, percent, printable, short_revision
 from .options import Form
 
 Row = dict[str, Any]
@@ -64,7 +64,7 @@ def print_table(rows: Iterable[Row], columns: Sequence[str] = ()) -> int:
 
 def print_rows(rows: Iterable[Row], form: Form, columns: Sequence[str] = ()) -> int:
     """A table shows only `columns`, if they are given. JSON and CSV have every field."""
-    from ..storage.exchange.formats import write_csv, write_json
+    from ...storage.exchange.formats import write_csv, write_json
 
     if form is Form.TABLE:
         return print_table(rows, columns)

@@ -4,25 +4,25 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...records import Basis, Finding, Kind, Status, Thresholds, Triage, Verdict
+from ...records import Basis, Finding, Kind, RetestVerdict, Status, Thresholds, Triage
 from ...storage import runs
 from ...storage.database import Database, Row
-from ...storage.findings import Stored, read_stored
+from ...storage.findings import StoredFinding, read_stored
 from ...storage.levels import read_levels
 from ...storage.read import queries
-from .reconcile import Changes
+from .reconcile import FindingChanges
 from .series import USUAL_NOISE, judge_statuses, step_finding
 from .steps import MEDIAN_ERROR
 
 
-def judge_alone(database: Database, series: Mapping[int, Row], run: Row) -> Changes:
+def judge_without_history(database: Database, series: Mapping[int, Row], run: Row) -> FindingChanges:
     plan, answered = runs.stored_plan(database, run["id"]), runs.answered(database, run["id"])
     unanswered = (set(plan.series) - answered) & series.keys() if plan else set()
     found = [Finding(id, Kind.MISSING, Basis.PLAN, run["id"]) for id in sorted(unanswered)]
     if run["baseline_id"] or not run["main_line"]:
         found += _against_baseline(database, run)
 
-    changes = Changes()
+    changes = FindingChanges()
     stored = read_stored(database, answered | unanswered)
     for id in answered & stored.keys():
         for old in stored[id]:
@@ -41,7 +41,7 @@ def judge_alone(database: Database, series: Mapping[int, Row], run: Row) -> Chan
     return changes
 
 
-def _settled_on_branch(stored: Sequence[Stored], new: Finding, run: Row) -> Triage | None:
+def _settled_on_branch(stored: Sequence[StoredFinding], new: Finding, run: Row) -> Triage | None:
     """A change that was called expected on a branch is so in that branch's later runs too, if it has not
     grown.
     """
@@ -56,7 +56,7 @@ def _settled_on_branch(stored: Sequence[Stored], new: Finding, run: Row) -> Tria
     return Triage.EXPECTED if is_settled and not run["main_line"] else None
 
 
-def _tells_the_same(old: Stored, new: Finding, on_main_line: bool) -> bool:
+def _tells_the_same(old: StoredFinding, new: Finding, on_main_line: bool) -> bool:
     facts = old.finding
     if (facts.kind, facts.run) == (new.kind, new.run):
         return True
@@ -68,7 +68,7 @@ def _against_baseline(database: Database, run: Row) -> list[Finding]:
     baseline, columns = run["baseline_id"], ("series", "status", "time_ms")
     now = {row["series"]: row for row in queries.results_of(database, run["id"], columns)}
     confirmed = [
-        row for row in queries.retests_of(database, run["id"]) if row["verdict"] == Verdict.CONFIRMED
+        row for row in queries.retests_of(database, run["id"]) if row["verdict"] == RetestVerdict.CONFIRMED
     ]
     levels = read_levels(database, [row["series_id"] for row in confirmed], latest_only=True)
     found = []

@@ -8,7 +8,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from ..storage.database import Row
+from ...storage.database import Row
 
 # Okabe and Ito's palette: colour-blind readers can tell these apart, on a light page and on a dark one.
 COLOURS = ["#2b8ccc", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8ad00", "#999999"]

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from ..errors import InputError, quoted
-from ..patterns import literally
-from ..storage.database import Database, Row
-from ..units import short_revision
+from ...errors import InputError, quoted
+from ...patterns import literally
+from ...storage.database import Database, Row
+from ...units import short_revision
 
 T = TypeVar("T")
 View = Callable[[Database], None]

@@ -6,10 +6,10 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from ..analysis.report.render import case_name
-from ..records import FAILING
-from ..storage.database import Row
-from ..units import duration, percent, short_revision, throughput, throughput_unit, time_unit
+from ...analysis.report.render import case_name
+from ...records import FAILING
+from ...storage.database import Row
+from ...units import duration, percent, short_revision, throughput, throughput_unit, time_unit
 from .charts import COLOURS, GREY, LEGEND, SLOWER, Chart, date_axis, points_by
 
 PICKED = "point"

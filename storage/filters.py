@@ -9,14 +9,23 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import ColumnElement
 
-from ...errors import InputError
-from ...patterns import literally, regular_expression
-from .. import schema
-from ..catalogue import digest
-from ..schema import label, machine, option_default, problem, result, run, series
+from ..errors import InputError
+from ..patterns import literally, regular_expression
+from . import schema
+from .catalogue import digest
+from .schema import label, machine, option_default, problem, result, run, series
 
 Condition = ColumnElement[bool]
 SERIES = series.join(problem).join(machine)
+SERIES_COLUMNS: dict[str, ColumnElement[Any]] = {
+    "driver": problem.c.driver,
+    "problem": problem.c.text,
+    "impl": series.c.impl,
+    "threads": series.c.threads,
+    "cache": series.c.cache,
+    "statistic": series.c.statistic,
+    "machine": machine.c.name,
+}
 
 
 @dataclass(frozen=True)

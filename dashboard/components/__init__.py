@@ -1,0 +1,1 @@
+"""The charts, tables and widgets that pages share."""
