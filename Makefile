@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: sweep test lint dashboard pins
+.PHONY: sweep quick test lint dashboard pins
 
 sweep: $(VENV)/.installed
 	$(BIN)/opsweep run configs/smoke.yaml
 
 dashboard: $(VENV)/.installed
 	$(BIN)/opsweep dashboard
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m 'not (server or browser or cluster)'
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest

@@ -29,7 +29,7 @@ PLUGIN = """
 import pathlib
 from time import perf_counter
 import opsweep
-from opsweep.kernels.registry import Registry
+from opsweep.kernels.harness.registry import Registry
 
 HERE = pathlib.Path(__file__).parent
 SLOW, STALLED = ((HERE / name).read_text().splitlines() for name in ("slow", "stalled"))

@@ -14,7 +14,19 @@ from opsweep.kernels.bindings import require
 with suppress(InputError):
     require("onednn")  # before NumPy, which would load a C++ library too old for it
 
-from support import Answer, Postgres
+from support import ROOT, Answer, Postgres
+
+# Compiled kernels are kept from one test run to the next, apart from the user's.
+os.environ["OPSWEEP_CACHE"] = str(ROOT / ".kernel_cache")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by these marks
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "postgres" in item.fixturenames:
+            item.add_marker("server")
+        if "chromium" in item.fixturenames:
+            item.add_marker("browser")
 
 
 def need(present, what):
@@ -47,10 +59,7 @@ def postgres():
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_user(tmp_path_factory):
-    """Tests touch none of the user's results, secrets or sweeps.
-
-    They do share the cache of compiled kernels.
-    """
+    """Tests touch none of the user's results, secrets or sweeps."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("OPSWEEP_STATE", "OPSWEEP_LOCKS"):
             patch.setenv(name, str(tmp_path_factory.mktemp("opsweep")))
@@ -62,7 +71,7 @@ def _apart_from_the_user(tmp_path_factory):
 _databases = itertools.count()
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.server)])
 def db(request, tmp_path, monkeypatch):
     """The address of a database that does not hold anything yet. Commands use it by default."""
     if request.param == "sqlite":

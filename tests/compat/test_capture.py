@@ -34,8 +34,8 @@ RUN_BY_ONEDNN = """
 import sys
 from opsweep.kernels import bindings
 bindings.require("onednn")
-from opsweep.kernels.registry import Registry
-from opsweep.kernels.trial import Trial
+from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.harness.trial import Trial
 for problem in map(Registry().parse, sys.argv[1:]):
     trial = Trial(problem, Registry().implementation(problem.driver, "onednn").prepare)
     trial.fill(0, dense=True)
