@@ -39,7 +39,7 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "and_", "or_",
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
-class _Ours(types.Type):  # type: ignore[misc]
+class _Proxy(types.Type):  # type: ignore[misc]
     """A numba type whose operators and attributes are those of the Python object behind it."""
 
     def __init__(self, subject: Any, name: str) -> None:
@@ -51,12 +51,12 @@ class _Ours(types.Type):  # type: ignore[misc]
         return self.subject
 
 
-class _ValueType(_Ours):
+class _ValueType(_Proxy):
     """A vector, pointer or plan. Its subject is the value's kind."""
 
 
-class _ConstantType(_Ours, types.Dummy):  # type: ignore[misc]
-    """Any Python object, known while compiling."""
+class _ConstantType(_Proxy, types.Dummy):  # type: ignore[misc]
+    """A compile-time constant. Its subject is the Python object itself."""
 
 
 class _FunctionType(_ConstantType, types.Callable):  # type: ignore[misc]
@@ -153,13 +153,13 @@ def _run(function: Callable[..., Any], kinds: Any, values: Any, keywords: tuple[
 
 @cache
 def _result_type(function: Callable[..., Any], kinds: tuple[Any, ...], keywords: tuple[str, ...] = ()) -> Any:
-    """Found by a dry run, whose instructions are thrown away, unless the function says that it has none."""
+    """An inline function's return type: None if it is so annotated, or else what a dry run of it returns."""
     if getattr(function, "__annotations__", {}).get("return", Any) is None:
         return types.none
     parameters = [cpu_target.target_context.get_value_type(kind) for kind in kinds]
-    scrap = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), "scrap")
-    with building(ir.IRBuilder(scrap.append_basic_block())):
-        return _type_of(_run(function, kinds, scrap.args, keywords))
+    dry_run = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), parameters), "dry_run")
+    with building(ir.IRBuilder(dry_run.append_basic_block())):
+        return _type_of(_run(function, kinds, dry_run.args, keywords))
 
 
 def _lower_inline(
@@ -175,10 +175,10 @@ def _keywords(signature: Any) -> tuple[str, ...]:
     return tuple(name for name in names if names[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def _plain(kind: Any) -> Any:
-    """Without literals, so that f(0) and f(i) are one variant."""
+def _unliteral(kind: Any) -> Any:
+    """Turn literal numbers into run-time ones, so that f(0) and f(i) compile to one variant."""
     if isinstance(kind, types.BaseTuple):
-        return types.Tuple([_plain(part) for part in kind])
+        return types.Tuple([_unliteral(part) for part in kind])
     return kind if isinstance(kind, types.StringLiteral) else types.unliteral(kind)
 
 
@@ -186,7 +186,7 @@ def _plain(kind: Any) -> Any:
 def _call_signature(function: Function, args: tuple[Any, ...], named: tuple[tuple[str, Any], ...]) -> Any:
     keywords, keyword_types = tuple(dict(named)), tuple(dict(named).values())
     if isinstance(function, Compiled):
-        args = tuple(map(_plain, args))
+        args = tuple(map(_unliteral, args))
         result = _callee(function, args, named).signature.return_type
     else:
         result = _result_type(function.python, args + keyword_types, keywords)
@@ -208,12 +208,17 @@ def _lower_compiled(function: Compiled, context: Any, into: ir.IRBuilder, signat
 
 
 def _call(context: Any, into: ir.IRBuilder, callee: Any, values: Any) -> ir.Value:
-    blanks = [context.get_dummy_value()] * (len(callee.signature.args) - len(values))  # for the constants
-    return context.call_internal_no_propagate(into, callee.fndesc, callee.signature, [*values, *blanks])[1]
+    placeholders = [context.get_dummy_value()] * (
+        len(callee.signature.args) - len(values)
+    )  # for the constants
+    return context.call_internal_no_propagate(
+        into, callee.fndesc, callee.signature, [*values, *placeholders]
+    )[1]
 
 
 @cache
 def _lowering_key(function: Function) -> Function:
+    """Register, once, how numba lowers a call of this function. The function itself is the key."""
     if isinstance(function, Compiled):
         lower = partial(_lower_compiled, function)
     else:
@@ -223,6 +228,8 @@ def _lowering_key(function: Function) -> Function:
 
 
 def _overload(key: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
+    """Compile the operator `key` as an inline function, for operands whose types match a pattern."""
+
     class Template(templates.AbstractTemplate):  # type: ignore[misc]
         prefer_literal = key is operator.getitem  # a constant tuple needs a constant index
 
@@ -237,29 +244,29 @@ def _overload(key: Callable[..., Any], *patterns: tuple[Any, ...]) -> None:
 
 
 for _name in (*_ARITHMETIC, *(f"i{name.rstrip('_')}" for name in _ARITHMETIC), *_COMPARISONS):
-    _overload(getattr(operator, _name), (_Ours, _Ours), (_Ours, types.Number), (types.Number, _Ours))
+    _overload(getattr(operator, _name), (_Proxy, _Proxy), (_Proxy, types.Number), (types.Number, _Proxy))
 for _unary in (operator.neg, operator.invert, abs):
-    _overload(_unary, (_Ours,))
-_overload(operator.getitem, (_Ours, types.Integer))
-_overload(operator.setitem, (_Ours, types.Integer, types.Number))
+    _overload(_unary, (_Proxy,))
+_overload(operator.getitem, (_Proxy, types.Integer))
+_overload(operator.setitem, (_Proxy, types.Integer, types.Number))
 
 _getter = cache(operator.attrgetter)
 
 
 @templates.infer_getattr
 class _Attributes(templates.AttributeTemplate):  # type: ignore[misc]
-    key = _Ours
+    key = _Proxy
 
-    def generic_resolve(self, owner: _Ours, name: str) -> Any:
+    def generic_resolve(self, owner: _Proxy, name: str) -> Any:
         return None if name == "__call__" else _result_type(_getter(name), (owner,))
 
 
-def _lower_attribute(context: Any, into: ir.IRBuilder, owner: _Ours, value: ir.Value, name: str) -> ir.Value:
+def _lower_attribute(context: Any, into: ir.IRBuilder, owner: _Proxy, value: ir.Value, name: str) -> ir.Value:
     signature = templates.signature(_result_type(_getter(name), (owner,)), owner)
     return _lower_inline(_getter(name), context, into, signature, [value])
 
 
-lower_getattr_generic(_Ours)(_lower_attribute)
+lower_getattr_generic(_Proxy)(_lower_attribute)
 
 
 class _Library(codegen.CPUCodeLibrary):  # type: ignore[misc]
@@ -279,7 +286,7 @@ def _new_library(name: str) -> _Library:
     return _Library(cpu_target.target_context.codegen(), name)
 
 
-def _skip_modules(body: Any) -> None:
+def _resolve_module_members(body: Any) -> None:
     """Read `simd.view` as a plain `view`, since numba takes any attribute of that name for NumPy's."""
     for block in body.blocks.values():
         for assignment in block.find_insts(numba_ir.Assign):
@@ -305,7 +312,7 @@ def _compile(function: Compiled, args: tuple[Any, ...], constants: tuple[tuple[s
             carried = value if value is None or type(value) in (bool, int, float, str) else _Constant(value)
             assignment.value = numba_ir.Global(f"constant {arg.name}", carried, arg.loc)
     body._definitions = ir_utils.build_definitions(body.blocks)
-    _skip_modules(body)
+    _resolve_module_members(body)
 
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
@@ -333,8 +340,8 @@ def _with_c_entry(symbol: str, callee: Any, kinds: tuple[Any, ...], result: Any)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes so many objects that looking for garbage among them takes a fifth of its time."""
+def _gc_paused() -> Iterator[None]:
+    """Compiling makes so many objects that garbage collection would take a fifth of its time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -346,17 +353,17 @@ def _collector_paused() -> Iterator[None]:
 
 def optimised(symbol: str, function: Compiled, kinds: tuple[Any, ...], result: Any, constants: Any) -> Any:
     """One variant as an LLVM module, in which `symbol` is its entry."""
-    with global_compiler_lock, _collector_paused():
+    with global_compiler_lock, _gc_paused():
         cpu_target.target_context.refresh()
         callee = _compile(function, tuple(map(_type_for, kinds)), constants)
         module = _with_c_entry(symbol, callee, kinds, result)
     for part in (*module.functions, *module.global_variables):
         if not part.is_declaration and part.name != symbol:
             part.linkage = llvm.Linkage.internal
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
     # Kernels spell out their vectors and their unrolling, so these would only add compile time.
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-    passes = llvm.create_pass_builder(_machine(), tuning)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    passes = llvm.create_pass_builder(_machine(), options)
     passes.getModulePassManager().run(module, passes)
     return module
 
@@ -369,5 +376,5 @@ def machine_code(symbol: str, function: Compiled, kinds: Any, result: Any, const
     for name in (part.name for part in module.functions if part.is_declaration):
         # The linker would abort the process over a symbol that it cannot find.
         if not name.startswith("llvm.") and not hasattr(ctypes.CDLL(None), name):
-            raise TypeError(f"{function.python.__name__} needs {name} of numba's runtime, which is absent")
+            raise TypeError(f"{function.python.__name__} needs {name} from numba's runtime, which is absent")
     return bytes(_machine().emit_object(module))

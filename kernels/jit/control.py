@@ -4,28 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-from .values import (
-    I64,
-    INDEX,
-    Number,
-    Vec,
-    VecKind,
-    builder,
-    coerced,
-    index,
-    kind_of,
-    llvm_type,
-    packed,
-    unpacked,
-)
+from .values import I64, INDEX, Number, Vec, VecKind, builder, index, kind_of, llvm_type, packed, unpacked
 
 T = TypeVar("T")
 
 
 @contextmanager
 def when(condition: Number) -> Iterator[None]:
-    """Run a block only if a scalar is nonzero. No value that it computes may leave it."""
-    with builder().if_then(coerced(condition, VecKind("bool")).llvm):
+    """Run a block only if a scalar is nonzero. Values computed in the block must not be used after it."""
+    with builder().if_then(packed(condition, VecKind("bool"))):
         yield
 
 
@@ -38,22 +25,22 @@ def switch(choice: Number, cases: Sequence[Callable[[], T]]) -> T:
     jump = into.switch(index(choice), blocks[-1])
     for number, block in enumerate(blocks[:-1]):
         jump.add_case(I64(number), block)
-    arrivals, kind, result = [], cast(Any, None), None
+    incoming, kind, result = [], cast(Any, None), None
     for block, case in zip(blocks, cases, strict=True):
         into.position_at_end(block)
         result = case()
         kind = kind or kind_of(result)
-        arrivals.append((packed(result, kind), into.block))
+        incoming.append((packed(result, kind), into.block))
         into.branch(after)
     into.position_at_end(after)
     merged = into.phi(llvm_type(kind))
-    for arrival in arrivals:
-        merged.add_incoming(*arrival)
+    for edge in incoming:
+        merged.add_incoming(*edge)
     return cast(T, None if result is None else unpacked(merged, kind))
 
 
 def repeat(count: Number, carried: T, body: Callable[[Any, T], T]) -> T:
-    """`for i in range(count): carried = body(i, carried)`. It may be `None`, a value or nested tuples."""
+    """`for i in range(count): carried = body(i, carried)`. `carried` is None, a value or tuples."""
     into, kind, stop = builder(), kind_of(carried), index(count)
     initial, before = packed(carried, kind), into.block
     test, loop, after = (into.append_basic_block() for _ in range(3))
@@ -75,7 +62,7 @@ def repeat(count: Number, carried: T, body: Callable[[Any, T], T]) -> T:
 def loop(count: Number, act: Callable[[Any], object]) -> None:
     """`for i in range(count): act(i)`"""
 
-    def body(turn: Any, _: None) -> None:
-        act(turn)
+    def body(i: Any, _: None) -> None:
+        act(i)
 
     repeat(count, None, body)

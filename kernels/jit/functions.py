@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from .sources import stamp
+from .sources import source_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,14 +14,14 @@ class Function:
     def __init__(self, python: Callable[..., Any]) -> None:
         self.__doc__, self.__wrapped__ = python.__doc__, python
         self.python = python
-        # Taken now, while the files are still the ones that were imported.
-        self.stamp = stamp(Path(inspect.getfile(python)))
+        # Hashed at import, since the source files may be edited before the function is compiled.
+        self.source_digest = source_digest(Path(inspect.getfile(python)))
 
     def __repr__(self) -> str:
-        """Names this very code, in the key of a variant."""
+        """Identifies the function and its source, in the cache key of a variant."""
         if "<" in self.python.__qualname__:
             raise TypeError(f"{self.python.__qualname__} cannot be cached: define it at the top of a module")
-        return f"{self.python.__module__}.{self.python.__qualname__}@{self.stamp}"
+        return f"{self.python.__module__}.{self.python.__qualname__}@{self.source_digest}"
 
 
 class Inline(Function):

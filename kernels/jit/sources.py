@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE_ROOT = Path(__file__).parents[3]
-# A pattern, since parsing every module would take longer than loading every kernel.
+# A regular expression, since parsing every module would take longer than loading every kernel.
 _IMPORT = re.compile(r"\n *(?:from (\.*)([\w.]*) )?import (\([^)]*\)|.*)")
 
 
 @cache
-def stamp(file: Path) -> str:
+def source_digest(file: Path) -> str:
     """A digest of a module and of all that it imports, transitively, from opsweep or from beside itself."""
     found, waiting = {file}, [file]
     while waiting:

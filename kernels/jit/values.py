@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, Union
 
-from llvmlite import ir
+from llvmlite import ir as ir  # simd builds its IR with this, and does not import llvmlite itself
 
 ELEMENTS = {
     "bool": ir.IntType(1),
@@ -20,6 +20,19 @@ I32, I64 = ELEMENTS["s32"], ELEMENTS["s64"]
 ADDRESS = ir.IntType(8).as_pointer()
 
 _builders: list[ir.IRBuilder] = []
+
+
+class BFloat(ir.Type):  # type: ignore[misc]
+    """LLVM has this type, but llvmlite does not."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BFloat)
+
+    def __hash__(self) -> int:
+        return hash(BFloat)
 
 
 @contextmanager
@@ -42,6 +55,13 @@ def call_named(name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     module = builder().module
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder().call(module.globals.get(name) or ir.Function(module, signature, name), args)
+
+
+def vector_gep(base: ir.Value, offsets: "Vec") -> ir.Value:
+    """The addresses `base + offsets`. llvmlite refuses a vector index, so a scalar instruction is patched."""
+    addresses = builder().gep(base, [I32(0)])
+    addresses.indices, addresses.type = [offsets.llvm], ir.VectorType(ADDRESS, offsets.lanes)
+    return addresses
 
 
 def width(dtype: str) -> int:
@@ -88,7 +108,7 @@ INDEX = VecKind("s64")
 
 class Value:
     def __init__(self, kind: Any, llvm: ir.Value) -> None:
-        self.of, self.llvm = kind, llvm  # not `kind`, which a plan may well have as a field
+        self.of, self.llvm = kind, llvm  # named `of`, since `kind` would hide a plan's field of that name
 
     def __bool__(self) -> bool:
         raise TypeError("an inline function cannot branch on a run-time value: use select, when or switch")
@@ -180,10 +200,15 @@ class Vec(Value):
         return (self[lane] for lane in range(self.lanes))
 
 
-def lanewise(intrinsic: str, *operands: Number) -> Vec:
+def intrinsic(name: str, result: VecKind, *args: Any) -> Vec:
+    """Call `llvm.<name>`. Each argument is one of our values, or one of LLVM's."""
+    operands = (arg.llvm if isinstance(arg, Value) else arg for arg in args)
+    return Vec(result, call_named(f"llvm.{name}", result.llvm, *operands))
+
+
+def lanewise(name: str, *operands: Number) -> Vec:
     vectors = alike(*operands)
-    kind = vectors[0].of
-    return Vec(kind, call_named(f"llvm.{intrinsic}.{kind.suffix}", kind.llvm, *(v.llvm for v in vectors)))
+    return intrinsic(f"{name}.{vectors[0].of.suffix}", vectors[0].of, *vectors)
 
 
 def constant(values: Sequence[float], dtype: str) -> Vec:
@@ -192,7 +217,7 @@ def constant(values: Sequence[float], dtype: str) -> Vec:
 
 
 def retyped(value: Vec, dtype: str) -> Vec:
-    """Convert as C does: floats are cut toward zero, and integers wrap."""
+    """Convert as C does: floats are truncated, and integers wrap."""
     kind, signed = VecKind(dtype, value.lanes), value.dtype[0] == "s"
     if kind.llvm == value.llvm.type:
         return Vec(kind, value.llvm)
@@ -238,7 +263,7 @@ def dtype_of(value: Number) -> str:
 
 
 def alike(*operands: Number) -> list[Vec]:
-    """The operands in one kind: that of the vectors, or else of the widest scalar, floats first."""
+    """Promote operands to a common kind: the vectors', or else the widest scalar's, preferring floats."""
     kinds = [x.of if isinstance(x, Vec) else VecKind(dtype_of(x)) for x in operands]
     kind = max(kinds, key=lambda k: (k.lanes, is_float(k.dtype), k.dtype != "bool", width(k.dtype)))
     return [coerced(operand, kind) for operand in operands]

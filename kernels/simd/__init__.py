@@ -1,134 +1,75 @@
 """Vectors, pointers, threads and cached compilation for every numba kernel. See docs/kernels.md."""
 
-from ..jit.control import loop, repeat, switch, when
-from ..jit.functions import compiled, inline
-from ..jit.target import CACHE_LINE, ISA, LANES, REGISTERS
-from ..jit.values import Number, Vec
-from .arithmetic import (
-    any_lane,
-    bitcast,
-    bits_of,
-    convert,
-    copysign,
-    first,
-    floor,
-    fma,
-    iota,
-    ldexp,
-    mask_of,
-    maximum,
-    minimum,
-    rint,
-    select,
-    splat,
-    sqrt,
-    vector,
-    zeros,
-)
-from .calls import in_turn
-from .conversions import NATIVE_BF16, narrow, widen
-from .dots import NATIVE_INT8, dot_bf16, dot_s16, dot_u8_s8
-from .memory import (
-    DTYPES,
-    Ptr,
-    address,
-    by_dtype,
-    fence,
-    gather,
-    load,
-    load_raw,
-    prefetch,
-    stack,
-    store,
-    stream,
-    view,
-)
-from .plans import Routine, buffer, call, length, pointer, routine, vector_like
-from .shuffles import (
-    fold,
-    fold_each,
-    interleave,
-    join,
-    permute,
-    shuffle,
-    split,
-    sum_lanes,
-    transpose,
-)
-from .threads import Team, atomic_add, barrier, launch, share
-
-__all__ = [
-    "CACHE_LINE",
-    "DTYPES",
-    "ISA",
-    "LANES",
-    "NATIVE_BF16",
-    "NATIVE_INT8",
-    "REGISTERS",
-    "Number",
-    "Ptr",
-    "Routine",
-    "Team",
-    "Vec",
-    "address",
-    "any_lane",
-    "atomic_add",
-    "barrier",
-    "bitcast",
-    "bits_of",
-    "buffer",
-    "by_dtype",
-    "call",
-    "compiled",
-    "convert",
-    "copysign",
-    "dot_bf16",
-    "dot_s16",
-    "dot_u8_s8",
-    "fence",
-    "first",
-    "floor",
-    "fma",
-    "fold",
-    "fold_each",
-    "gather",
-    "in_turn",
-    "inline",
-    "interleave",
-    "iota",
-    "join",
-    "launch",
-    "ldexp",
-    "length",
-    "load",
-    "load_raw",
-    "loop",
-    "mask_of",
-    "maximum",
-    "minimum",
-    "narrow",
-    "permute",
-    "pointer",
-    "prefetch",
-    "repeat",
-    "rint",
-    "routine",
-    "select",
-    "share",
-    "shuffle",
-    "splat",
-    "split",
-    "sqrt",
-    "stack",
-    "store",
-    "stream",
-    "sum_lanes",
-    "switch",
-    "transpose",
-    "vector",
-    "vector_like",
-    "view",
-    "when",
-    "widen",
-    "zeros",
-]
+from ..jit.control import loop as loop
+from ..jit.control import repeat as repeat
+from ..jit.control import switch as switch
+from ..jit.control import when as when
+from ..jit.functions import compiled as compiled
+from ..jit.functions import inline as inline
+from ..jit.target import CACHE_LINE as CACHE_LINE
+from ..jit.target import ISA as ISA
+from ..jit.target import LANES as LANES
+from ..jit.target import REGISTERS as REGISTERS
+from ..jit.values import Number as Number
+from ..jit.values import Vec as Vec
+from .arithmetic import any_lane as any_lane
+from .arithmetic import bitcast as bitcast
+from .arithmetic import bits_of as bits_of
+from .arithmetic import convert as convert
+from .arithmetic import copysign as copysign
+from .arithmetic import first as first
+from .arithmetic import floor as floor
+from .arithmetic import fma as fma
+from .arithmetic import iota as iota
+from .arithmetic import ldexp as ldexp
+from .arithmetic import mask_of as mask_of
+from .arithmetic import maximum as maximum
+from .arithmetic import minimum as minimum
+from .arithmetic import rint as rint
+from .arithmetic import select as select
+from .arithmetic import splat as splat
+from .arithmetic import sqrt as sqrt
+from .arithmetic import vector as vector
+from .arithmetic import zeros as zeros
+from .calls import in_turn as in_turn
+from .conversions import NATIVE_BF16 as NATIVE_BF16
+from .conversions import narrow as narrow
+from .conversions import widen as widen
+from .dots import NATIVE_INT8 as NATIVE_INT8
+from .dots import dot_bf16 as dot_bf16
+from .dots import dot_s16 as dot_s16
+from .dots import dot_u8_s8 as dot_u8_s8
+from .memory import DTYPES as DTYPES
+from .memory import Ptr as Ptr
+from .memory import address as address
+from .memory import by_dtype as by_dtype
+from .memory import fence as fence
+from .memory import gather as gather
+from .memory import load as load
+from .memory import load_raw as load_raw
+from .memory import prefetch as prefetch
+from .memory import stack as stack
+from .memory import store as store
+from .memory import stream as stream
+from .memory import view as view
+from .plans import Routine as Routine
+from .plans import buffer as buffer
+from .plans import call as call
+from .plans import length as length
+from .plans import pointer as pointer
+from .plans import routine as routine
+from .plans import vector_like as vector_like
+from .shuffles import fold as fold
+from .shuffles import fold_each as fold_each
+from .shuffles import interleave as interleave
+from .shuffles import join as join
+from .shuffles import permute as permute
+from .shuffles import shuffle as shuffle
+from .shuffles import split as split
+from .shuffles import sum_lanes as sum_lanes
+from .shuffles import transpose as transpose
+from .threads import Team as Team
+from .threads import atomic_add as atomic_add
+from .threads import barrier as barrier
+from .threads import launch as launch
+from .threads import share as share

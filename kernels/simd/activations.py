@@ -14,10 +14,12 @@ from .maths import clamp, erf, exp, log, log1p, logistic, power, tanh
 Formula = Callable[[Vec, Number, Number], Vec]  # of its argument, alpha and beta
 
 _GELU_K, _GELU_C = 2 * math.sqrt(2 / math.pi), 0.044715
-_SETTLED = 104.0  # beyond this every gate is exactly 0 or 1, and so must not meet a product that overflows
-_MISH_OPEN = 20.0  # from here on, the gate of mish is 1
+# Many activations are x * gate(x), with a gate from 0 to 1. Beyond this |x| every gate is exactly 0 or 1, so
+# derivatives clamp x there: a term that overflowed would give 0 * inf, which is NaN.
+_GATE_LIMIT = 104.0
+_MISH_LIMIT = 20.0  # from here on, the gate of mish is 1
 
-_SHORT_POWERS: dict[float, Callable[[Vec], Vec]] = {
+_SPECIAL_POWERS: dict[float, Callable[[Vec], Vec]] = {
     -2: lambda x: 1 / x / x,
     -1: lambda x: 1 / x,
     -0.5: lambda x: 1 / _root(x),
@@ -31,13 +33,13 @@ _SHORT_POWERS: dict[float, Callable[[Vec], Vec]] = {
 
 
 def shortcuts(algorithm: str, alpha: float, beta: float) -> tuple[float | None, float | None]:
-    """Alpha and beta where they are worth knowing at compile time, and else None.
+    """Alpha and beta, each where its value as a compile-time constant selects a special formula; else None.
 
-    A relu with an alpha of 0 needs this, or it makes NaN of minus infinity.
+    A relu with an alpha of 0 depends on this: the general formula would turn minus infinity into NaN.
     """
     if algorithm.startswith("relu") and alpha == 0:
         return 0.0, None
-    return None, beta if algorithm == "pow" and beta in _SHORT_POWERS else None
+    return None, beta if algorithm == "pow" and beta in _SPECIAL_POWERS else None
 
 
 def _root(x: Vec) -> Vec:
@@ -46,8 +48,8 @@ def _root(x: Vec) -> Vec:
 
 
 def _power(x: Vec, exponent: Number) -> Vec:
-    if not isinstance(exponent, Vec) and exponent in _SHORT_POWERS:
-        return _SHORT_POWERS[exponent](x)
+    if not isinstance(exponent, Vec) and exponent in _SPECIAL_POWERS:
+        return _SPECIAL_POWERS[exponent](x)
     return power(x, exponent)
 
 
@@ -63,8 +65,8 @@ def _soft_relu(x: Vec, a: Number, b: Number) -> Vec:
     return fma(log1p(exp(-abs(x * a))), 1 / a, select(x * a > 0, x, 0.0))
 
 
-def _settled(x: Vec) -> Vec:
-    return clamp(x, -_SETTLED, _SETTLED)
+def _clamped(x: Vec) -> Vec:
+    return clamp(x, -_GATE_LIMIT, _GATE_LIMIT)
 
 
 def _gated_slope(gate: Vec, rate: Vec) -> Vec:
@@ -73,7 +75,7 @@ def _gated_slope(gate: Vec, rate: Vec) -> Vec:
 
 
 def _swish_slope(x: Vec, a: Number, b: Number) -> Vec:
-    u = _settled(x * a)
+    u = _clamped(x * a)
     return _gated_slope(logistic(u), u)
 
 
@@ -82,7 +84,7 @@ def _gelu_cubic(x: Vec, weight: float = 1.0) -> Vec:
 
 
 def _gelu_tanh_slope(x: Vec, a: Number, b: Number) -> Vec:
-    x = _settled(x)
+    x = _clamped(x)
     return _gated_slope(logistic(_gelu_cubic(x)), _gelu_cubic(x, 3.0))
 
 
@@ -92,20 +94,20 @@ def _normal_cdf(x: Vec) -> Vec:
 
 def _gelu_erf_slope(x: Vec, a: Number, b: Number) -> Vec:
     density = exp(fma(x * x, -0.5, -math.log(2 * math.pi) / 2))
-    return fma(_settled(x), density, _normal_cdf(x))
+    return fma(_clamped(x), density, _normal_cdf(x))
 
 
-def _mish_gate(grown: Vec) -> Vec:
+def _mish_gate(exp_x: Vec) -> Vec:
     """tanh(log1p(exp(x))), from exp(x)."""
-    top = grown * (grown + 2)
-    return top / (top + 2)
+    numerator = exp_x * (exp_x + 2)
+    return numerator / (numerator + 2)
 
 
 def _mish_slope(x: Vec, a: Number, b: Number) -> Vec:
-    x = clamp(x, -_SETTLED, _MISH_OPEN)
-    grown = exp(x)
-    half_closed = 1 / fma(grown, grown + 2, 2.0)  # (1 - gate) / 2, without the cancellation
-    return grown * half_closed * fma(4 * x, (grown + 1) * half_closed, grown + 2)
+    x = clamp(x, -_GATE_LIMIT, _MISH_LIMIT)
+    exp_x = exp(x)
+    half_rest = 1 / fma(exp_x, exp_x + 2, 2.0)  # (1 - gate) / 2, without the cancellation
+    return exp_x * half_rest * fma(4 * x, (exp_x + 1) * half_rest, exp_x + 2)
 
 
 def _hard_gate(x: Vec, a: Number, b: Number) -> Vec:
@@ -138,7 +140,7 @@ _FUNCTIONS: dict[str, Formula] = {
     "clip_v2": clamp,
     "soft_relu": _soft_relu,
     "swish": lambda x, a, b: logistic(x * a, x),
-    "mish": lambda x, a, b: x * _mish_gate(exp(minimum(_MISH_OPEN, x))),
+    "mish": lambda x, a, b: x * _mish_gate(exp(minimum(_MISH_LIMIT, x))),
     "gelu_erf": lambda x, a, b: x * _normal_cdf(x),
     "gelu_tanh": lambda x, a, b: logistic(_gelu_cubic(x), x),
     "hardsigmoid": _hard_gate,
@@ -154,7 +156,7 @@ _SLOPES: dict[str, Formula] = {
     "elu_dst": lambda y, a, b: select(y > 0, 1.0, y + a),
     "tanh": lambda x, a, b: slope("tanh_dst", tanh(x)),
     "tanh_dst": lambda y, a, b: fma(y, -y, 1.0),
-    "logistic": lambda x, a, b: slope("logistic_dst", logistic(-abs(x))),  # even, and exact on this side
+    "logistic": lambda x, a, b: slope("logistic_dst", logistic(-abs(x))),  # even; no cancellation below 0
     "logistic_dst": lambda y, a, b: y * (1 - y),
     "exp": lambda x, a, b: exp(x),
     "exp_dst": lambda y, a, b: y,

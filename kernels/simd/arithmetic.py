@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
-
 from ..jit.functions import inline
 from ..jit.target import AVX512, LANES
 from ..jit.values import (
@@ -15,11 +13,12 @@ from ..jit.values import (
     VecKind,
     alike,
     builder,
-    call_named,
     coerced,
     constant,
     dtype_of,
     index,
+    intrinsic,
+    ir,
     is_float,
     lanewise,
     retyped,
@@ -29,7 +28,7 @@ from ..jit.values import (
 
 @inline
 def splat(value: Number, dtype: str = "", lanes: int = LANES) -> Vec:
-    """A scalar in every lane: as f32 or s32, unless told."""
+    """A scalar in every lane: as f32 or s32, unless `dtype` is given."""
     return coerced(value, VecKind(dtype or ("f32" if is_float(dtype_of(value)) else "s32"), lanes))
 
 
@@ -52,7 +51,7 @@ def iota(lanes: int = LANES) -> Vec:
 
 @inline
 def first(count: Number, lanes: int = LANES) -> Vec:
-    """A mask of the first `count` lanes. The count may be negative, or more than there are."""
+    """A mask of the first `count` lanes. The count may be negative, or exceed `lanes`."""
     if isinstance(count, int):
         return constant([lane < count for lane in range(lanes)], "bool")
     return iota(lanes) < minimum(count, lanes)
@@ -67,7 +66,7 @@ def bitcast(value: Vec, dtype: str) -> Vec:
 
 @inline
 def convert(value: Number, dtype: str) -> Vec:
-    """As C converts: floats are cut toward zero, and integers wrap. `narrow` rounds and saturates."""
+    """As C converts: floats are truncated, and integers wrap. `narrow` rounds and saturates."""
     return retyped(alike(value)[0], dtype)
 
 
@@ -127,8 +126,8 @@ def ldexp(value: Vec, exponent: Vec) -> Vec:
     """value * 2**exponent, for f32 exponents that are whole numbers from -252 to 254."""
     if AVX512 and value.of == VecKind("f32", LANES):
         every_lane, current_rounding = ELEMENTS["s16"](-1), I32(4)
-        args = value.llvm, exponent.llvm, value.llvm, every_lane, current_rounding
-        return Vec(value.of, call_named("llvm.x86.avx512.mask.scalef.ps.512", value.of.llvm, *args))
+        args = value, exponent, value, every_lane, current_rounding
+        return intrinsic("x86.avx512.mask.scalef.ps.512", value.of, *args)
     whole = convert(maximum(exponent, -252.0), "s32")  # converting a NaN would be undefined
     for half in (whole >> 1, whole - (whole >> 1)):
         value = value * bitcast((half + 127) << 23, "f32")
@@ -137,8 +136,7 @@ def ldexp(value: Vec, exponent: Vec) -> Vec:
 
 @inline
 def any_lane(mask: Vec) -> Any:
-    result = VecKind("bool")
-    return Vec(result, call_named(f"llvm.vector.reduce.or.{mask.of.suffix}", result.llvm, mask.llvm))
+    return intrinsic(f"vector.reduce.or.{mask.of.suffix}", VecKind("bool"), mask)
 
 
 @inline

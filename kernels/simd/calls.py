@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, cast
 
-from llvmlite import ir
-
 from ..jit.functions import compiled, inline
-from ..jit.values import I64, INDEX, Vec, call_named, index
+from ..jit.values import I64, INDEX, Vec, call_named, index, ir
 from .links import follow, link, linked
 from .plans import Word, routine, word
 
@@ -32,7 +30,7 @@ class _Call(NamedTuple):
     function: int
     first: int
     second: int
-    result: int  # the address of an object
+    result: int  # the address of the Python object to return: None
 
 
 class _Handle(int):
@@ -53,7 +51,7 @@ def _call_without_the_gil(handle: int, like: _Call) -> Any:
 
 @compiled
 def _enter(handle: int, null: _Call) -> Any:
-    """Python passes a null for the arguments. It serves to give the kind of the call."""
+    """The C entry point. Python passes NULL as its second argument, which only carries `_Call`'s type."""
     return _call_without_the_gil(handle, null)
 
 
@@ -64,7 +62,7 @@ def _method() -> _MethodDef:
 
 
 def bound(function: Callable[..., None], first: Any, second: Any, /, **constants: Any) -> Callable[[], None]:
-    """A call of a compiled function on two records or pointers, which are laid out beforehand."""
+    """A Python callable that runs `function(first, second)`. Both are records or pointers, laid out now."""
     first, second = word(first), word(second)
     call = word(
         _Call(link(routine(function, first, second, **constants)), link(first), link(second), id(None))

@@ -1,31 +1,16 @@
 """Between the types that tensors have and the two that kernels compute in, f32 and s32."""
 
-from llvmlite import ir
-
 from ...errors import Unsupported
 from ..jit.functions import inline
 from ..jit.target import AVX2, AVX512, LANES, X86, has
-from ..jit.values import Vec, VecKind, builder, call_named, is_float, width
+from ..jit.values import BFloat, Vec, VecKind, builder, call_named, intrinsic, ir, is_float, width
 from .arithmetic import bitcast, convert, floor, maximum, minimum, select, splat
 from .shuffles import shuffle, split
 
 NATIVE_BF16 = AVX512 and has("avx512bf16")
 
 
-class BFloat(ir.Type):  # type: ignore[misc]
-    """LLVM has this type, but llvmlite does not."""
-
-    def _to_string(self) -> str:
-        return "bfloat"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, BFloat)
-
-    def __hash__(self) -> int:
-        return hash(BFloat)
-
-
-def _halves(lanes: int) -> ir.Type:
+def _f16_vector(lanes: int) -> ir.Type:
     if X86 and not (AVX2 or has("f16c")):
         raise Unsupported("f16 on a processor without F16C")
     return ir.VectorType(ir.HalfType(), lanes)
@@ -33,23 +18,23 @@ def _halves(lanes: int) -> ir.Type:
 
 @inline
 def widen(value: Vec, dtype: str = "f32") -> Vec:
-    """A vector as it lay in memory, bf16 and f16 included, converted to `dtype`."""
+    """Convert a vector from a storage type, bf16 and f16 included, to `dtype`."""
     if value.dtype == dtype:
         return value
     if value.dtype == "bf16":
         value = bitcast(convert(bitcast(value, "u16"), "u32") << 16, "f32")
     elif value.dtype == "f16":
         kind = VecKind("f32", value.lanes)
-        value = Vec(kind, builder().fpext(builder().bitcast(value.llvm, _halves(value.lanes)), kind.llvm))
+        value = Vec(kind, builder().fpext(builder().bitcast(value.llvm, _f16_vector(value.lanes)), kind.llvm))
     return convert(value, dtype)
 
 
 @inline
 def narrow(value: Vec, dtype: str, down: bool = False) -> Vec:
-    """A vector as it will lie in memory.
+    """Convert a vector to the storage type `dtype`.
 
     Integers saturate, and round to nearest-even or else `down`. Floats round to nearest-even.
-    It is quickest on as many lanes as then fill one register.
+    It is quickest when the result fills exactly one register.
     """
     if value.dtype == dtype:
         return value
@@ -71,42 +56,39 @@ def _limits(dtype: str) -> tuple[int, int]:
 
 
 def _rounded(value: Vec, dtype: str, down: bool) -> Vec:
-    """To s32, for `dtype`. What is too low may stay so, since integers saturate for next to nothing."""
+    """Round to s32, capped at `dtype`'s maximum. The caller applies the minimum, cheaply, to integers."""
     if width(dtype) >= 4 and dtype != "s32":
         raise TypeError(f"floats do not narrow to {dtype}")
     (low, high), kind = _limits(dtype), VecKind("s32", value.lanes)
     value = floor(value) if down else value
-    if not X86:  # which gives the lowest s32 for all that is out of range
+    if not X86:  # x86 converts any value that is out of range to the lowest s32
         value = maximum(value, low)
     if dtype != "s32":
-        # Against a positive limit, floats order as their bits do, which more units can compare.
-        value = bitcast(
-            minimum(bitcast(value, "s32"), bitcast(splat(high, "f32", value.lanes), "s32")), "f32"
-        )
-    whole = Vec(kind, call_named(f"llvm.lrint.{kind.suffix}.{value.of.suffix}", kind.llvm, value.llvm))
+        # Against a positive limit floats order as their bits do, and more ports can run an integer minimum.
+        limit = bitcast(splat(high, "f32", value.lanes), "s32")
+        value = bitcast(minimum(bitcast(value, "s32"), limit), "f32")
+    whole = intrinsic(f"lrint.{kind.suffix}.{value.of.suffix}", kind, value)
     return select(value < high + 1, whole, high) if dtype == "s32" else whole  # f32 cannot hold that limit
 
 
 def _packed_bytes(value: Vec, dtype: str) -> Vec:
-    """Four registers into one, in half the steps that LLVM takes."""
+    """Saturate four registers of s32 into one of bytes, in half the instructions that LLVM would use."""
 
     def pack(name: str, narrower: str, low: Vec, high: Vec) -> Vec:
-        kind = VecKind(narrower, 2 * low.lanes)
-        intrinsic = f"llvm.x86.avx512.{name}.512" if AVX512 else f"llvm.x86.avx2.{name}"
-        return Vec(kind, call_named(intrinsic, kind.llvm, low.llvm, high.llvm))
+        name = f"x86.avx512.{name}.512" if AVX512 else f"x86.avx2.{name}"
+        return intrinsic(name, VecKind(narrower, 2 * low.lanes), low, high)
 
     words = [pack("packssdw", "s16", *split(half, 2)) for half in split(value, 2)]
-    # Each 128 bits pack by themselves, so they now hold four bytes from each register.
+    # Packs work within each 128 bits, which thus hold four bytes of each input. A shuffle restores the order.
     mixed = bitcast(pack("packsswb" if dtype == "s8" else "packuswb", dtype, *words), "s32")
-    return bitcast(
-        shuffle(mixed, mixed, (lane for part in range(4) for lane in range(part, LANES, 4))), dtype
-    )
+    order = [lane for part in range(4) for lane in range(part, LANES, 4)]
+    return bitcast(shuffle(mixed, mixed, order), dtype)
 
 
 def _to_16_bits(value: Vec, dtype: str) -> Vec:
     kind = VecKind(dtype, value.lanes)
     if dtype == "f16":
-        short = builder().fptrunc(value.llvm, _halves(value.lanes))
+        short = builder().fptrunc(value.llvm, _f16_vector(value.lanes))
     elif NATIVE_BF16 and value.lanes == LANES:
         short = call_named("llvm.x86.avx512bf16.cvtneps2bf16.512", ir.VectorType(BFloat(), LANES), value.llvm)
     elif NATIVE_BF16 and value.lanes == 2 * LANES:

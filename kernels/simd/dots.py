@@ -1,12 +1,10 @@
 """Dot products within each 32-bit lane. The operands are s32 vectors that hold 2 or 4 packed values."""
 
-from llvmlite import ir
-
 from ..jit.functions import inline
 from ..jit.target import AVX2, AVX512, LANES, has
-from ..jit.values import Vec, builder, call_named
+from ..jit.values import BFloat, Vec, builder, intrinsic, ir
 from .arithmetic import bitcast, fma
-from .conversions import NATIVE_BF16, BFloat
+from .conversions import NATIVE_BF16
 
 NATIVE_INT8 = has("avx512vnni") if AVX512 else AVX2 and has("avxvnni")
 
@@ -14,18 +12,17 @@ NATIVE_INT8 = has("avx512vnni") if AVX512 else AVX2 and has("avxvnni")
 @inline
 def dot_s16(total: Vec, a: Vec, b: Vec) -> Vec:
     if AVX2 and total.lanes == LANES:
-        name = "llvm.x86.avx512.pmaddw.d.512" if AVX512 else "llvm.x86.avx2.pmadd.wd"
-        products = call_named(name, total.of.llvm, bitcast(a, "s16").llvm, bitcast(b, "s16").llvm)
-        return total + Vec(total.of, products)
+        name = "x86.avx512.pmaddw.d.512" if AVX512 else "x86.avx2.pmadd.wd"
+        return total + intrinsic(name, total.of, bitcast(a, "s16"), bitcast(b, "s16"))
     return total + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
 
 
 @inline
 def dot_u8_s8(total: Vec, unsigned: Vec, signed: Vec) -> Vec:
-    """Exact on every target: nothing saturates on the way."""
+    """Exact on every target: no intermediate sum saturates."""
     if NATIVE_INT8 and total.lanes == LANES:
-        args = total.llvm, bitcast(unsigned, "u8").llvm, bitcast(signed, "s8").llvm
-        return Vec(total.of, call_named(f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", total.of.llvm, *args))
+        args = total, bitcast(unsigned, "u8"), bitcast(signed, "s8")
+        return intrinsic(f"x86.avx512.vpdpbusd.{32 * LANES}", total.of, *args)
     a, b = bitcast(unsigned, "u16"), bitcast(signed, "s16")
     total = dot_s16(total, bitcast(a & 0xFF, "s32"), bitcast(b << 8 >> 8, "s32"))
     return dot_s16(total, bitcast(a >> 8, "s32"), bitcast(b >> 8, "s32"))
@@ -35,8 +32,6 @@ def dot_u8_s8(total: Vec, unsigned: Vec, signed: Vec) -> Vec:
 def dot_bf16(total: Vec, a: Vec, b: Vec) -> Vec:
     if NATIVE_BF16 and total.lanes == LANES:
         pairs = (builder().bitcast(side.llvm, ir.VectorType(BFloat(), 2 * LANES)) for side in (a, b))
-        return Vec(
-            total.of, call_named("llvm.x86.avx512bf16.dpbf16ps.512", total.of.llvm, total.llvm, *pairs)
-        )
+        return intrinsic("x86.avx512bf16.dpbf16ps.512", total.of, total, *pairs)
     total = fma(bitcast(a & -0x10000, "f32"), bitcast(b & -0x10000, "f32"), total)
     return fma(bitcast(a << 16, "f32"), bitcast(b << 16, "f32"), total)

@@ -1,4 +1,4 @@
-"""Transcendental functions of f32 vectors, good to a few steps of f32. NaN gives NaN.
+"""Transcendental functions of f32 vectors, good to a few ULPs. NaN gives NaN.
 
 The coefficients are minimax fits of the relative error, lowest power first.
 """
@@ -18,7 +18,7 @@ _EXP_LOWEST, _EXP_HIGHEST = -104.0, 89.0  # where exp has become 0, and infinite
 _EXP = (1.0, 0.999999707, 0.499991483, 0.166676375, 0.0418981021, 0.00829029768)
 # log((1 + s) / (1 - s)) / s in powers of s^2, for |s| <= 1/3
 _LOG = (2.0, 0.666664163, 0.400215279, 0.280017929, 0.280120541)
-# f(x) / x as a ratio of two polynomials in x^2, and an x at which x times that ratio has safely passed 1
+# f(x) / x as a ratio of two polynomials in x^2, and the limit of |x|, where the fit of f(x) exceeds 1
 _TANH = (
     (1.0, 0.133839782, 0.00349899357, 2.0661221e-05, 1.34197635e-08),
     (1.0, 0.467172996, 0.0258901969, 0.000329103426, 7.80470564e-07),
@@ -48,9 +48,9 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 def exp(x: Vec) -> Vec:
     """Also takes an f64 vector, whose extra digits matter when it is large. The result is f32."""
     x = clamp(x, _EXP_LOWEST, _EXP_HIGHEST)
-    twos = rint(x * (1 / LN2))
-    rest = fma(twos, _LN2_HIGH - LN2, fma(twos, -_LN2_HIGH, x))
-    return ldexp(_polynomial(convert(rest, "f32"), _EXP), convert(twos, "f32"))
+    n = rint(x * (1 / LN2))
+    rest = fma(n, _LN2_HIGH - LN2, fma(n, -_LN2_HIGH, x))
+    return ldexp(_polynomial(convert(rest, "f32"), _EXP), convert(n, "f32"))
 
 
 def _log_of_ratio(s: Vec) -> Vec:
@@ -59,13 +59,13 @@ def _log_of_ratio(s: Vec) -> Vec:
 
 @inline
 def log(x: Vec, dtype: str = "f32") -> Vec:
-    """As f64, the result is good to 5e-9 of itself."""
+    """As f64, the result has a relative error within 5e-9."""
     subnormal = x < 2.0**-126
     bits = bitcast(select(subnormal, x * 2.0**24, x), "s32")
-    twos = (bits - 0x3F3504F3) >> 23  # the bits of sqrt(1/2), so that the mantissa straddles 1
-    mantissa = convert(bitcast(bits - (twos << 23), "f32"), dtype)
-    twos = convert(select(subnormal, twos - 24, twos), dtype)
-    ordinary = fma(twos, LN2, _log_of_ratio((mantissa - 1) / (mantissa + 1)))
+    n = (bits - 0x3F3504F3) >> 23  # the bits of sqrt(1/2), so that the mantissa straddles 1
+    mantissa = convert(bitcast(bits - (n << 23), "f32"), dtype)
+    n = convert(select(subnormal, n - 24, n), dtype)
+    ordinary = fma(n, LN2, _log_of_ratio((mantissa - 1) / (mantissa + 1)))
     special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), ordinary, convert(special, dtype))
 
@@ -86,19 +86,19 @@ def power(x: Vec, exponent: Number) -> Vec:
     return select(y == 0, 1.0, select(fraction, unsigned, select(odd, copysign(magnitude, x), magnitude)))
 
 
-def _s_curve(x: Vec, top: Sequence[float], bottom: Sequence[float], limit: float) -> Vec:
+def _odd_rational(x: Vec, numerator: Sequence[float], denominator: Sequence[float], limit: float) -> Vec:
     x = clamp(x, -limit, limit)
-    return clamp(x * _polynomial(x * x, top) / _polynomial(x * x, bottom), -1.0, 1.0)
+    return clamp(x * _polynomial(x * x, numerator) / _polynomial(x * x, denominator), -1.0, 1.0)
 
 
 @inline
 def tanh(x: Vec) -> Vec:
-    return _s_curve(x, *_TANH)
+    return _odd_rational(x, *_TANH)
 
 
 @inline
 def erf(x: Vec) -> Vec:
-    return _s_curve(x, *_ERF)
+    return _odd_rational(x, *_ERF)
 
 
 @inline
@@ -108,8 +108,8 @@ def logistic(x: Vec, times: Number = 1.0) -> Vec:
 
 
 @inline
-def decay(x: Vec) -> Vec:
-    """exp(x) for x <= 0, in fewer steps. It errs as much again as rounding x to f32 does."""
+def exp_nonpositive(x: Vec) -> Vec:
+    """exp(x) for x <= 0, in fewer instructions. Its extra error equals that of moving x by half an ULP."""
     exponent = maximum(_EXP_LOWEST / LN2, x * (1 / LN2))
-    twos = rint(exponent)
-    return ldexp(_polynomial(exponent - twos, [term * LN2**power for power, term in enumerate(_EXP)]), twos)
+    n = rint(exponent)
+    return ldexp(_polynomial(exponent - n, [term * LN2**power for power, term in enumerate(_EXP)]), n)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeGuard, TypeVar
 
-from llvmlite import ir
-
 from ..jit.control import loop, switch
 from ..jit.functions import inline
 from ..jit.target import AVX2, AVX512, CACHE_LINE, LANES, X86
@@ -25,7 +23,10 @@ from ..jit.values import (
     builder,
     call_named,
     index,
+    intrinsic,
+    ir,
     is_float,
+    vector_gep,
     widened,
     width,
 )
@@ -98,11 +99,11 @@ def address(pointer: Ptr) -> Any:
 
 @inline
 def stack(count: int, dtype: str = "f32") -> Ptr:
-    """Room for a constant number of elements, on a cache line, until the compiled function returns."""
+    """Scratch for a constant number of elements, aligned to a cache line, until the function returns."""
     with builder().goto_entry_block():
-        room = builder().alloca(ir.ArrayType(ELEMENTS[dtype], count))
-    room.align = CACHE_LINE
-    return Ptr(PtrKind(dtype), builder().bitcast(room, ADDRESS))
+        scratch = builder().alloca(ir.ArrayType(ELEMENTS[dtype], count))
+    scratch.align = CACHE_LINE
+    return Ptr(PtrKind(dtype), builder().bitcast(scratch, ADDRESS))
 
 
 def _is_mask(count: Number | None) -> TypeGuard[Vec]:
@@ -114,9 +115,10 @@ def _as_mask(count: Number, lanes: int) -> Vec:
 
 
 def _whole_or_part(count: Any, lanes: int, whole: Callable[[], T], part: Callable[[Any], T]) -> T:
+    """Choose between a full-width access and a partial one, at compile time where the count allows."""
     if count is None or (isinstance(count, int) and count >= lanes):
         return whole()
-    if AVX512:  # elsewhere a part is much slower
+    if AVX512:  # masks are nearly free; other targets branch, as a partial access is much slower
         return part(count)
     return switch(any_lane(~count) if _is_mask(count) else count < lanes, [whole, lambda: part(count)])
 
@@ -131,15 +133,15 @@ def _store_whole(pointer: Ptr, value: Vec) -> None:
 
 
 def _load_first(pointer: Ptr, count: Any, lanes: int) -> Vec:
-    """Without a mask. Memory is mapped by the page, so dead lanes can mostly be read, and then cleared."""
+    """A partial load without a mask. A full load within one page cannot fault, so it clears the rest."""
     kind = VecKind(pointer.dtype, lanes)
     nothing = Vec(kind, kind.llvm(None))
 
     def one_by_one() -> Vec:
-        room = stack(lanes, pointer.dtype)
-        _store_whole(room, nothing)
-        loop(count, lambda i: _store_whole(room + i, _load_whole(pointer + i, 1)))
-        return _load_whole(room, lanes)
+        scratch = stack(lanes, pointer.dtype)
+        _store_whole(scratch, nothing)
+        loop(count, lambda i: _store_whole(scratch + i, _load_whole(pointer + i, 1)))
+        return _load_whole(scratch, lanes)
 
     def at_once() -> Vec:
         return select(first(count, lanes), _load_whole(pointer, lanes), nothing)
@@ -149,7 +151,7 @@ def _load_first(pointer: Ptr, count: Any, lanes: int) -> Vec:
 
 
 def _store_first(pointer: Ptr, value: Vec, count: Any) -> None:
-    """Without a mask: a half, a quarter and so on, by the bits of a count that is less than all."""
+    """A partial store without a mask: half a vector, a quarter and so on, for each set bit of `count`."""
     count = max(count, 0) if isinstance(count, int) else maximum(count, 0)
 
     def stored(whole: Vec, size: int) -> Vec:
@@ -171,7 +173,7 @@ def load_raw(pointer: Ptr, count: Number | None = None, lanes: int = LANES) -> V
         if not (AVX512 or (AVX2 and pointer.itemsize >= 4) or _is_mask(live)):
             return _load_first(pointer, live, lanes)
         args = pointer.llvm, I32(1), _as_mask(live, lanes).llvm, kind.llvm(None)
-        return Vec(kind, call_named(f"llvm.masked.load.{kind.suffix}.p0", kind.llvm, *args))
+        return intrinsic(f"masked.load.{kind.suffix}.p0", kind, *args)
 
     return _whole_or_part(count, lanes, partial(_load_whole, pointer, lanes), part)
 
@@ -200,20 +202,15 @@ def store(pointer: Ptr, value: Vec, count: Number | None = None, down: bool = Fa
 @inline
 def gather(pointer: Ptr, offsets: Vec, count: Number | None = None, dtype: str = "f32") -> Vec:
     """As `load`, from the elements at a vector of offsets. Much slower."""
-    lanes = offsets.lanes
-    kind, addresses = VecKind(pointer.dtype, lanes), ir.VectorType(ADDRESS, lanes)
-    places = builder().gep(pointer.to(ELEMENTS[pointer.dtype]), [I32(0)])
-    places.indices, places.type = [offsets.llvm], addresses  # llvmlite refuses a vector of offsets
-
-    args = places, I32(1), _as_mask(lanes if count is None else count, lanes).llvm, kind.llvm(None)
-    return widen(
-        Vec(kind, call_named(f"llvm.masked.gather.{kind.suffix}.v{lanes}p0", kind.llvm, *args)), dtype
-    )
+    lanes, addresses = offsets.lanes, vector_gep(pointer.to(ELEMENTS[pointer.dtype]), offsets)
+    kind = VecKind(pointer.dtype, lanes)
+    args = addresses, I32(1), _as_mask(lanes if count is None else count, lanes), kind.llvm(None)
+    return widen(intrinsic(f"masked.gather.{kind.suffix}.v{lanes}p0", kind, *args), dtype)
 
 
 @inline
 def stream(pointer: Ptr, value: Vec) -> None:
-    """Store past the caches, to an address that is a multiple of the bytes stored. End with `fence`."""
+    """A non-temporal store, to an address aligned to the bytes stored. Follow the last one with `fence`."""
     value = narrow(value, pointer.dtype)
     stored = builder().store(value.llvm, pointer.to(value.of.llvm), align=value.lanes * pointer.itemsize)
     stored.set_metadata("nontemporal", builder().module.add_metadata([I32(1)]))
@@ -221,7 +218,7 @@ def stream(pointer: Ptr, value: Vec) -> None:
 
 @inline
 def fence() -> None:
-    """Make streamed stores visible to other threads."""
+    """Make non-temporal stores visible to other threads."""
     if X86:
         call_named("llvm.x86.sse.sfence", ir.VoidType())
     else:
@@ -230,7 +227,7 @@ def fence() -> None:
 
 @inline
 def prefetch(pointer: Ptr, level: int = 1, write: bool = False) -> None:
-    """Ask for a line in cache level 1, 2 or 3. Any address is safe."""
+    """Prefetch a cache line into L1, L2 or L3. Any address is safe."""
     call_named("llvm.prefetch.p0", ir.VoidType(), pointer.llvm, I32(int(write)), I32(4 - level), I32(1))
 
 

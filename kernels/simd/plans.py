@@ -6,12 +6,24 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-from llvmlite import ir
 
 from ..jit.cache import address_of
 from ..jit.functions import Compiled, inline
 from ..jit.target import CACHE_LINE, LANES
-from ..jit.values import I64, INDEX, Kind, Number, Value, Vec, VecKind, builder, llvm_type, packed, unpacked
+from ..jit.values import (
+    I64,
+    INDEX,
+    Kind,
+    Number,
+    Value,
+    Vec,
+    VecKind,
+    builder,
+    ir,
+    llvm_type,
+    packed,
+    unpacked,
+)
 from ..spec.dtypes import NUMPY, Array, type_name
 from .memory import Ptr, PtrKind
 
@@ -61,7 +73,7 @@ class ListKind(Kind):
 
 
 class List(Value):
-    """Its length, then its items."""
+    """A list in a plan. Memory holds its length, and then its items."""
 
     def __getitem__(self, position: Number) -> Any:
         return _field(self.llvm, position + 1, self.of.item)
@@ -90,7 +102,7 @@ class RoutineKind(Kind):
 
 
 class Routine(Value):
-    """The address of a function that was compiled apart."""
+    """The address of a function that was compiled separately."""
 
 
 @inline
@@ -151,7 +163,7 @@ def word(value: Any) -> Word:
     if names := getattr(value, "_fields", None):
         return _table(RecordKind(names, kinds), words)
     if len(set(kinds)) > 1:
-        raise TypeError(f"the items of a plan's list must be alike, not {set(kinds)}")
+        raise TypeError(f"the items of a plan's list must have one type, not {set(kinds)}")
     return _table(ListKind(kinds[0] if kinds else INDEX), [word(len(words)), *words])
 
 

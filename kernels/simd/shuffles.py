@@ -6,9 +6,10 @@ from typing import Any
 
 from ..jit.functions import inline
 from ..jit.target import AVX2, AVX512, LANES
-from ..jit.values import I32, Vec, VecKind, builder, call_named, constant, width
+from ..jit.values import I32, Vec, VecKind, builder, constant, intrinsic, width
+from .arithmetic import bitcast
 
-_GROUP = 4  # lanes in 128 bits, within which shuffles are cheapest
+_LANES_128 = 4  # lanes in 128 bits, within which shuffles are cheapest
 
 
 @inline
@@ -22,21 +23,19 @@ def shuffle(a: Vec, b: Vec, lanes: Iterable[int]) -> Vec:
 def permute(value: Vec, lanes: Vec) -> Vec:
     """Lanes picked by run-time s32 indices, which wrap around."""
     if AVX2 and value.lanes == lanes.lanes == LANES and width(value.dtype) == 4:
-        name = "llvm.x86.avx512.permvar.si.512" if AVX512 else "llvm.x86.avx2.permd"
-        moved = call_named(name, lanes.of.llvm, builder().bitcast(value.llvm, lanes.of.llvm), lanes.llvm)
-        return Vec(value.of, builder().bitcast(moved, value.of.llvm))
+        name = "x86.avx512.permvar.si.512" if AVX512 else "x86.avx2.permd"
+        return bitcast(intrinsic(name, lanes.of, bitcast(value, "s32"), lanes), value.dtype)
     kind = VecKind(value.dtype, lanes.lanes)
     result = kind.llvm(None)
     for position, lane in enumerate(lanes % value.lanes):
-        result = builder().insert_element(
-            result, builder().extract_element(value.llvm, lane.llvm), I32(position)
-        )
+        element = builder().extract_element(value.llvm, lane.llvm)
+        result = builder().insert_element(result, element, I32(position))
     return Vec(kind, result)
 
 
 @inline
 def join(parts: Sequence[Vec]) -> Vec:
-    """One vector from 1, 2, 4... of a kind."""
+    """Concatenate 1, 2, 4... vectors of one type."""
     if len(parts) == 1:
         return parts[0]
     low, high = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
@@ -69,9 +68,9 @@ def transpose(rows: Sequence[Vec]) -> tuple[Vec, ...]:
             result[row + distance] = shuffle(a, b, [pick + to_high for pick in picks])
 
     # Two rounds transpose every 4 x 4 block, but leave its middle rows swapped. The rest move whole blocks.
-    mix(1, lambda lane: (lane & -_GROUP) + (lane >> 1 & 1) + (lane & 1) * size, 2)
+    mix(1, lambda lane: (lane & -_LANES_128) + (lane >> 1 & 1) + (lane & 1) * size, 2)
     mix(2, lambda lane: (lane & ~2) + (lane >> 1 & 1) * size, 2)
-    result = [result[row & -_GROUP | (0, 2, 1, 3)[row % _GROUP]] for row in range(size)]
+    result = [result[row & -_LANES_128 | (0, 2, 1, 3)[row % _LANES_128]] for row in range(size)]
     if size > 4:
         mix(4, lambda lane: (lane & ~4) + (lane >> 2 & 1) * size, 4)
     if size > 8:
@@ -94,7 +93,7 @@ def sum_lanes(value: Vec) -> Any:
 
 @inline
 def fold_each(rows: Sequence[Vec], combine: Callable[[Vec, Vec], Vec]) -> Vec:
-    """Lane i is row i of a square, folded. That takes far fewer steps than a `fold` for each row."""
+    """Lane i is the `fold` of row i of a square. Far fewer instructions than folding each row."""
     while len(rows) > 1:
         evens, odds = (range(start, 2 * rows[0].lanes, 2) for start in (0, 1))
         pairs = zip(rows[::2], rows[1::2], strict=True)

@@ -12,11 +12,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-
 from ..jit.functions import compiled, inline
 from ..jit.target import X86
-from ..jit.values import I32, I64, INDEX, Vec, builder, call_named, index
+from ..jit.values import I32, I64, INDEX, Vec, builder, call_named, index, ir
 from .arithmetic import zeros
 from .calls import bound
 from .links import follow, link
@@ -25,8 +23,8 @@ from .plans import buffer, length, pointer, routine, word
 
 IDLE, BUSY, ASLEEP = range(3)
 KERNEL, PLAN, TEAM, CORE = range(1, 5)  # the words of a mailbox, after its state
-LINE_PAIR = 16  # words; processors fetch cache lines in pairs
-SPINS_PER_YIELD = 2048  # some 40 microseconds, after which the thread awaited may well need this core
+LINE_PAIR = 16  # s64s in two cache lines. Lines are prefetched in pairs, so this padding stops false sharing
+SPINS_PER_YIELD = 2048  # some 40 microseconds, after which the awaited thread may need this core
 AWAKE_NANOSECONDS = 500_000
 CORE_SET_WORDS = 128
 CAN_PIN = sys.platform == "linux"
@@ -37,13 +35,13 @@ class Team(NamedTuple):
 
     thread: int  # from 0
     threads: int
-    arrivals: Ptr
+    arrivals: Ptr  # the counter behind `barrier`
 
 
 class _Worker(NamedTuple):
     mailbox: Ptr
-    pipe_out: int
-    pipe_in: int
+    read_end: int
+    write_end: int
 
 
 class _Job(NamedTuple):
@@ -68,12 +66,12 @@ def atomic_merge(byte: Ptr, mask: int, bits: int) -> None:
 
 
 @inline
-def _read(shared: Ptr) -> Any:
+def _load_acquire(shared: Ptr) -> Any:
     return Vec(INDEX, builder().load_atomic(shared.to(I64), "acquire", 8))
 
 
 @inline
-def _write(shared: Ptr, value: int) -> None:
+def _store_release(shared: Ptr, value: int) -> None:
     builder().store_atomic(index(value), shared.to(I64), "release", 8)
 
 
@@ -83,7 +81,7 @@ def _exchange(shared: Ptr, value: int) -> Any:
 
 
 @inline
-def _replace(shared: Ptr, old: int, new: int) -> Any:
+def _compare_and_swap(shared: Ptr, old: int, new: int) -> Any:
     outcome = builder().cmpxchg(shared.to(I64), index(old), index(new), "acq_rel", "acquire")
     return Vec(INDEX, builder().extract_value(outcome, 0)) == old
 
@@ -109,9 +107,9 @@ def _nanoseconds() -> Any:
 
 
 @inline
-def _pass_byte(verb: str, pipe: int) -> Any:
-    """False if a signal got in the way."""
-    moved = call_named(verb, I64, builder().trunc(index(pipe), I32), stack(1, "u8").llvm, I64(1))
+def _pipe_io(syscall: str, pipe: int) -> Any:
+    """Read or write one byte. False if a signal interrupted the call."""
+    moved = call_named(syscall, I64, builder().trunc(index(pipe), I32), stack(1, "u8").llvm, I64(1))
     return Vec(INDEX, moved) == 1
 
 
@@ -121,7 +119,7 @@ def _current_core() -> Any:
 
 
 @inline
-def _move_to(core: int) -> None:
+def _pin_to(core: int) -> None:
     if CAN_PIN:
         cores = stack(CORE_SET_WORDS, "s64")
         store(cores, zeros("s64", CORE_SET_WORDS))
@@ -139,51 +137,51 @@ def share(team: Team, total: int) -> tuple[int, int]:
 def barrier(team: Team) -> None:
     """Wait for the whole team. What any thread wrote before it, all can read after it."""
     if team.threads > 1:
-        everyone, spins = (atomic_add(team.arrivals, 1) // team.threads + 1) * team.threads, 0
-        while _read(team.arrivals) < everyone:
+        expected, spins = (atomic_add(team.arrivals, 1) // team.threads + 1) * team.threads, 0
+        while _load_acquire(team.arrivals) < expected:
             spins = _spin(spins)
 
 
 @compiled
-def _serve(worker: _Worker, mailbox: Ptr) -> None:
+def _worker_loop(worker: _Worker, mailbox: Ptr) -> None:
     core = -1
-    while worker.pipe_out >= 0:  # for ever, but numba wants a way out
-        spins, bedtime = 0, _nanoseconds() + AWAKE_NANOSECONDS
-        while _read(mailbox) != BUSY:
+    while worker.read_end >= 0:  # always true, but numba rejects a function that cannot return
+        spins, sleep_at = 0, _nanoseconds() + AWAKE_NANOSECONDS
+        while _load_acquire(mailbox) != BUSY:
             spins = _spin(spins)
-            if spins % SPINS_PER_YIELD == 0 and _nanoseconds() > bedtime and _replace(mailbox, IDLE, ASLEEP):
-                while not _pass_byte("read", worker.pipe_out):
+            if (
+                spins % SPINS_PER_YIELD == 0
+                and _nanoseconds() > sleep_at
+                and _compare_and_swap(mailbox, IDLE, ASLEEP)
+            ):
+                while not _pipe_io("read", worker.read_end):
                     pass
         if mailbox[CORE] >= 0 and mailbox[CORE] != core:
             core = mailbox[CORE]
-            _move_to(core)
+            _pin_to(core)
         follow(mailbox[KERNEL], mailbox[PLAN], mailbox[TEAM])
-        _write(mailbox, IDLE)
+        _store_release(mailbox, IDLE)
 
 
 @compiled
-def _lead(job: _Job, lock: Ptr) -> None:
+def _fork_join(job: _Job, lock: Ptr) -> None:
     spins = 0
-    while _exchange(lock, 1):  # Python threads take turns with the workers
+    while _exchange(lock, 1):  # all launches share the workers, so only one may run at a time
         spins = _spin(spins)
     here = _current_core()
     for i in range(length(job.workers)):
         mailbox = job.workers[i].mailbox
-        core = job.cores[0 if job.cores[i + 1] == here else i + 1]
-        mailbox[KERNEL], mailbox[PLAN], mailbox[TEAM], mailbox[CORE] = (
-            job.kernel,
-            job.plan,
-            job.teams[i + 1],
-            core,
-        )
+        # The caller is not pinned. The worker whose core it is on takes the caller's core instead.
+        mailbox[CORE] = job.cores[0 if job.cores[i + 1] == here else i + 1]
+        mailbox[KERNEL], mailbox[PLAN], mailbox[TEAM] = job.kernel, job.plan, job.teams[i + 1]
         if _exchange(mailbox, BUSY) == ASLEEP:
-            while not _pass_byte("write", job.workers[i].pipe_in):
+            while not _pipe_io("write", job.workers[i].write_end):
                 pass
     follow(job.kernel, job.plan, job.teams[0])
     for i in range(length(job.workers)):
-        while _read(job.workers[i].mailbox) == BUSY:
+        while _load_acquire(job.workers[i].mailbox) == BUSY:
             spins = _spin(spins)
-    _write(lock, 0)
+    _store_release(lock, 0)
 
 
 _LOCK = buffer(LINE_PAIR, "s64")
@@ -192,27 +190,31 @@ _LOCK = buffer(LINE_PAIR, "s64")
 @cache
 def _worker(number: int) -> _Worker:
     worker = _Worker(pointer(buffer(LINE_PAIR, "s64")), *os.pipe())
-    threading.Thread(
-        target=bound(_serve, worker, worker.mailbox), name=f"kernel worker {number}", daemon=True
-    ).start()
+    run = bound(_worker_loop, worker, worker.mailbox)
+    threading.Thread(target=run, name=f"kernel worker {number}", daemon=True).start()
     return worker
 
 
 def _cores(threads: int) -> list[int]:
-    """With no core to spare, Linux may wake a worker on the caller's and leave it there for milliseconds."""
+    """Pin threads if no core is spare, or Linux may leave a woken worker on the caller's for milliseconds."""
     allowed = sorted(os.sched_getaffinity(0)) if CAN_PIN else []
     return allowed if len(allowed) == threads else [-1] * threads
+
+
+def new_team(threads: int) -> list[Team]:
+    """Each thread's view of a team that has a barrier of its own."""
+    arrivals = pointer(buffer(LINE_PAIR, "s64"))
+    return [Team(thread, threads, arrivals) for thread in range(threads)]
 
 
 def launch(
     kernel: Callable[..., None], plan: Any, threads: int = 1, /, **constants: Any
 ) -> Callable[[], None]:
     """The function to time: it runs `kernel(plan, team, **constants)` on each of `threads` threads."""
-    arrivals = pointer(buffer(LINE_PAIR, "s64"))
-    laid_out, teams = word(plan), [word(Team(thread, threads, arrivals)) for thread in range(threads)]
+    laid_out, teams = word(plan), list(map(word, new_team(threads)))
     if threads == 1:
         return bound(kernel, laid_out, teams[0], **constants)
     entry = link(routine(kernel, laid_out, teams[0], **constants))
     workers = [_worker(number) for number in range(1, threads)]
     job = _Job(entry, link(laid_out), list(map(link, teams)), workers, _cores(threads))
-    return bound(_lead, job, pointer(_LOCK))
+    return bound(_fork_join, job, pointer(_LOCK))

@@ -11,7 +11,7 @@ from ...groups.spots import Spot
 from ...groups.walk import STREAK, Style, Walk, route
 from ...harness.workspace import Tensors
 from ...simd import Ptr, Team, Vec, compiled, fma, in_turn, inline, launch, maximum, pointer
-from ...simd.maths import decay, exp, log
+from ...simd.maths import exp, exp_nonpositive, log
 from .problem import Softmax
 
 
@@ -48,7 +48,7 @@ def _forward(plan: Forward, team: Team, style: Style, is_log: bool, waits_in_dst
 
     def add_powers(spot: Spot, totals: Totals, top: Vec) -> Totals:
         spot.expect(plan.src, always=True)
-        power = decay(source(spot) - top)
+        power = exp_nonpositive(source(spot) - top)
         if not is_log:
             hold(spot, power)
         return (totals[0] + power,)

@@ -7,7 +7,8 @@ import resource
 import signal
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ from typing import Any
 from opsweep import __version__
 from opsweep.errors import InputError
 from opsweep.kernels.bindings import require
+from opsweep.kernels.jit.watch import CompileWatch
 from opsweep.records import BUILT_IN_IMPLEMENTATIONS
 
-from .jit_cache import JitCache
 from .messages import Setup, Signal
 
 
@@ -29,7 +30,9 @@ def serve(descriptor: int) -> None:
     parent: Connection[Any, Any] = Connection(descriptor)
     setup: Setup = parent.recv()
     name = setup.implementation
-    sys.meta_path.insert(0, _NumbaWatch(parent, setup.jit_cache))
+    # The parent is told of each compilation, so that a cold cache does not pass for a hang.
+    started, ended = partial(parent.send, Signal.COMPILING), partial(parent.send, Signal.COMPILED)
+    sys.meta_path.insert(0, CompileWatch(started, ended, setup.jit_cache))
     try:
         # Before NumPy, which would load a C++ library too old for some builds of oneDNN.
         library = {name: require(name)} if name in BUILT_IN_IMPLEMENTATIONS else {}
@@ -70,40 +73,3 @@ def _versions() -> dict[str, str]:
     }
     system = {"opsweep": __version__, "python": platform.python_version(), "linux": platform.release()}
     return system | {name: str(version) for name, version in (libraries | steering).items()}
-
-
-@dataclass
-class _NumbaWatch:
-    """An import hook that finds nothing. It notices when numba is imported, which most runners never do."""
-
-    parent: "Connection[Any, Any]"
-    jit_cache: str
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "numba.core.dispatcher":
-            _watch_compiling(self.parent, JitCache(Path(self.jit_cache)) if self.jit_cache else None)
-
-
-def _watch_compiling(parent: "Connection[Any, Any]", cache: JitCache | None) -> None:
-    """Tell the parent when numba compiles, so that a cold cache does not pass for a hang."""
-    from numba.core import event
-
-    if cache:
-        cache.empty_if_damaged()
-
-    class Listener(event.Listener):  # type: ignore[misc]
-        depth = 0
-
-        def on_start(self, _: object) -> None:
-            self.depth += 1
-            if self.depth == 1:
-                parent.send(Signal.COMPILING)
-
-        def on_end(self, _: object) -> None:
-            self.depth -= 1
-            if self.depth == 0:
-                if cache:
-                    cache.seal_new_files()
-                parent.send(Signal.COMPILED)
-
-    event.register("numba:compiler_lock", Listener())

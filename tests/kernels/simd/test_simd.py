@@ -283,3 +283,24 @@ def test_the_cache_is_never_stale_and_survives_damage(tmp_path):
     assert run() == "1 loaded"
     (tmp_path / "far.py").write_text("ANSWER = 2")
     assert run() == "2 compiled"
+
+
+def test_compiling_evicts_only_the_entries_that_have_long_been_idle(tmp_path):
+    def run(answer):
+        (tmp_path / "middle.py").write_text(f"ANSWER = {answer}")
+        return python(str(tmp_path / "user.py"), OPSWEEP_CACHE=str(tmp_path))
+
+    def entry(name, idle_days):
+        (file := tmp_path / "kernels" / name).touch()
+        os.utime(file, (time.time() - idle_days * 24 * 3600,) * 2)
+        return file
+
+    (tmp_path / "user.py").write_text(USER_KERNEL)
+    assert run(1) == "1 compiled"
+    (used,) = (tmp_path / "kernels").glob("answer_*")
+    kept = [entry(used.name, 31), entry("recent_" + "a" * 32, 29), entry("notes.txt", 31)]
+    idle = [entry("idle_" + "b" * 32, 31), entry("unfinished_" + "c" * 32 + ".123", 31)]
+    assert run(1) == "1 loaded"
+    assert all(file.exists() for file in kept + idle)
+    assert run(2) == "2 compiled"
+    assert [file for file in kept + idle if file.exists()] == kept

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-class JitCache:
+class NumbaCache:
     """Runners share a folder without a lock. Where they race, it costs a compilation."""
 
     def __init__(self, folder: Path) -> None:
@@ -16,7 +16,7 @@ class JitCache:
         self._inodes = self._files()
 
     def _files(self) -> dict[Path, int]:
-        """Each with its inode. numba writes by renaming, so that changes with every write and no damage."""
+        """Each cache file's inode. numba writes by renaming, so a write changes it and damage does not."""
         inodes = {}
         for file in self._folder.rglob("*.nb[ic]"):
             with suppress(FileNotFoundError):
@@ -24,21 +24,21 @@ class JitCache:
         return inodes
 
     def empty_if_damaged(self) -> None:
-        """All files go, as a new index would give their numbers to other variants."""
+        """Delete every file if any is damaged, as a rebuilt index would reuse the others' file names."""
         with suppress(OSError):
-            if all(_seal_of(file).read_bytes() == _checksum(file) for file in self._inodes):
+            if all(_checksum_file(file).read_bytes() == _checksum(file) for file in self._inodes):
                 return
         while self._inodes:
             self._inodes.popitem()[0].unlink(missing_ok=True)
 
-    def seal_new_files(self) -> None:
+    def checksum_new_files(self) -> None:
         earlier, self._inodes = self._inodes, self._files()
         for file, _ in self._inodes.items() - earlier.items():
             with suppress(OSError):  # on a full disk, the next runner compiles again
-                _seal_of(file).write_bytes(_checksum(file))
+                _checksum_file(file).write_bytes(_checksum(file))
 
 
-def _seal_of(file: Path) -> Path:
+def _checksum_file(file: Path) -> Path:
     return file.with_name(f"{file.name}.sha256")
 
 
