@@ -27,9 +27,7 @@ Link = tuple[OpNode, Action, Access]
 
 def _step_code(action: Action, access: Access) -> int:
     samples = _BLANK, (NO_TILE, 0, 0), (vector_like(),) * SIZE
-    return link(
-        routine(ops.FUNCTIONS.get(action.name, ops.combine), *samples, action=action, access=access)
-    )
+    return link(routine(ops.FUNCTIONS.get(action.name, ops.combine), *samples, action=action, access=access))
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from ..simd import (
     store,
 )
 from ..spec.attributes.dropout import (
-    KEY_STEPS,
+    KEY_INCREMENTS,
     LOW_HALF,
     MULTIPLIERS,
     OLDER_COUNTER,
@@ -75,7 +75,7 @@ def _random(plan: _Plan, at: int) -> Vec:
     words = [select(plan.offset != 0, word, first + member) & LOW_HALF for word, member in pairs]
     for turn in range(ROUNDS):
         left, right = words[0] * MULTIPLIERS[0], words[2] * MULTIPLIERS[1]
-        keys = plan.first_key + turn * KEY_STEPS[0], plan.second_key + turn * KEY_STEPS[1]
+        keys = plan.first_key + turn * KEY_INCREMENTS[0], plan.second_key + turn * KEY_INCREMENTS[1]
         mixed = right >> 32 ^ words[1] ^ keys[0], right, left >> 32 ^ words[3] ^ keys[1], left
         words = [word & LOW_HALF for word in mixed]
     return interleave([convert(select(plan.offset != 0, word, words[OLDER_WORD]), "u32") for word in words])

@@ -64,7 +64,7 @@ def driver_module(driver: str, name: str) -> ModuleType | None:
 
 @cache
 def _built_in_driver(name: str) -> type[Problem]:
-    module = import_module(f"{DRIVERS_PACKAGE}.{name}.problem")
+    module = import_module(f"{DRIVERS_PACKAGE}.{name}.reference")
     return next(cls for cls in DECLARED_DRIVERS if cls.__module__ == module.__name__)
 
 

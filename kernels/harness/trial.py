@@ -69,7 +69,7 @@ class Trial:
         for name, spec in self.tensors.specs.items():
             self.tensors[name]  # allocates what the implementation never asked for
             if spec.role in (Role.INPUT, Role.UPDATED) and not spec.over:
-                self._store(name, self._draw(name, seed, 1.0 if dense else spec.density))
+                self._store(name, self._draw(name, seed, 1.0 if dense else self.problem.nonzero_share(name)))
 
     def _store(self, name: str, data: Array) -> None:
         self.tensors.layout(name).write(self.tensors[name], data)

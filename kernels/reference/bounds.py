@@ -1,7 +1,7 @@
 """Reference arithmetic that knows how far an f32 kernel may stray from it, element by element.
 
-The bound is 0 while every step is exact in f32, so a tie must then round to the right side. It is infinite
-where nothing can be said, as for the root of a value whose sign is in doubt.
+The bound is 0 while every operation is exact in f32, so a tie must then round to the right side. It is
+infinite where nothing can be said, as for the root of a value whose sign is in doubt.
 """
 
 from collections.abc import Callable
@@ -65,7 +65,7 @@ def loaded(values: ArrayLike, error: Error = 0.0) -> Bounded:
 def rounded(values: Array, carried: Error = 0.0) -> Bounded:
     """The result of an operation whose operands' errors move it by `carried`, and which then rounds to f32.
 
-    That costs a whole step, not half, which leaves a kernel free to fuse or regroup two products.
+    That costs a whole ULP, not half, which leaves a kernel free to fuse or regroup two products.
     """
     narrow = values.astype(np.float32)
     inexact = (narrow != values) | (carried != 0)

@@ -8,12 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from ...errors import Invalid
 from ..spec.dtypes import F32_EPS, Array
-from ..spec.options import Choice
 from .bounds import Bounded, compared, constant, loaded, rounded, through
 
-# Kernels approximate the transcendental functions. This much of a formula's largest term is allowed: 32 steps
+# Kernels approximate the transcendental functions. This much of a formula's largest term is allowed: 32 ULPs
 # of f32, where a good polynomial needs a few.
 APPROXIMATION = 2.0**-18
 # A little above the least normal f32: a factor exp(x) that is smaller may have been flushed to zero.
@@ -31,7 +29,6 @@ Magnitude = Callable[[Array, Array, float], Array]  # of x, |y| and alpha
 class Function:
     """Each formula takes its argument, alpha and beta."""
 
-    parameters: int  # how many of alpha and beta it reads
     forward: Forward
     derivative: Formula | None  # at the input
     derivative_from_output: Formula | None = None  # only these have a `_dst` variant
@@ -82,7 +79,7 @@ def _rounds_once(formula: Formula) -> Forward:
 
 
 def _approximate(formula: Formula, magnitude: Magnitude = lambda x, y, a: y, slope: float = 0) -> Forward:
-    """`slope` bounds a function with a dip, whose ends say too little about what lies between them."""
+    """A function that kernels approximate. Give the largest `slope` of one that is not monotonic."""
 
     def forward(x: Bounded, a: float, b: float) -> Bounded:
         if slope:
@@ -137,9 +134,8 @@ def _inside_open_clip(x: Array, a: float, b: float) -> Array:
 
 
 FUNCTIONS = {
-    "relu": Function(1, _relu, lambda x, a, b: np.where(x > 0, 1, a), lambda y, a, b: np.where(y > 0, 1, a)),
+    "relu": Function(_relu, lambda x, a, b: np.where(x > 0, 1, a), lambda y, a, b: np.where(y > 0, 1, a)),
     "elu": Function(
-        1,
         _approximate(
             lambda x, a, b: np.where(x > 0, x, a * np.expm1(np.minimum(x, 0))),
             lambda x, y, a: (x < 0) * abs(a),
@@ -148,46 +144,39 @@ FUNCTIONS = {
         lambda y, a, b: np.where(y > 0, 1, y + a),
     ),
     "tanh": Function(
-        0,
         _approximate(lambda x, a, b: np.tanh(x)),
         lambda x, a, b: 1 - np.tanh(x) ** 2,
         lambda y, a, b: 1 - y * y,
     ),
     "logistic": Function(
-        0,
         _approximate(lambda x, a, b: sigmoid(x)),
         lambda x, a, b: sigmoid(x) * sigmoid(-x),
         lambda y, a, b: y * (1 - y),
     ),
-    "exp": Function(0, _approximate(lambda x, a, b: np.exp(x)), lambda x, a, b: np.exp(x), lambda y, a, b: y),
+    "exp": Function(_approximate(lambda x, a, b: np.exp(x)), lambda x, a, b: np.exp(x), lambda y, a, b: y),
     # Near 1, the logarithms of the exponent and the mantissa cancel.
     "log": Function(
-        0,
         _approximate(lambda x, a, b: np.log(x), lambda x, y, a: y + 1),
         lambda x, a, b: 1 / x,
     ),
     "sqrt": Function(
-        0, _rounds_once(lambda x, a, b: np.sqrt(x)), lambda x, a, b: 0.5 / np.sqrt(x), lambda y, a, b: 0.5 / y
+        _rounds_once(lambda x, a, b: np.sqrt(x)), lambda x, a, b: 0.5 / np.sqrt(x), lambda y, a, b: 0.5 / y
     ),
-    "square": Function(0, lambda x, a, b: x * x, lambda x, a, b: 2 * x),
-    "abs": Function(0, lambda x, a, b: Bounded(np.abs(x.values), x.error), lambda x, a, b: np.sign(x)),
-    "linear": Function(2, _linear, lambda x, a, b: np.full_like(x, a)),
+    "square": Function(lambda x, a, b: x * x, lambda x, a, b: 2 * x),
+    "abs": Function(lambda x, a, b: Bounded(np.abs(x.values), x.error), lambda x, a, b: np.sign(x)),
+    "linear": Function(_linear, lambda x, a, b: np.full_like(x, a)),
     # A logarithm, then exp.
     "pow": Function(
-        2,
         _approximate(lambda x, a, b: a * np.float_power(x, b), lambda x, y, a: 2 * y),
         lambda x, a, b: a * b * np.float_power(x, b - 1) if b else np.zeros_like(x),
     ),
-    "clip": Function(2, _clip, lambda x, a, b: 1.0 * ((a < x) & (x <= b))),
-    "clip_v2": Function(2, _clip, _inside_open_clip, _inside_open_clip),
+    "clip": Function(_clip, lambda x, a, b: 1.0 * ((a < x) & (x <= b))),
+    "clip_v2": Function(_clip, _inside_open_clip, _inside_open_clip),
     "soft_relu": Function(
-        1,
         _approximate(lambda x, a, b: _softplus(a * x) / a, _soft_relu_magnitude),
         lambda x, a, b: sigmoid(a * x),
     ),
-    "swish": Function(
-        1,
-        # In the tail, exp magnifies the rounding of a * x.
+    "swish": Function(  # In the tail, exp magnifies the rounding of a * x.
         _approximate(
             lambda x, a, b: x * sigmoid(a * x),
             lambda x, y, a: y * (1 - np.minimum(a * x, 0) / 32),
@@ -195,70 +184,41 @@ FUNCTIONS = {
         ),
         lambda x, a, b: sigmoid(a * x) * (1 + a * x * sigmoid(-a * x)),
     ),
-    "mish": Function(0, _gated(lambda x: np.tanh(_softplus(x)), reach=18), _mish_derivative),
+    "mish": Function(_gated(lambda x: np.tanh(_softplus(x)), reach=18), _mish_derivative),
     "gelu_erf": Function(
-        0,
         _gated(_normal_cdf, reach=8),
         lambda x, a, b: _normal_cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi),
     ),
-    "gelu_tanh": Function(0, _gated(_gelu_gate, reach=8), _gelu_tanh_derivative),
-    "hardsigmoid": Function(2, _hardsigmoid, lambda x, a, b: a * _inside_open_clip(a * x + b, 0, 1)),
-    "hardswish": Function(2, lambda x, a, b: x * _hardsigmoid(x, a, b), _hardswish_derivative),
-    "round": Function(0, lambda x, a, b: through(np.rint, x), None),
+    "gelu_tanh": Function(_gated(_gelu_gate, reach=8), _gelu_tanh_derivative),
+    "hardsigmoid": Function(_hardsigmoid, lambda x, a, b: a * _inside_open_clip(a * x + b, 0, 1)),
+    "hardswish": Function(lambda x, a, b: x * _hardsigmoid(x, a, b), _hardswish_derivative),
+    "round": Function(lambda x, a, b: through(np.rint, x), None),
 }
-_FROM_OUTPUT = [name for name, function in FUNCTIONS.items() if function.derivative_from_output]
-
-eltwise_algorithm = Choice(
-    "eltwise algorithm",
-    *FUNCTIONS,
-    *(f"{name}_dst" for name in _FROM_OUTPUT),
-    aliases={
-        **{f"eltwise_{name}": name for name in FUNCTIONS},
-        **{f"eltwise_{name}_use_dst_for_bwd": f"{name}_dst" for name in _FROM_OUTPUT},
-        **{"srelu": "soft_relu", "gelu": "gelu_tanh"},
-    },
-)
 
 
-def function_of(algorithm: str) -> Function:
+def _function(algorithm: str) -> Function:
     return FUNCTIONS[algorithm.removesuffix("_dst")]
 
 
-def validate_eltwise(algorithm: str, alpha: float, beta: float) -> None:
-    if algorithm.startswith("clip") and beta < alpha:
-        raise Invalid(f"{algorithm} has its upper limit, beta, below alpha")
-    if algorithm in ("relu_dst", "elu_dst") and alpha < 0:
-        raise Invalid(f"with a negative alpha, the output of {algorithm} does not tell the sign of its input")
-    if algorithm == "soft_relu" and alpha == 0:
-        raise Invalid("soft_relu divides by alpha, which is 0")
-
-
 def eltwise(algorithm: str, x: Bounded, alpha: float, beta: float) -> Bounded:
-    return function_of(algorithm).forward(x, float(constant(alpha).values), float(constant(beta).values))
+    return _function(algorithm).forward(x, float(constant(alpha).values), float(constant(beta).values))
 
 
 def derivative(algorithm: str, saved: Array, alpha: float, beta: float) -> Array:
     """dy/dx in f64, from the forward pass's input, or from its output if the algorithm ends in `_dst`."""
-    function = function_of(algorithm)
+    function = _function(algorithm)
     formula = function.derivative_from_output if algorithm.endswith("_dst") else function.derivative
-    if formula is None:
-        raise Invalid(f"{algorithm} has no derivative")
+    assert formula, "validation refuses such a problem"
     return formula(loaded(saved).values, float(constant(alpha).values), float(constant(beta).values))
 
 
-COMPARISONS = {
+RELATIONS = {
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less},
     **{"le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
 }
+# `select` has a third operand, so it is `bounds.selected` and not in this table.
 OPERATIONS: dict[str, Callable[[Bounded, Bounded], Bounded]] = {
     **{"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv},
     **{"max": partial(through, np.maximum), "min": partial(through, np.minimum)},
-    **{name: partial(compared, relation) for name, relation in COMPARISONS.items()},
+    **{name: partial(compared, relation) for name, relation in RELATIONS.items()},
 }
-# `select` has a third operand, so it is `bounds.selected` and not in the table.
-binary_algorithm = Choice(
-    "binary algorithm",
-    *OPERATIONS,
-    "select",
-    aliases={f"binary_{name}": name for name in (*OPERATIONS, "select")},
-)

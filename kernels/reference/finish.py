@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..spec.attributes.algorithms import COMPARISONS
 from ..spec.attributes.attributed import Attributed, spread
 from ..spec.attributes.dropout import kept
 from ..spec.attributes.postops import Binarization, Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
 from ..spec.dtypes import F32_EPS, NUMPY, Array
 from ..spec.expected import Expected
 from .bounds import Bounded, Error, compared, constant, loaded, selected
-from .elementwise import COMPARISONS, OPERATIONS, eltwise, leaky
+from .elementwise import OPERATIONS, eltwise, leaky
 
 # Elements taken through the whole chain at a time: the temporaries then stay in cache, and under the size
 # at which malloc maps fresh pages for each.

@@ -45,5 +45,5 @@ def summed(terms: Array, axes: Axes) -> tuple[Array, Array]:
 
 
 def finite(error: Array) -> Array:
-    """An infinite input spoils a bound. Its results are NaN, infinite or 0, and are held to the letter."""
+    """Zero the bounds that an infinite input made infinite or NaN: those results must match exactly."""
     return np.nan_to_num(error, copy=False, posinf=0)

@@ -61,6 +61,6 @@ def keyed(text: str, keys: Collection[str]) -> dict[str, str]:
 
 
 def split_label(descriptor: str) -> tuple[str, str]:
-    """Part `2x16_n"res2a*3"` into the shape and its label, which keeps its quotes."""
+    """Split `2x16_n"res2a*3"` into the shape and its label, which keeps its quotes."""
     match = re.match(r"(.*?[0-9])_?n(?![0-9])(.*)", descriptor, re.DOTALL)
     return (match[1], match[2]) if match else (descriptor, "")

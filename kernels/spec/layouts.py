@@ -13,7 +13,7 @@ from .tags import LETTERS, letter_tag, split
 
 @dataclass(frozen=True)
 class Axis:
-    """One axis of storage: a whole logical dim, its run of blocks, or one of its blocks."""
+    """One axis of storage: a whole logical dim, the index of its block, or the index within a block."""
 
     dim: int
     size: int

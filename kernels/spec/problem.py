@@ -40,11 +40,11 @@ class Problem:
         return descriptors.dims(text)
 
     def expanded(self) -> Iterator[Self]:
-        """What this setting stands for, once overrides such as `mb` have been applied and reset."""
+        """The problems that this one stands for, once overrides such as `mb` have been applied and reset."""
         yield self
 
     def idle_fields(self) -> tuple[str, ...]:
-        """Options that the others leave without effect. A list of values for one makes no more problems."""
+        """Options that have no effect, given the others. Listing several values for one adds no problems."""
         return ()
 
     def canonical(self) -> Self:
@@ -65,6 +65,10 @@ class Problem:
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         """Test data for one input, in logical order."""
         return draw(rng, tensor, np.arange(-8, 9))
+
+    def nonzero_share(self, name: str) -> float:
+        """The share of an input that is left nonzero for the first check. Timing uses all of it."""
+        return 1.0
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         """Each output, from the inputs in logical order and in their own types."""

@@ -34,7 +34,6 @@ class Tensor:
     strides: tuple[int, ...] = ()  # in place of the tag
     over: str = ""  # the input whose memory this output takes, in place
     after: str = ""  # the tensor that this one directly follows in memory
-    density: float = 1.0  # share of an input left nonzero for the first check; timing uses all of it
     bits_along: int | None = None  # an output's bytes each hold eight indices of this dim, lowest bit first
 
     @property
@@ -78,7 +77,7 @@ def draw(rng: np.random.Generator, tensor: Tensor, values: ArrayLike) -> Array:
 
 
 def deal(rng: np.random.Generator, tensor: Tensor, values: ArrayLike) -> Array:
-    """As `draw`, but every value comes up once before any comes up twice."""
+    """As `draw`, but without replacement: every value comes up once before any comes up twice."""
     choices = convert(values, tensor.dtype)
     rounds = np.tile(choices, (-(-pool_size(tensor) // len(choices)), 1))
     return repeat(rng.permuted(rounds, axis=1).ravel()[: pool_size(tensor)], tensor.dims)

@@ -1,32 +1,19 @@
-"""binary: its options, tensors and test data."""
+"""binary: its options and tensors."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from opsweep.errors import InputError, Invalid, quoted
 
-from ...reference.elementwise import COMPARISONS, binary_algorithm
 from ...spec import descriptors
+from ...spec.attributes.algorithms import binary_algorithm
 from ...spec.attributes.attributed import Attributed
-from ...spec.attributes.operands import CONDITIONS
 from ...spec.attributes.postops import POINTWISE, Binarization, Sum
 from ...spec.attributes.quantisation import is_common
 from ...spec.descriptors import DimsList
-from ...spec.dtypes import Array, convert, dtype
-from ...spec.expected import Expected
+from ...spec.dtypes import dtype
 from ...spec.options import boolean, option
-from ...spec.problem import driver
 from ...spec.tags import tag, tags
-from ...spec.tensors import Role, Tensor, deal
-from .reference import binary
-
-# Neither has 0, which would hide the other or be divided by. The first is mostly the larger, so that
-# differences and quotients survive an unsigned or integer dst.
-FIRST = (*range(-12, 0), *range(1, 41), -2.5, 0.75, 5.5, 6.25, 20.5, 100, 127)
-SECOND = (-5, -3, -2, -1.5, 0.5, *range(1, 14), 2.25)
-COMPARED = (-2, 1, 1.5, 2, 3, 4)  # few, so that equal pairs are common
+from ...spec.tensors import Role, Tensor
 
 
 def _two_types(text: str) -> str:
@@ -35,7 +22,7 @@ def _two_types(text: str) -> str:
     return ":".join(map(dtype, text.split(":")))
 
 
-@driver("binary")
+@dataclass(frozen=True, kw_only=True)
 class Binary(Attributed):
     csv_fields = ("sdt", "ddt", "stag", "dtag", "alg")
     takes_scales = ("src", "src1")
@@ -96,16 +83,3 @@ class Binary(Attributed):
             "dst": self.destination(dst),
             **self.attribute_tensors(),
         }
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name == "condition":
-            return deal(rng, tensor, CONDITIONS)
-        if name not in ("src", "src1"):
-            return super().fill(name, tensor, rng)
-        values = np.array(COMPARED if self.alg in COMPARISONS else FIRST if name == "src" else SECOND)
-        if tensor.size == 1:  # one extreme value could make every result the same
-            values = np.array([2, 3])
-        return deal(rng, tensor, values[convert(values, tensor.dtype) == values])
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return {"dst": binary(self, inputs)}

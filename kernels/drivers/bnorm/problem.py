@@ -1,5 +1,6 @@
 """bnorm: its options and tensors."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from opsweep.errors import Invalid
@@ -10,13 +11,12 @@ from ...spec.descriptors import DimsList
 from ...spec.dtypes import dtype
 from ...spec.families.normalisation import Normalisation, flag_letters
 from ...spec.options import boolean, option
-from ...spec.problem import driver
 from ...spec.spatial import Minibatched, Spatial, spatial
 from ...spec.tags import tag
 from ...spec.tensors import Axes, Tensor
 
 
-@driver("bnorm")
+@dataclass(frozen=True, kw_only=True)
 class BatchNorm(Minibatched, Normalisation):
     csv_fields = ("dir", "dt", "tag", "flags")
     takes_post_ops = (Eltwise,)

@@ -1,8 +1,7 @@
-"""conv: its options, tensors and test data."""
+"""conv: its options and tensors."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,14 +13,11 @@ from ...spec.attributes.postops import POINTWISE, Binarization, FusedConv, Sum
 from ...spec.attributes.quantisation import ARGUMENTS, is_common
 from ...spec.descriptors import DimsList
 from ...spec.dtypes import Array, is_integer
-from ...spec.expected import Expected
 from ...spec.families.weighted import Weighted
 from ...spec.options import Choice, option
-from ...spec.problem import driver
 from ...spec.spatial import Axis, Spatial, spatial
 from ...spec.tags import OPEN
 from ...spec.tensors import Role, Tensor
-from .reference import convolution
 
 LARGEST_WEIGHT = 8  # of the test data
 
@@ -36,7 +32,7 @@ _algorithm = Choice(
 )
 
 
-@driver("conv")
+@dataclass(frozen=True, kw_only=True)
 class Conv(Weighted):
     csv_fields = ("dir", "sdt", "stag", "wtag", "dtag", "alg")
     takes_scales = tuple(arg for arg in ARGUMENTS if arg != "src1")
@@ -151,12 +147,6 @@ class Conv(Weighted):
             if self.bias_dtype:
                 tensors["dw_bia"] = Tensor(dims[:1], role=Role.PARAMETER)
         return {**tensors, "dst": self.destination(dst), **self.attribute_tensors()}
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        return super().fill(name.removeprefix("dw_"), tensor, rng)
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return convolution(self, inputs)
 
     def operations(self) -> int:
         return sum(2 * products(shape) for shape in (self.shape, self.fused_shape) if shape)

@@ -2,51 +2,54 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ...reference.bounds import Error
 from ...reference.finish import finish
+from ...reference.products import ProductData, sum_error
 from ...spec.dtypes import F32_EPS, Array, convert, is_integer
 from ...spec.expected import Expected
-from ...spec.families.weighted import sum_error
+from ...spec.problem import driver
 from ...spec.spatial import Spatial
-
-if TYPE_CHECKING:
-    from .problem import Conv
+from ...spec.tensors import Tensor
+from .problem import Conv
 
 BLOCK = 1 << 20  # elements of columns at a time, so that they stay in cache
-# Winograd's F(4x4, 3x3) multiplies by up to 5 * 5 on the way in and 8 * 8 on the way out. What it may lose
-# in an element is stated as a share of the size of a typical sum, since a small sum is the difference of
-# large ones. At the usual sizes this is a fraction of one product.
+# Winograd's F(4x4, 3x3) multiplies by up to 5 * 5 on the way in and 8 * 8 on the way out. A small result is
+# then the difference of large values, so its error is relative to a typical result and not to itself.
 WINOGRAD_ERROR = 2.0**-12
-LONG_SUM = 10_000  # terms, beyond which the roundings of the sum itself lead, and grow as its root
+LONG_SUM = 10_000  # with more terms, rounding in the accumulator dominates, and grows as their square root
 
 
-def convolution(problem: "Conv", inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    shape = problem.shape
-    if problem.is_forward:
-        return {"dst": _forward_with_attributes(problem, inputs)}
-    dy = inputs["diff_dst"]
-    if problem.dir == "BWD_D":
-        error = _error(problem, dy, inputs["wei"])
-        dx = backward_data(shape, dy, inputs["wei"])
-        return {"diff_src": Expected(dx, absolute=error, max_zeros=_max_zeros(shape, "input"))}
-    dw = backward_weights(shape, inputs["src"], dy).reshape(problem.argument_dims("wei"))
-    db = dy.astype(np.float32, copy=False).sum((0, *range(2, dy.ndim)), np.float64)
-    return {
-        "diff_wei": Expected(
-            dw, absolute=_error(problem, inputs["src"], dy), max_zeros=_max_zeros(shape, "kernel")
-        ),
-        "diff_bia": Expected(
-            db, absolute=sum_error(problem.terms, dy, np.ones(1)), max_zeros=_max_zeros(shape)
-        ),
-    }
+@driver("conv")
+class ConvDriver(Conv, ProductData):
+    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+        return super().fill(name.removeprefix("dw_"), tensor, rng)
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        shape = self.shape
+        if self.is_forward:
+            return {"dst": _forward_with_attributes(self, inputs)}
+        dy = inputs["diff_dst"]
+        if self.dir == "BWD_D":
+            error = _error(self, dy, inputs["wei"])
+            dx = backward_data(shape, dy, inputs["wei"])
+            return {"diff_src": Expected(dx, absolute=error, max_zeros=_max_zeros(shape, "input"))}
+        dw = backward_weights(shape, inputs["src"], dy).reshape(self.argument_dims("wei"))
+        db = dy.astype(np.float32, copy=False).sum((0, *range(2, dy.ndim)), np.float64)
+        return {
+            "diff_wei": Expected(
+                dw, absolute=_error(self, inputs["src"], dy), max_zeros=_max_zeros(shape, "kernel")
+            ),
+            "diff_bia": Expected(
+                db, absolute=sum_error(self.terms, dy, np.ones(1)), max_zeros=_max_zeros(shape)
+            ),
+        }
 
 
-def _error(problem: "Conv", left: Array, right: Array) -> float:
+def _error(problem: Conv, left: Array, right: Array) -> float:
     error = sum_error(problem.terms, left, right)
     if problem.may_use_winograd and left.size and not is_integer(problem.dt.wei):
         squares = (np.mean(np.square(side, dtype=np.float32), dtype=np.float64) for side in (left, right))
@@ -68,7 +71,7 @@ def _max_zeros(shape: Spatial, along: str = "") -> float:
     return 1 - (1 - Expected.max_zeros) * share
 
 
-def _forward_with_attributes(problem: "Conv", inputs: Mapping[str, Array]) -> Expected:
+def _forward_with_attributes(problem: Conv, inputs: Mapping[str, Array]) -> Expected:
     shape, src = problem.shape, inputs["src"]
     if "src_zero_points" in inputs:  # so padding, which is 0 from here on, holds the zero point
         src = np.subtract(src, inputs["src_zero_points"], dtype=np.float32)

@@ -1,22 +1,17 @@
 """ip: its options and tensors."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from opsweep.errors import Unsupported
 
 from ...spec.attributes.postops import POINTWISE, Binarization, Sum
-from ...spec.dtypes import Array
-from ...spec.expected import Expected
 from ...spec.families.weighted import Weighted
-from ...spec.problem import driver
 from ...spec.spatial import Spatial, spatial
 from ...spec.tensors import Tensor
-from .reference import inner_product
 
 
-@driver("ip")
+@dataclass(frozen=True, kw_only=True)
 class InnerProduct(Weighted):
     csv_fields = ("dir", "sdt", "stag", "wtag", "dtag")
     takes_scales = ("src", "wei", "dst")
@@ -61,9 +56,6 @@ class InnerProduct(Weighted):
         if not self.is_forward:
             return tensors
         return {**tensors, "dst": self.destination(tensors["dst"]), **self.attribute_tensors()}
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return inner_product(self, inputs)
 
     def operations(self) -> int:
         return 2 * self.shape.mb * self.shape.oc * self.features

@@ -1,35 +1,38 @@
 """ip in NumPy: each direction is one product of matrices."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...reference.finish import finish
+from ...reference.products import ProductData, product
 from ...spec.dtypes import Array
 from ...spec.expected import Expected
-from ..matmul.reference import product
-
-if TYPE_CHECKING:
-    from .problem import InnerProduct
+from ...spec.problem import driver
+from .problem import InnerProduct
 
 
-def inner_product(problem: "InnerProduct", inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    def flat(name: str) -> Array:
-        return inputs[name].reshape(len(inputs[name]), problem.features)
+@driver("ip")
+class InnerProductDriver(InnerProduct, ProductData):
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        def flat(name: str) -> Array:
+            return inputs[name].reshape(len(inputs[name]), self.features)
 
-    if problem.is_forward:
-        sums, error = product(flat("src"), flat("wei").T)
-        scales = (("src_scales", (-1, 1)), ("wei_scales", (1, -1)))
-        factors = [inputs[name].reshape(dims) for name, dims in scales if name in inputs]
-        return {"dst": finish(problem, inputs, sums, error, factors=factors, bias=inputs.get("bia"))}
+        if self.is_forward:
+            sums, error = product(flat("src"), flat("wei").T)
+            scales = (("src_scales", (-1, 1)), ("wei_scales", (1, -1)))
+            factors = [inputs[name].reshape(dims) for name, dims in scales if name in inputs]
+            return {"dst": finish(self, inputs, sums, error, factors=factors, bias=inputs.get("bia"))}
 
-    def gradient(arg: str, left: Array, right: Array) -> Expected:
-        sums, error = product(left, right)
-        dims = problem.argument_dims(arg) if arg != "bia" else (problem.shape.oc,)
-        return Expected(sums.reshape(dims), absolute=error, max_zeros=Expected.max_zeros if mb else 1)
+        def gradient(arg: str, left: Array, right: Array) -> Expected:
+            sums, error = product(left, right)
+            dims = self.argument_dims(arg) if arg != "bia" else (self.shape.oc,)
+            return Expected(sums.reshape(dims), absolute=error, max_zeros=Expected.max_zeros if mb else 1)
 
-    dy, mb = inputs["diff_dst"], problem.shape.mb
-    if problem.dir == "BWD_D":
-        return {"diff_src": gradient("src", dy, flat("wei"))}
-    return {"diff_wei": gradient("wei", dy.T, flat("src")), "diff_bia": gradient("bia", np.ones((1, mb)), dy)}
+        dy, mb = inputs["diff_dst"], self.shape.mb
+        if self.dir == "BWD_D":
+            return {"diff_src": gradient("src", dy, flat("wei"))}
+        return {
+            "diff_wei": gradient("wei", dy.T, flat("src")),
+            "diff_bia": gradient("bia", np.ones((1, mb)), dy),
+        }

@@ -1,6 +1,6 @@
 """lnorm: its options and tensors."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -12,13 +12,12 @@ from ...spec.dtypes import dtype, is_integer
 from ...spec.families.directed import TypePair, type_pair
 from ...spec.families.normalisation import Normalisation, flag_letters
 from ...spec.options import boolean, option
-from ...spec.problem import driver
 from ...spec.tags import tag as one_tag
 from ...spec.tags import tags
 from ...spec.tensors import Axes, Tensor
 
 
-@driver("lnorm")
+@dataclass(frozen=True, kw_only=True)
 class LayerNorm(Normalisation):
     csv_fields = ("dir", "dt", "tag", "stat_tag", "flags")
     takes_scales = ("src", "dst")

@@ -1,11 +1,9 @@
-"""matmul: its options, tensors and test data."""
+"""matmul: its options and tensors."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
-
-import numpy as np
 
 from opsweep.errors import InputError, Invalid, Unsupported, quoted
 
@@ -13,14 +11,11 @@ from ...spec import descriptors
 from ...spec.attributes.postops import POINTWISE, Binarization, Sum
 from ...spec.attributes.quantisation import masked_dims, policy_mask
 from ...spec.descriptors import DimsList
-from ...spec.dtypes import Array, convert, dtype_or_undef, is_integer
-from ...spec.expected import Expected
+from ...spec.dtypes import dtype_or_undef, is_integer
 from ...spec.families.weighted import Multiplied, Types
 from ...spec.options import natural, option, word
-from ...spec.problem import driver
 from ...spec.tags import OPEN, tag
 from ...spec.tensors import Role, Tensor
-from .reference import matmul
 
 
 class RuntimeMasks(NamedTuple):
@@ -39,7 +34,7 @@ def runtime_masks(text: str) -> RuntimeMasks:
     return RuntimeMasks(*map(natural, text.split(":")))
 
 
-@driver("matmul")
+@dataclass(frozen=True, kw_only=True)
 class Matmul(Multiplied):
     csv_fields = ("sdt", "stag", "wtag", "dtag")
     takes_scales = takes_zero_points = Types._fields
@@ -143,22 +138,12 @@ class Matmul(Multiplied):
         src, wei, dst = map(self._tensor, Types._fields)
         # Weights in a given layout may be another layer's result, so they cannot be packed ahead.
         tensors = {
-            "src": replace(src, density=self._density()),
+            "src": src,
             "wei": replace(wei, role=Role.PARAMETER) if wei.is_open else wei,
         }
         if self.bia_dt != "undef":
             tensors["bia"] = Tensor(masked_dims(dst.dims, self.bia_mask), self.bia_dt, role=Role.PARAMETER)
         return {**tensors, "dst": self.destination(dst), **self.attribute_tensors()}
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        data = super().fill(name, tensor, rng)
-        if name == "wei" and (point := self.zero_points.of(name)) and point.value:
-            # Centred on their zero point, or the sums would all have one sign and saturate.
-            return convert(data + np.float32(point.value), tensor.dtype)
-        return data
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return matmul(self, inputs)
 
     def operations(self) -> int:
         return 2 * self.shape[0][-1] * math.prod(self.argument_dims("dst"))

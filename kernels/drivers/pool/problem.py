@@ -1,23 +1,18 @@
-"""pool: its options, tensors and test data."""
+"""pool: its options and tensors."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import ClassVar
-
-import numpy as np
 
 from opsweep.errors import Invalid
 
 from ...spec.attributes.postops import POINTWISE
-from ...spec.dtypes import Array, is_integer, limits
-from ...spec.expected import Expected
 from ...spec.families.directed import Directed, TypePair, output, type_pair
 from ...spec.options import Choice, option
-from ...spec.problem import Respelling, driver
+from ...spec.problem import Respelling
 from ...spec.spatial import Minibatched, Spatial, spatial
 from ...spec.tags import tag
-from ...spec.tensors import Role, Tensor, draw
-from .reference import pooling
+from ...spec.tensors import Role, Tensor
 
 LONG_NAMES = {
     "max": "pooling_max",
@@ -27,7 +22,7 @@ LONG_NAMES = {
 _algorithm = Choice("algorithm", *LONG_NAMES, aliases={long: short for short, long in LONG_NAMES.items()})
 
 
-@driver("pool")
+@dataclass(frozen=True, kw_only=True)
 class Pool(Minibatched, Directed):
     older: ClassVar[Mapping[str, Respelling]] = {**Directed.older, "cfg": lambda text: {"dt": text}}
     csv_fields = ("dir", "sdt", "tag", "alg")
@@ -78,23 +73,6 @@ class Pool(Minibatched, Directed):
         # The forward pass has noted where the maxima are, so finding them is not timed.
         saved = {"src": replace(src, role=Role.PARAMETER)} if self.alg == "max" else {}
         return {"diff_src": output(src), "diff_dst": dst, **saved}
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name == "diff_dst":
-            return draw(rng, tensor, [*range(-8, 0), *range(1, 9)])
-        if name != "src":
-            return super().fill(name, tensor, rng)
-        # Enough values for windows to differ, and few enough for some to tie. Many windows of a maximum are
-        # all negative; averages lie around 0, so that a relu leaves half of them.
-        positive = range(1, 128, 3 if self.alg == "max" else 1)
-        values = np.arange(256.0) if tensor.dtype == "u8" else np.append(np.arange(-128.0, 0), positive)
-        if is_integer(self.dt.dst):  # a little saturates
-            low, high = limits(self.dt.dst)
-            values = values[(low - 16 <= values) & (values <= high + 2)]
-        return draw(rng, tensor, values if any(map(is_integer, self.dt)) else values / 4)
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return pooling(self, inputs)
 
     def report_fields(self) -> dict[str, str]:
         return super().report_fields() | {"sdt": str(self.dt), "DESC": self.shape.csv()}

@@ -1,10 +1,8 @@
-"""reorder: its options, tensors and test data."""
+"""reorder: its options and tensors."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
-
-import numpy as np
 
 from opsweep.errors import InputError, Invalid, Unsupported, quoted
 
@@ -13,19 +11,13 @@ from ...spec.attributes.attributed import Attributed
 from ...spec.attributes.postops import Sum
 from ...spec.attributes.quantisation import masked_dims
 from ...spec.descriptors import Dims, DimsList
-from ...spec.dtypes import Array, dtype, is_integer, limits
-from ...spec.expected import Expected
+from ...spec.dtypes import dtype, is_integer
 from ...spec.options import Choice, boolean, natural, number, option, show
-from ...spec.problem import Respelling, driver
+from ...spec.problem import Respelling
 from ...spec.tags import OPEN, alias_order, tag
-from ...spec.tensors import Role, Tensor, deal
-from .reference import reorder
+from ...spec.tensors import Role, Tensor
 
 MAX_RANK = 6
-EXACT_IN_F32 = 2.0**24
-# Ties at every scale of the classic table (1/8 to 8), near ties, and the edges of the narrow types.
-MAGNITUDES = (0.0625, 0.1875, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 6, 12, 20, 64)
-EDGES = (126.5, 127, 127.5, 128, 129, 254.5, 255, 255.5, 256, 257, 259, 2049, 2051, 32767, 32768, 65520)
 
 _compensation = Choice("output flag", "s8s8_comp", "zp_comp")
 
@@ -59,7 +51,7 @@ def _scale_list(text: str) -> str:
     return ",".join(map(show, scales))
 
 
-@driver("reorder")
+@dataclass(frozen=True, kw_only=True)
 class Reorder(Attributed):
     older: ClassVar[Mapping[str, Respelling]] = {
         **Attributed.older,
@@ -142,18 +134,6 @@ class Reorder(Attributed):
         }
         src = Tensor(self.shape, self.sdt, self.stag, strides=src_strides)
         return {"src": src, "dst": dst, **sums, **self.attribute_tensors()}
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name not in ("src", "dst"):
-            return super().fill(name, tensor, rng)
-        low, high = np.clip(limits(tensor.dtype), -EXACT_IN_F32, EXACT_IN_F32)
-        values = np.array([*MAGNITUDES, *EDGES])
-        values = np.concatenate([[low, high, 0], values, -values])
-        usable = (low <= values) & (values <= high) & (not is_integer(tensor.dtype) or values % 1 == 0)
-        return deal(rng, tensor, values[usable])
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return reorder(self, inputs)
 
     def report_fields(self) -> dict[str, str]:
         return super().report_fields() | {"flags": str(self.oflag)}

@@ -1,21 +1,16 @@
-"""resampling: its options, tensors and test data."""
+"""resampling: its options and tensors."""
 
-from collections.abc import Mapping
-
-import numpy as np
+from dataclasses import dataclass
 
 from opsweep.errors import Invalid
 
 from ...spec.attributes.attributed import Attributed
 from ...spec.attributes.postops import POINTWISE, Binarization, Sum
-from ...spec.dtypes import Array, convert, dtype, is_integer
-from ...spec.expected import Expected
+from ...spec.dtypes import dtype
 from ...spec.options import Choice, direction, option
-from ...spec.problem import driver
 from ...spec.spatial import Minibatched, Spatial, spatial
 from ...spec.tags import OPEN, tag
-from ...spec.tensors import Role, Tensor, deal
-from .reference import resampling
+from ...spec.tensors import Role, Tensor
 
 _algorithm = Choice(
     "resampling algorithm",
@@ -23,11 +18,9 @@ _algorithm = Choice(
     "linear",
     aliases={"resampling_nearest": "nearest", "resampling_linear": "linear"},
 )
-# Far enough apart that a wrong neighbour or weight shows in an integer. Each type takes those that it holds.
-VALUES = np.concatenate([np.arange(-15, 45), np.arange(-10, 30) * 1.25])
 
 
-@driver("resampling")
+@dataclass(frozen=True, kw_only=True)
 class Resampling(Attributed, Minibatched):
     csv_fields = ("dir", "sdt", "ddt", "tag", "alg")
     takes_post_ops = (Sum, *POINTWISE, Binarization)
@@ -66,16 +59,6 @@ class Resampling(Attributed, Minibatched):
         if self.is_forward:
             return {"src": Tensor(*src), "dst": self.destination(Tensor(*dst)), **self.attribute_tensors()}
         return {"diff_dst": Tensor(*dst), "diff_src": Tensor(*src, Role.OUTPUT)}
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name not in ("src", "diff_dst"):
-            return super().fill(name, tensor, rng)
-        values = VALUES[convert(VALUES, tensor.dtype) == VALUES]
-        summed_into_integers = name == "diff_dst" and is_integer(self.sdt)
-        return deal(rng, tensor, values[np.abs(values) < 8] if summed_into_integers else values)
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return resampling(self, inputs)
 
     def report_fields(self) -> dict[str, str]:
         return super().report_fields() | {"DESC": self.shape.csv()}

@@ -1,19 +1,16 @@
 """Test data under which a deep network neither blows an error up nor hides it.
 
 Weights are dense and random. A layer's are as large as keeps the signal at its strength from layer to layer,
-and the recurrent ones are so small that an error fades by about half with each step.
+and the recurrent ones are so small that an error fades by about half with each timestep.
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...spec.dtypes import Array, convert, is_integer
 from ...spec.tensors import Tensor, draw
-
-if TYPE_CHECKING:
-    from .problem import Rnn
+from .problem import Rnn
 
 WEIGHT_SCALE = 64  # of int8 weights, and the largest of them: pairs of products then fit 16 bits
 # From -1 to 1, without 0, and with all the digits of an f32, so that a kernel that drops some shows.
@@ -29,7 +26,7 @@ GAINS = {
 }
 
 
-def random_data(problem: "Rnn", name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+def random_data(problem: Rnn, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
     if name.endswith("_scales"):
         return WEIGHT_SCALE * (1 + np.arange(tensor.size) / tensor.size)
     if name in ("weights_layer", "weights_iter", "weights_projection"):
@@ -47,7 +44,7 @@ def random_data(problem: "Rnn", name: str, tensor: Tensor, rng: np.random.Genera
     return draw(rng, tensor, SPREAD)
 
 
-def _gain(problem: "Rnn", name: str) -> float:
+def _gain(problem: Rnn, name: str) -> float:
     if name == "weights_projection":
         return 1.0
     kind = "LSTM" if problem.is_lstm else "GRU" if problem.is_gru else problem.activation

@@ -5,14 +5,11 @@ Each step of a cell returns its new state, and a function that takes gradients b
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...spec.dtypes import Array, is_integer, limits
-
-if TYPE_CHECKING:
-    from .problem import Rnn
+from .problem import Rnn
 
 State = tuple[Array, ...]  # h, and then an LSTM's c
 Back = Callable[[State], tuple[Array, State]]  # to the gradients of the gates' sums and of the state before
@@ -26,7 +23,7 @@ NO_PEEPHOLE = np.zeros(3)
 class Network:
     """One run. A kernel may be off by `doubt`, which matters where a value is rounded or meets a kink."""
 
-    def __init__(self, problem: "Rnn", inputs: Mapping[str, Array], doubt: float = 0.0) -> None:
+    def __init__(self, problem: Rnn, inputs: Mapping[str, Array], doubt: float = 0.0) -> None:
         self.problem, self.inputs, self.doubt = problem, inputs, doubt
         # The samples in which a rounding could go either way.
         self.near_tie = np.zeros(problem.shape.mb, bool)

@@ -1,24 +1,18 @@
 """rnn: its options and tensors."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
-
-import numpy as np
 
 from opsweep.errors import InputError, Invalid, Unsupported, quoted
 
 from ...spec.attributes.attributed import Attributed
-from ...spec.dtypes import Array, is_integer
-from ...spec.expected import Expected
+from ...spec.dtypes import is_integer
 from ...spec.options import Choice, boolean, natural, option
-from ...spec.problem import driver
 from ...spec.spatial import Minibatched
 from ...spec.tags import tags
 from ...spec.tensors import Role, Tensor
-from .data import random_data
-from .reference import expected
 from .shape import Shape, shape
 
 MAX_CELLS = 100_000  # layers times steps; the reference takes them one by one
@@ -59,7 +53,7 @@ def _three_tags(text: str) -> str:
     return ":".join(parts * (3 // len(parts)))
 
 
-@driver("rnn")
+@dataclass(frozen=True, kw_only=True)
 class Rnn(Minibatched, Attributed):
     csv_fields = ("prop", "cfg", "stag", "alg", "activation", "direction")
 
@@ -259,12 +253,6 @@ class Rnn(Minibatched, Attributed):
             f"diff_{name}": replace(tensor, dtype="f32", role=roles.get(name, Role.INPUT))
             for name, tensor in (inputs | self._outputs()).items()
         }
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        return random_data(self, name, tensor, rng)
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return expected(self, inputs)
 
     def operations(self) -> int:
         sizes = self.shape

@@ -2,41 +2,51 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
 from ...spec.expected import Expected
+from ...spec.problem import driver
+from ...spec.tensors import Tensor
+from .data import random_data
 from .network import Network
-
-if TYPE_CHECKING:
-    from .problem import Rnn
+from .problem import Rnn
 
 FUNCTION_ERROR = 2.0**-18  # of a tanh or a logistic
-REMEMBERED_STEPS = 4  # the test data makes older errors fade to nothing
-FPMATH_TYPES = {"bf16": "bf16", "any": "bf16", "f16": "f16", "tf32": "f16"}  # by their digits
+REMEMBERED_TIMESTEPS = 4  # the test data makes older errors fade to nothing
+FPMATH_TYPES = {
+    "bf16": "bf16",
+    "any": "bf16",
+    "f16": "f16",
+    "tf32": "f16",
+}  # tf32 rounds as f16 does
 # Sizes of the terms that make up a state and a gradient, which may cancel to far less.
 STATE_SIZE, GRADIENT_SIZE = 0.5, 0.1
 
 
-def expected(problem: "Rnn", inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    error = _relative_error(problem)
-    network = Network(problem, inputs, doubt=error)
-    outputs = network.forward()
-    if problem.is_backward:
-        return _gradients(network, 3 * error)  # the saved states, the saved gates, and its own rounding
-    if problem.is_int8:
-        return {name: _quantised(network, name, values, error) for name, values in outputs.items()}
-    return {name: _within(values, error, STATE_SIZE) for name, values in outputs.items()}
+@driver("rnn")
+class RnnDriver(Rnn):
+    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+        return random_data(self, name, tensor, rng)
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        error = _relative_error(self)
+        network = Network(self, inputs, doubt=error)
+        outputs = network.forward()
+        if self.is_backward:
+            return _gradients(network, 3 * error)  # the saved states, the saved gates, and its own rounding
+        if self.is_int8:
+            return {name: _quantised(network, name, values, error) for name, values in outputs.items()}
+        return {name: _within(values, error, STATE_SIZE) for name, values in outputs.items()}
 
 
-def _depth(problem: "Rnn") -> int:
+def _depth(problem: Rnn) -> int:
     """The cells whose errors reach an output at full strength. They add up as independent ones do."""
-    return (problem.shape.l + min(problem.shape.t - 1, REMEMBERED_STEPS)) * (1 + problem.with_projection)
+    return (problem.shape.l + min(problem.shape.t - 1, REMEMBERED_TIMESTEPS)) * (1 + problem.with_projection)
 
 
-def _relative_error(problem: "Rnn") -> float:
+def _relative_error(problem: Rnn) -> float:
     """Each cell rounds its operands to their type, sums their products in f32, and applies its functions."""
     sizes, allowed = problem.shape, FPMATH_TYPES.get(problem.fpmath.partition(":")[0], "f32")
     rounding = 0.0 if problem.is_int8 else max(eps(problem.types.layer), eps(allowed))
@@ -57,13 +67,13 @@ def _quantised(network: Network, name: str, values: Array, error: float) -> Expe
     """Exact, but for the samples in which a near tie may have sent the roundings another way."""
     problem = network.problem
     (scale, shift), types = problem.quantisation, problem.types
-    steps = network.near_tie[:, np.newaxis] * (1 + math.sqrt(_depth(problem)))
+    slack = network.near_tie[:, np.newaxis] * (1 + math.sqrt(_depth(problem)))
     if name == "dst_layer" and problem.direction == "sum":  # of two bytes, so with two shifts
-        whole, steps = np.clip(values * scale + 2 * shift, *limits(types.layer)), 2 * steps
+        whole, slack = np.clip(values * scale + 2 * shift, *limits(types.layer)), 2 * slack
         values = (whole - (shift if is_integer(types.output) else 2 * shift)) / scale
     if is_integer({"dst_layer": types.output, "dst_iter": types.state}.get(name, "f32")):
-        return Expected(values * scale + shift, absolute=np.floor(steps))
-    return Expected(values, relative=error, absolute=error * STATE_SIZE + steps / scale)
+        return Expected(values * scale + shift, absolute=np.floor(slack))
+    return Expected(values, relative=error, absolute=error * STATE_SIZE + slack / scale)
 
 
 def _gradients(network: Network, error: float) -> dict[str, Expected]:

@@ -1,35 +1,27 @@
-"""softmax: its options, tensors and test data."""
+"""softmax: its options and tensors."""
 
-import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar
-
-import numpy as np
 
 from opsweep.errors import Invalid
 
-from ...reference.groups import for_each_group, one_of_each_group
 from ...spec.attributes.postops import POINTWISE
 from ...spec.descriptors import Dims
-from ...spec.dtypes import Array, dtype, is_integer
-from ...spec.expected import Expected
+from ...spec.dtypes import dtype
 from ...spec.families.directed import Directed, in_place_of, output
 from ...spec.options import Choice, boolean, natural, option
-from ...spec.problem import Respelling, driver
+from ...spec.problem import Respelling
 from ...spec.spatial import Minibatched
 from ...spec.tags import OPEN, tag
-from ...spec.tensors import Tensor, draw
-from .reference import softmax
+from ...spec.tensors import Tensor
 
 _algorithm = Choice(
     "algorithm", "SOFTMAX", "LOGSOFTMAX", aliases={"softmax_accurate": "SOFTMAX", "softmax_log": "LOGSOFTMAX"}
 )
-SPREAD = 4  # of a row around its level
-# Unless the maximum is taken off, exp overflows in the high rows and vanishes in the low ones.
-LEVELS = (0, 100, -120, 2, -8)
 
 
-@driver("softmax")
+@dataclass(frozen=True, kw_only=True)
 class Softmax(Minibatched, Directed):
     older: ClassVar[Mapping[str, Respelling]] = {
         **Directed.older,
@@ -72,22 +64,3 @@ class Softmax(Minibatched, Directed):
             "diff_dst": dst,
             "diff_src": in_place_of("diff_dst", dst, dx) if self.inplace else dx,
         }
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        length, axes = max(self.shape[self.axis], 1), (self.axis,)
-        if name == "diff_dst":
-            return draw(rng, tensor, [*range(-4, 0), *range(1, 9)])
-        if name == "dst":  # rows that add up to about 1
-            shares = np.arange(1, 32) / 16 / 2 ** (length - 1).bit_length()
-            return draw(rng, tensor, np.log(shares) if self.is_log else shares)
-        if name != "src" or not tensor.size:
-            return super().fill(name, tensor, rng)
-        steps = 1 if is_integer(tensor.dtype) else 256
-        rows = draw(rng, Tensor(tensor.dims), np.linspace(-SPREAD, SPREAD, 2 * SPREAD * steps + 1))
-        # In every other row one element outweighs the rest, so that something is left in an integer dst.
-        peaks = for_each_group(rng, tensor.dims, axes, [SPREAD + math.ceil(math.log(length)), 0])
-        rows[one_of_each_group(rng, tensor.dims, axes)] = peaks
-        return rows + for_each_group(rng, tensor.dims, axes, np.add(LEVELS, 128 * (tensor.dtype == "u8")))
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return softmax(self, inputs)

@@ -1,4 +1,4 @@
-"""The `attr-` options that the built-in drivers share, with their tensors and test data."""
+"""The `attr-` options that the built-in drivers share, with their tensors."""
 
 import re
 from collections.abc import Mapping
@@ -9,29 +9,24 @@ import numpy as np
 
 from opsweep.errors import InputError, Invalid, Unsupported, quoted
 
-from ...reference.elementwise import function_of
-from ..dtypes import NUMPY, TYPES, Array
+from ..dtypes import DATA_TYPES, TYPES, Array
 from ..options import Choice, boolean, option, word
 from ..problem import Problem, Respelling
 from ..tags import LETTERS, OPEN, canonical_tag
-from ..tensors import Role, Tensor, deal
+from ..tensors import Role, Tensor
 from . import postops, quantisation
+from .algorithms import parameter_count
 from .dropout import Dropout, dropout
-from .operands import operand_tensors, operand_values, validate_chain
+from .operands import operand_tensors, validate_chain
 from .postops import Binarization, Binary, Depthwise, Eltwise, PostOp, PostOps, Prelu, operand
 from .quantisation import (
     NAMED_MASKS,
     SCALE_POLICIES,
     OutputScale,
     Quantities,
-    is_common,
     masked_dims,
     policy_mask,
 )
-
-# Powers of two, so that scaling is exact. They differ, so that a scale on the wrong dim shows.
-GENERATED_SCALES = (0.25, 0.5, 2.0)
-GENERATED_ZERO_POINTS = (-2, -1, 1, 2, 3)
 
 _FPMATH = ("strict", "bf16", "f16", "tf32", "any")
 _fpmath = Choice(
@@ -44,7 +39,7 @@ _older_attribute = Choice("attribute", "irmode", "oscale", "post_ops")
 
 
 def _respell_attr(text: str) -> dict[str, str]:
-    """The single option of old: `--attr="irmode=down;oscale=per_oc:0.5;post_ops='sum:0.5;relu'"`."""
+    """The one option of oneDNN 1.x: `--attr="irmode=down;oscale=per_oc:0.5;post_ops='sum:0.5;relu'"`."""
     names = {"irmode": "attr-round", "oscale": "attr-oscale", "post_ops": "attr-post-ops"}
     settings = dict.fromkeys(names.values(), "")
     for part in re.findall(r"(?:'[^']*'|[^;])+", text.strip('"')):
@@ -63,7 +58,7 @@ class Attributed(Problem):
     takes_scales: ClassVar[tuple[str, ...]] = ()  # arguments
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
     takes_post_ops: ClassVar[tuple[type, ...]] = ()
-    takes_output_scale: ClassVar[bool] = False  # and `attr-round`, which is as old
+    takes_output_scale: ClassVar[bool] = False  # and `attr-round`; both are from oneDNN 2 and before
     takes_dropout: ClassVar[bool] = False
 
     scales: Quantities = option(quantisation.scales, "", name="attr-scales")
@@ -120,7 +115,7 @@ class Attributed(Problem):
         if not isinstance(op, self.takes_post_ops):  # the driver may have no dims to give its mask a meaning
             return op
         if isinstance(op, Eltwise):
-            used = function_of(op.algorithm).parameters
+            used = parameter_count(op.algorithm)
             return replace(op, alpha=op.alpha if used else 0.0, beta=op.beta if used > 1 else 0.0)
         if not isinstance(op, Binary | Prelu) or op.policy in SCALE_POLICIES:
             return op
@@ -202,7 +197,7 @@ class Attributed(Problem):
     def destination(self, dst: Tensor) -> Tensor:
         """The output that the post-ops end in: read first under `sum`, and packed under `binarization`."""
         for op in self.post_ops.sums:
-            if op.dtype and dst.dtype in TYPES and NUMPY[op.dtype].itemsize != NUMPY[dst.dtype].itemsize:
+            if op.dtype and dst.dtype in TYPES and DATA_TYPES[op.dtype].bits != DATA_TYPES[dst.dtype].bits:
                 raise Invalid(f"sum cannot read {dst.dtype} as {op.dtype}, which has another size")
         if self.dropout:  # an element's random number follows from its place in memory
             layouts = {canonical_tag(tag, len(dst.dims)) for tag in (dst.tag, self.dropout.tag)}
@@ -254,24 +249,9 @@ class Attributed(Problem):
             tensors |= {operand(index, part): tensor for part, tensor in parts.items()}
         return tensors
 
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        """Test data for the attributes' tensors. A driver fills its own, and leaves the rest to this."""
-        if name == "output_scales" and self.output_scale:
-            factors = [1.0] if is_common(self.output_scale.policy) else [0.5, 1.0, 2.0]
-            return deal(rng, tensor, self.output_scale.value * np.array(factors))
-        if named := re.fullmatch(r"post_op_([0-9]+)_?(.*)", name):
-            return deal(rng, tensor, operand_values(self.post_ops[int(named[1])], named[2], tensor))
-        for suffix, quantities, generated in (
-            ("_scales", self.scales, GENERATED_SCALES),
-            ("_zero_points", self.zero_points, GENERATED_ZERO_POINTS),
-        ):
-            if name.endswith(suffix) and (quantity := quantities.of(name.removesuffix(suffix))):
-                return deal(rng, tensor, generated if quantity.value is None else [quantity.value])
-        return super().fill(name, tensor, rng)
-
 
 def spread(inputs: Mapping[str, Array], name: str, dims: tuple[int, ...], neutral: float) -> Array:
-    """For a reference: scales or zero points in f64, ready to broadcast over `dims`; else `neutral`."""
+    """Scales or zero points in f64, ready to broadcast over `dims`; else `neutral`."""
     if name not in inputs:
         return np.array(neutral, np.float64)
     values = inputs[name].astype(np.float64)

@@ -13,9 +13,10 @@ from ..options import boolean, natural, number, show
 from ..tags import tag
 
 # Philox 4x32-10, of Salmon, Moraes, Dror and Shaw (2011).
-MULTIPLIERS, KEY_STEPS, ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
+MULTIPLIERS, KEY_INCREMENTS, ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
 LOW_HALF = 2**32 - 1
-# Without an offset, oneDNN 3.13 counts from the first of four elements by these, and all four get one word.
+# Without an offset, oneDNN 3.13 adds these to the index of the first of four elements to make the counter,
+# and gives all four the same word of the output.
 OLDER_COUNTER, OLDER_WORD = (0, 1, 0, 3), 2
 
 
@@ -72,7 +73,7 @@ def kept(dropout: Dropout, size: int) -> Array:
         halves = (np.full_like(first, half) for half in (dropout.offset & LOW_HALF, dropout.offset >> 32))
         words = [*halves, first & LOW_HALF, first >> 32]
     for turn in range(ROUNDS):
-        keys = [key + turn * step & LOW_HALF for key, step in zip(dropout.key, KEY_STEPS, strict=True)]
+        keys = [key + turn * bump & LOW_HALF for key, bump in zip(dropout.key, KEY_INCREMENTS, strict=True)]
         left, right = words[0] * MULTIPLIERS[0], words[2] * MULTIPLIERS[1]
         words = [
             right >> 32 ^ words[1] ^ keys[0],

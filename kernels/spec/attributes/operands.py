@@ -1,24 +1,12 @@
-"""The tensors that post-ops read, with their test data, and the rules of a chain."""
-
-from collections.abc import Sequence
-
-import numpy as np
+"""The tensors that post-ops read, and the rules of a chain."""
 
 from opsweep.errors import Invalid, Unsupported
 
-from ...reference.elementwise import COMPARISONS, validate_eltwise
 from .. import dtypes
 from ..tensors import Role, Tensor
+from .algorithms import validate_eltwise
 from .postops import Binarization, Binary, Depthwise, Eltwise, FusedConv, PostOp, PostOps, Prelu, Sum
 from .quantisation import SCALE_POLICIES
-
-# Small and dyadic, so that most results are exact. No factor or term is neutral, so none can be skipped.
-FACTORS = (0.25, 0.5, 2, 3, -0.5, -2, 4, -3)
-TERMS = (*range(-16, 0), *range(1, 17))
-THRESHOLDS = (-2, -1, 0, 0.5, 1, 2, 3, 4)  # near to common results, so that some are equal to them
-SLOPES = (-2, -0.5, 0.25, 0.5, 2)
-CONDITIONS = (0, 0, 0, 1, 1, 2)  # not negative: oneDNN's vector kernels take that as false
-MASKS = (-1, -1, 0)
 
 
 def operand_tensors(op: PostOp, varying: tuple[int, ...], whole: tuple[int, ...]) -> dict[str, Tensor]:
@@ -38,28 +26,6 @@ def operand_tensors(op: PostOp, varying: tuple[int, ...], whole: tuple[int, ...]
         case Binarization():
             return {"": constants, "mask": Tensor(varying, "s32", role=Role.PARAMETER)}
     return {}
-
-
-def operand_values(op: PostOp, part: str, tensor: Tensor) -> dtypes.Array:
-    """The values that test data for an operand is dealt from."""
-    choices: Sequence[float]
-    match op:
-        case _ if part:
-            return np.array({"condition": CONDITIONS, "mask": MASKS, "shift": TERMS}[part])
-        case Prelu() | Depthwise("prelu"):
-            return np.array(SLOPES)
-        case Binary(algorithm="add" | "sub" | "max" | "min" | "select"):
-            choices = TERMS
-        case Binary() if op.algorithm not in COMPARISONS:
-            choices = FACTORS
-        case Depthwise():
-            choices = FACTORS
-        case _:
-            choices = THRESHOLDS
-    values = np.array(choices, np.float64)
-    usable = dtypes.convert(values, tensor.dtype) == values
-    # One negative value for the whole tensor could leave a relu nothing but zeros.
-    return np.asarray(values[usable & (values > 0) if tensor.size == 1 else usable])
 
 
 def validate_chain(chain: PostOps) -> None:

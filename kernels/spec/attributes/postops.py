@@ -6,11 +6,11 @@ from functools import cached_property
 
 from opsweep.errors import InputError, quoted, unknown
 
-from ...reference.elementwise import binary_algorithm, eltwise_algorithm
 from ..descriptors import keyed
 from ..dtypes import dtype
 from ..options import Choice, integer, natural, number, show
 from ..tags import tag
+from .algorithms import binary_algorithm, eltwise_algorithm
 from .quantisation import policy
 
 
@@ -157,7 +157,7 @@ def _fields(text: str, syntax: str, *defaults: str | None) -> list[str]:
 
 
 def _eltwise(kind: str, text: str) -> Eltwise:
-    first = "1" if kind == "srelu" else "0"  # which had no alpha of old
+    first = "1" if kind == "srelu" else "0"  # the old spelling had no alpha
     alpha, beta, scale = map(number, _fields(text, f"{kind}[:ALPHA[:BETA[:SCALE]]]", first, "0", "1"))
     if kind == "logsigmoid":
         return Eltwise("soft_relu", -1.0, 0.0, scale)
@@ -224,5 +224,5 @@ def _is_one_of(choice: Choice, word: str) -> bool:
 def post_ops(text: str) -> PostOps:
     if text.lower() in ("", "none"):
         return PostOps()
-    # A plus sign parts two post-ops, unless it is in an exponent.
+    # A plus sign separates two post-ops, unless it is in an exponent.
     return PostOps(map(_post_op, re.split(r"(?<![0-9.][eE])\+", text)))

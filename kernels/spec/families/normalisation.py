@@ -1,25 +1,12 @@
-"""A normalisation's flags, tensors and test data."""
+"""A normalisation's flags and tensors."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
-
 from opsweep.errors import InputError, quoted
 
-from ...reference.groups import for_each_group
-from ...reference.norms import normalisation
-from ...spec.expected import Expected
-from ..dtypes import FLOAT_DIGITS, Array, is_integer
-from ..tensors import Axes, Role, Tensor, deal, draw, group_size
+from ..tensors import Axes, Role, Tensor
 from .directed import Directed, in_place_of, output
-
-DEVIATIONS = (-4, -3, -2, -1, 1, 2, 3, 4)
-MEANS = (-3, -2, -1, 1, 2, 3)
-VARIANCES = (0.1875, 0.5, 0.9375, 2, 3.9375, 7)
-SIZES = (0.125, 0.5, 1, 2)  # of whole groups: in the smallest, eps matters
-CONSTANTS = {"scale": (-2, -0.5, 0.25, 0.5, 1.5, 2, 3), "shift": (-3, -1, -0.5, 0.25, 1, 2, 4)}
 
 
 def flag_letters(text: str, known: str) -> str:
@@ -52,7 +39,7 @@ class Normalisation(Directed):
     def layer_tensors(
         self, src: Tensor, dst: Tensor, statistic: Tensor, constant: Tensor, inplace: bool
     ) -> dict[str, Tensor]:
-        """This direction's tensors, from a model of each kind."""
+        """This direction's tensors, given one tensor of each kind as a template."""
         given = self.has("G") or not self.is_forward
         names = ("variance",) if self.has("M") else ("mean", "variance")
         statistics = dict.fromkeys(
@@ -74,35 +61,3 @@ class Normalisation(Directed):
         if self.has("A"):
             tensors["diff_src_1"] = output(src)
         return tensors | {f"diff_{name}": output(constant) for name in used if self.dir == "BWD_DW"}
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name == "src":
-            return self._source(tensor, rng)
-        if name in CONSTANTS:
-            return deal(rng, tensor, CONSTANTS[name])
-        if name in ("mean", "variance"):
-            return deal(rng, tensor, MEANS if name == "mean" else VARIANCES)
-        if name == "dst":
-            return draw(rng, tensor, (0, 0, 0.5, 1, 3))
-        if name in ("diff_dst", "src_1"):
-            return draw(rng, tensor, DEVIATIONS[1:])
-        return super().fill(name, tensor, rng)
-
-    def _source(self, tensor: Tensor, rng: np.random.Generator) -> Array:
-        """Groups whose sums are exact in any order, since the second half of each mirrors the first."""
-        dims, size = tensor.dims, group_size(tensor.dims, self.axes)
-        others = tuple(dim for dim in range(len(dims)) if dim not in self.axes)
-        kept = tuple(dims[dim] for dim in others)
-        half = draw(rng, Tensor((*kept, size // 2)), DEVIATIONS)
-        groups = np.concatenate([half, np.zeros((*kept, size % 2), np.float32), -half], -1)
-        x = groups.reshape(*kept, *(dims[dim] for dim in self.axes)).transpose(np.argsort(others + self.axes))
-        means = np.array(MEANS) + 8 * (tensor.dtype == "u8")
-        if self.is_forward and not self.has("GM"):
-            # A large mean with a small variance, which the mean of squares less the squared mean gets wrong.
-            digits = min(FLOAT_DIGITS.get(tensor.dtype, 7) - 1, 22 - size.bit_length(), 10)
-            means = np.append(means, 2 ** max(digits, 2))
-        x += for_each_group(rng, dims, self.axes, means)
-        return x if is_integer(tensor.dtype) else x * for_each_group(rng, dims, self.axes, SIZES)
-
-    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return normalisation(self, inputs)

@@ -1,27 +1,19 @@
-"""What drivers share that sum products of a source and weights: types, tensors and exact test data."""
+"""What drivers share that sum products of a source and weights: their types and tensors."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-import numpy as np
-
 from opsweep.errors import InputError, Invalid, quoted
 
 from ..attributes.attributed import Attributed
-from ..dtypes import F32_EPS, Array, dtype, dtype_or_undef, is_integer
+from ..dtypes import dtype, dtype_or_undef, is_integer
 from ..options import direction, option
 from ..problem import Respelling
 from ..spatial import Minibatched
 from ..tags import tag
-from ..tensors import Role, Tensor, draw
-
-EXACT_IN_F32 = 2**24
-BIASES = (*range(-8, 0), *range(1, 9))
-SPREAD_OF_BYTES = 64  # of the results that an 8-bit dst holds with little saturation
-FEWEST_TERMS = 4  # in a sum, on average; with fewer, whole rows of results are 0
+from ..tensors import Role, Tensor
 
 
 class Types(NamedTuple):
@@ -49,12 +41,6 @@ def respell_cfg(text: str) -> dict[str, str]:
     return {"dt": ":".join(parts[:3])}
 
 
-def sum_error(terms: int, left: Array, right: Array) -> float:
-    """What f32 may lose in a sum of products of whole numbers: nothing, while no order can reach 2**24."""
-    bound = terms * math.prod(max(-float(x.min(initial=0)), float(x.max(initial=0))) for x in (left, right))
-    return bound * F32_EPS if bound > EXACT_IN_F32 else 0.0
-
-
 @dataclass(frozen=True, kw_only=True)
 class Multiplied(Attributed):
     """Sums of products of a source and weights. The driver defines `argument_dims` and `terms`."""
@@ -68,43 +54,10 @@ class Multiplied(Attributed):
         """The products in one element of this direction's result, at most."""
         raise NotImplementedError
 
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name in ("src", "wei", "diff_dst"):
-            return draw(rng, tensor, self._factors(name == "wei", tensor.dtype))
-        if name in ("bia", "dst"):
-            return draw(rng, tensor, BIASES)
-        return super().fill(name, tensor, rng)
-
-    def _factors(self, weights: bool, element: str) -> Array:
-        """Whole numbers, none 0, and so small that their sums are exact in any order."""
-        values = np.arange(1, np.clip(math.isqrt(EXACT_IN_F32 // self.terms), 1, 4) + 1)
-        if weights and self.dt.src == "s8":  # without VNNI, oneDNN halves these weights
-            values = 2 * values[:2]
-        values = np.concatenate([values, values + len(values) if element == "u8" else -values])
-        roomy = self.dt.dst in ("f32", "s32") and self.terms * 255 * 8 <= EXACT_IN_F32
-        if element in ("u8", "s8") and roomy and not weights:  # the ends of the range show a wrong sign
-            return np.concatenate([values, values, (128, 255) if element == "u8" else (-128, 127)])
-        return values
-
-    def _density(self) -> float:
-        """The share of src that leaves an 8-bit dst mostly unsaturated."""
-        if self.dt.dst not in ("u8", "s8"):
-            return 1.0
-        spread = self.terms * math.prod(
-            float(np.mean(self._factors(weights, element) ** 2))
-            for weights, element in ((False, self.dt.src), (True, self.dt.wei))
-        )
-        for scale in self.scales:
-            if scale.arg in Types._fields and scale.value:
-                spread *= scale.value ** (-2 if scale.arg == "dst" else 2)
-        if self.output_scale:
-            spread *= self.output_scale.value**2
-        return min(max(SPREAD_OF_BYTES**2 / max(spread, 1), FEWEST_TERMS / self.terms), 1.0)
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Directed(Minibatched):
-    """Apart, so that `dir` is printed before `dt`."""
+    """A class of its own, so that `dir` is printed before `dt`."""
 
     dir: str = option(direction, "FWD_B")
 
@@ -161,7 +114,7 @@ class Weighted(Multiplied, _Directed):
         if self.is_forward:
             constants = zip(("wei", "bia"), (wei, *biases), strict=False)
             parameters = {name: replace(tensor, role=Role.PARAMETER) for name, tensor in constants}
-            return {"src": replace(src, density=self._density()), **parameters, "dst": dst}
+            return {"src": src, **parameters, "dst": dst}
         if self.dir == "BWD_D":
             wei, src = replace(wei, role=Role.PARAMETER), replace(src, role=Role.OUTPUT)
             return {"diff_src": src, "wei": wei, "diff_dst": dst}

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...errors import InputError, quoted
 from ...kernels.harness.registry import Registry
-from ...kernels.reference.elementwise import function_of
+from ...kernels.spec.attributes.algorithms import parameter_count
 from ...kernels.spec.problem import Problem, checked_tensors, option_table, parse_descriptor, parse_setting
 from ...kernels.spec.tags import split
 from .attributes import attribute_options, eltwise
@@ -152,7 +152,7 @@ def _eltwise(execution: Execution, options: Options) -> None:
     parameters += [options[name] for name in ("alpha", "beta") if name in options]
     spelt = [*eltwise(algorithm, *parameters).split(":"), "0", "0"]
     options.update(zip(("alg", "alpha", "beta"), spelt, strict=False))
-    if not parameters and options["alg"] != "relu" and function_of(options["alg"]).parameters:
+    if not parameters and options["alg"] != "relu" and parameter_count(options["alg"]):
         raise InputError(f"this version of MKL-DNN does not log the parameters of {algorithm}")
 
 

@@ -9,7 +9,7 @@ from opsweep.errors import Invalid
 from opsweep.kernels.drivers.eltwise import kernel
 from opsweep.kernels.epilogue import elementwise
 from opsweep.kernels.harness.trial import check
-from opsweep.kernels.reference.elementwise import eltwise_algorithm
+from opsweep.kernels.spec.attributes.algorithms import eltwise_algorithm
 from opsweep.kernels.spec.dtypes import convert
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status

@@ -6,8 +6,7 @@ import numpy as np
 
 from opsweep.kernels import gemm
 from opsweep.kernels.simd import LANES, Ptr, Vec, bitcast, load, shuffle, view
-from opsweep.kernels.spec.dtypes import NUMPY, Array
-from opsweep.kernels.spec.families.weighted import EXACT_IN_F32
+from opsweep.kernels.spec.dtypes import EXACT_IN_F32, NUMPY, Array
 
 from ..passes import Pass
 from ..staging import Images

@@ -1,0 +1,10 @@
+"""bnorm has the test data and the reference that all normalisations share."""
+
+from ...reference.norms import NormalisationDriver
+from ...spec.problem import driver
+from .problem import BatchNorm
+
+
+@driver("bnorm")
+class BatchNormDriver(BatchNorm, NormalisationDriver):
+    pass

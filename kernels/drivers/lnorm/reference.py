@@ -1,0 +1,10 @@
+"""lnorm has the test data and the reference that all normalisations share."""
+
+from ...reference.norms import NormalisationDriver
+from ...spec.problem import driver
+from .problem import LayerNorm
+
+
+@driver("lnorm")
+class LayerNormDriver(LayerNorm, NormalisationDriver):
+    pass
