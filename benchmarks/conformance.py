@@ -21,7 +21,7 @@ from opsweep.compat.benchdnn.command import main as benchdnn
 from opsweep.errors import InputError
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.spec.dtypes import LACKING
-from opsweep.records import FAILING, Status
+from opsweep.records import FAILING, Cause, Status
 from opsweep.scheduler.worker.code import local_runner_spec
 from opsweep.scheduler.worker.runner.handle import Runner
 from opsweep.scheduler.worker.runner.messages import Visit
@@ -98,16 +98,16 @@ def compare_statuses(expected, impl, arguments):
                 answers[problem] = runner.visit(Visit(problem, check=True, timeout=3600))
             outcome = answers[problem]
             theirs = f"{row['status']} {row['reason']}".strip()
-            key = (theirs, outcome.status, re.sub(r"\b[0-9]+\b", "N", outcome.reason)[:90])
+            key = (theirs, outcome.status, re.sub(r"\b[0-9]+\b", "N", outcome.reason)[:90], outcome.cause)
             table[key] += 1
             examples.setdefault(key, problem)
             if row["status"] in PASSES and not LACKING_TYPE.search(row["problem"]):
                 wanted[outcome.status is Status.PASSED] += 1
     print(f"\n{expected.name.partition('.')[0]} with {impl}, in {time.perf_counter() - start:.1f} s")
-    for key, count in sorted(table.items()):
+    for key, count in sorted(table.items(), key=str):
         print(f"{count:7} benchdnn {key[0]:32} ours {key[1]} {key[2]}")
         if key[1] in FAILING or (
-            key[0] in PASSES and key[1] is not Status.PASSED and "data type" not in key[2]
+            key[0] in PASSES and key[1] is not Status.PASSED and key[3] is not Cause.DATA_TYPE
         ):
             print(f"{'':12}{examples[key]}")
     failing = sum(count for key, count in table.items() if key[1] in FAILING)

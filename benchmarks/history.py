@@ -24,8 +24,7 @@ import opsweep
 from opsweep.analysis.detect.intervals import summarise
 from opsweep.analysis.detect.judge import analyse
 from opsweep.records import Environment, Host, Peaks, Probe, Result, Revision, Round, RunState, Status
-from opsweep.scheduler.cluster.measurement import USUAL_ROUNDS
-from opsweep.scheduler.planning.batches.settings import MAX_ROUNDS
+from opsweep.scheduler.cluster.measurement import MAX_ROUNDS, USUAL_ROUNDS
 from opsweep.scheduler.planning.plan import Request, make_plan
 from opsweep.storage import runs, schema
 from opsweep.storage.catalogue import Catalogue, store_defaults

@@ -5,6 +5,7 @@ of machine code may be shared by processors with other cache sizes.
 """
 
 import os
+import sys
 from pathlib import Path
 
 TYPICAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 32 << 20}  # for a level that Linux does not report
@@ -12,17 +13,19 @@ TYPICAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 32 << 20}  # for a level that Li
 MAX_USABLE_L3 = 64 << 20
 
 
-def cache_sizes(cpu: Path) -> dict[int, int]:
+def cache_sizes(cpu: Path, max_l3: int = MAX_USABLE_L3) -> dict[int, int]:
     """The bytes of data cache at each level, from one CPU's folder in sysfs."""
     sizes = dict(TYPICAL_CACHES)
     for size in cpu.glob("cache/index*/size"):
         if size.with_name("type").read_text().strip() != "Instruction":
             sizes[int(size.with_name("level").read_text())] = int(size.read_text().strip("K\n")) << 10
-    return sizes | {3: min(sizes[3], MAX_USABLE_L3)}
+    return sizes | {3: min(sizes[3], max_l3)}
 
 
-_SIZES = cache_sizes(Path(f"/sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}"))
+_CPU = Path(f"/sys/devices/system/cpu/cpu{min(os.sched_getaffinity(0))}")
+_SIZES = cache_sizes(_CPU)
 L1_BYTES, L2_BYTES, L3_BYTES = _SIZES[1], _SIZES[2], _SIZES[3]
+ALL_CACHE_BYTES = sum(cache_sizes(_CPU, sys.maxsize).values())  # a cache flush must displace the whole L3
 
 # The size of a block that is to stay in a cache while other data streams through it.
 L1_BUDGET = L1_BYTES // 2

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from .records import Cause
+
 MAX_QUOTED = 80
 
 
@@ -22,6 +24,20 @@ class Unavailable(Exception):
 
 class Unsupported(Exception):
     """A valid problem that this implementation does not solve."""
+
+    cause: Cause | None = None
+
+
+class UnsupportedType(Unsupported):
+    cause = Cause.DATA_TYPE
+
+
+class FilteredOut(Unsupported):
+    cause = Cause.IMPL_FILTER
+
+
+class NotEnoughMemory(Unsupported):
+    cause = Cause.MEMORY
 
 
 class Invalid(Exception):

@@ -24,6 +24,18 @@ RIGHT = (Status.PASSED, Status.MISTRUSTED)
 SOLVED = (*RIGHT, Status.UNCHECKED)  # the statuses whose time counts
 
 
+class Cause(StrEnum):
+    """Why a case has its status, where the program must tell cases of one status apart."""
+
+    DATA_TYPE = "data type"
+    MEMORY = "memory"
+    IMPL_FILTER = "impl filter"  # `skip-impl` or `only-impl` leaves none of oneDNN's kernels
+    CANNOT_RUN = "cannot run"  # the code under test does not build or load
+    # Only the check that follows the timed calls failed. The database has no column for a cause, and keeps
+    # this value as the start of the reason, so it must not change.
+    AFTER_TIMING = "after timing"
+
+
 class Mode(StrEnum):
     CHECK = "check"
     PERF = "perf"
@@ -63,7 +75,7 @@ class Timing:
     low_ms: float | None = None  # an interval for `time_ms`
     high_ms: float | None = None
     noisy: bool = False
-    pulse_ms: float | None = None  # the time of fixed work beside its rounds: how fast the host was just then
+    calibration_ms: float | None = None  # of a fixed loop beside each round: how fast the host was just then
     rounds: tuple[Round, ...] = ()
 
 
@@ -83,6 +95,7 @@ class Result:
     cost_ms: float | None = None  # all the time spent on the case
     bytes: int | None = None
     operations: int | None = None
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True)
@@ -197,7 +210,7 @@ class HostShift:
     host: str
     shift: float  # 0.08 is 8% slower; 0 where the host is as usual
     notice: str = ""
-    pulse_ms: float | None = None  # the median over the sweep
+    pulse_ms: float | None = None  # the sweep's median `calibration_ms`, under its column's name
 
 
 class Kind(StrEnum):

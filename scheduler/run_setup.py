@@ -12,16 +12,16 @@ from ..storage.levels import read_placements
 from ..storage.read import hosts
 from .cluster.connection import Connection
 from .cluster.measurement import Job
-from .cluster.pool import Fleet, Needs
-from .planning.jobs import class_cores, needs_of, placed_cases
-from .planning.plan import Plan
+from .cluster.pool import Requirements, WorkerPool
+from .planning.jobs import machine_cores, placed_cases, requirements_of
+from .planning.plan import SweepPlan
 from .worker.code import digest_of
 from .worker.host import source_digest
 
 
 @dataclass(frozen=True)
-class Opening:
-    plan: Plan
+class RunSetup:
+    plan: SweepPlan
     database: Database
     baseline: int | None
     resumed: int | None
@@ -51,9 +51,9 @@ class Opening:
             )
         return stored
 
-    def needs(self, connection: Connection, stored: runs.StoredPlan | None) -> Needs:
+    def needs(self, connection: Connection, stored: runs.StoredPlan | None) -> Requirements:
         named = list(stored.machines) if stored else []
-        needs = needs_of(self.plan, connection, named, hosts.machine_aliases(self.database))
+        needs = requirements_of(self.plan, connection, named, hosts.machine_aliases(self.database))
         if all(case.threads != ALL_THREADS for case in self.plan.cases):
             return needs
         return replace(needs, awaited=set(needs.machines) - hosts.machine_cores(self.database).keys())
@@ -65,14 +65,16 @@ class Opening:
             plan.name, plan.revision, "sweep", plan.request.is_filtered, baseline, plan.thresholds
         )
 
-    def begin(self, fleet: Fleet, stored: runs.StoredPlan | None) -> tuple[int, list[Job], dict[Job, int]]:
+    def begin(
+        self, pool: WorkerPool, stored: runs.StoredPlan | None
+    ) -> tuple[int, list[Job], dict[Job, int]]:
         """Store the run and its plan. Returns it, the jobs that are left, and the series of every job."""
         plan, database = self.plan, self.database
         # A class with no worker yet is planned as it was last seen.
-        cores = hosts.machine_cores(database) | class_cores(fleet.hosts)
+        cores = hosts.machine_cores(database) | machine_cores(pool.hosts)
         machines = {
             name: (stored and stored.machines.get(name)) or cores.get(name, 0)
-            for name in sorted(fleet.machines)
+            for name in sorted(pool.machines)
         }
         keys = list(placed_cases(plan.cases, {name: count or 1 for name, count in machines.items()}))
         drivers = {case.driver for case in plan.cases}

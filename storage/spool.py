@@ -27,7 +27,7 @@ _DELIVERY = TypeAdapter(Delivery)
 _log = logging.getLogger(__name__)
 
 
-def _spool() -> Path:
+def _spool_folder() -> Path:
     return state_folder() / "spool"
 
 
@@ -48,7 +48,7 @@ def _drain(database: Database, catalogue: Catalogue, run: int, folder: Path) -> 
 def store_waiting(database: Database) -> int:
     """Store what earlier sweeps of this database had to leave on disk. Returns how many runs they were."""
     stored = 0
-    for folder in sorted(_spool().glob("*/")):
+    for folder in sorted(_spool_folder().glob("*/")):
         if (run := runs.run_with_uuid(database, folder.name)) is None:
             continue
         try:
@@ -61,18 +61,18 @@ def store_waiting(database: Database) -> int:
     return stored
 
 
-class Courier:
+class Spool:
     """Carries one run's deliveries in the background, so that a slow database never holds up the sweep."""
 
     def __init__(self, database: Database, run: int, say: Callable[[str], None]) -> None:
         self.database, self.run, self.say = database, run, say
-        self.folder = _spool() / runs.run_column(database, run, "uuid")
+        self.folder = _spool_folder() / runs.run_column(database, run, "uuid")
         self._numbers = itertools.count(time.time_ns())
         self._wake, self._closing = threading.Event(), threading.Event()
         self._ended = False
-        self._trouble: Exception | None = None  # since the database last took a delivery
+        self._database_error: Exception | None = None  # since the database last took a delivery
         self._storing = threading.Lock()
-        self._thread = threading.Thread(target=self._carry, name="courier", daemon=True)
+        self._thread = threading.Thread(target=self._store_in_background, name="spool", daemon=True)
         self._lock = FileLock(self.folder / "lock", blocking=False)
 
     def __enter__(self) -> Self:
@@ -128,32 +128,32 @@ class Courier:
         """Whether all is stored. While the database is down, but not full, wait up to `seconds` for it."""
         deadline = time.monotonic() + seconds
         while self._waiting() and self._thread.is_alive():
-            is_full = isinstance(self._trouble, DatabaseFull)
-            if self._trouble and (is_full or time.monotonic() > deadline or should_stop()):
+            is_full = isinstance(self._database_error, DatabaseFull)
+            if self._database_error and (is_full or time.monotonic() > deadline or should_stop()):
                 break
             time.sleep(0.02)
         return not self._waiting()
 
-    def _carry(self) -> None:
-        catalogue, beaten = Catalogue(), time.monotonic()
+    def _store_in_background(self) -> None:
+        catalogue, last_heartbeat = Catalogue(), time.monotonic()
         while not self._closing.is_set():
             self._wake.clear()
             try:
-                if time.monotonic() - beaten > runs.HEARTBEAT_SECONDS and not self._ended:
+                if time.monotonic() - last_heartbeat > runs.HEARTBEAT_SECONDS and not self._ended:
                     with self.database.write() as connection:
                         runs.beat(connection, self.run)
-                    beaten = time.monotonic()
+                    last_heartbeat = time.monotonic()
                 had_work = self._waiting()
                 with self._storing:
                     _drain(self.database, catalogue, self.run, self.folder)
-                if self._trouble and had_work:
-                    self._trouble = None
+                if self._database_error and had_work:
+                    self._database_error = None
                     self.say("The database answers again.")
             except (Unavailable, InputError, sa.exc.SQLAlchemyError) as error:
-                if not self._trouble:
+                if not self._database_error:
                     cause = str(getattr(error, "orig", None) or error).splitlines()[0]
                     self.say(f"Results wait in {self.folder}: {cause}")
-                self._trouble = error
+                self._database_error = error
                 catalogue = Catalogue()
                 self._closing.wait(RETRY_SECONDS)
                 continue

@@ -121,12 +121,12 @@ def excused(deviation: float, shift: float) -> float:
     return statistics.median([0.0, deviation, shift])
 
 
-def pulse_shift(timing: Timing | None, usual: Sequence[Row]) -> float:
+def calibration_shift(timing: Timing | None, usual: Sequence[Row]) -> float:
     """How much slower than usual the host was during this very measurement."""
-    pulses = [row["pulse_ms"] for row in usual if row["pulse_ms"]]
+    calibrations = [row["pulse_ms"] for row in usual if row["pulse_ms"]]
     return (
-        math.log(timing.pulse_ms / statistics.median(pulses))
-        if timing and timing.pulse_ms and pulses
+        math.log(timing.calibration_ms / statistics.median(calibrations))
+        if timing and timing.calibration_ms and calibrations
         else 0.0
     )
 

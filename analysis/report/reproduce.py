@@ -2,7 +2,7 @@
 
 import shlex
 
-from ...records import Status
+from ...records import Cause, Status
 from ...storage import runs
 from ...storage.database import Database, Row
 from ...storage.exchange.readers.reading import EXTERNAL
@@ -20,9 +20,8 @@ def reproducer(database: Database, result: Row) -> str | None:
         words += [f"--{name}={request[name]}" for name in ("driver", "revision") if request[name]]
         words += [f"--impl={impl}", f"--threads={result['threads']}", f"--match={problem}  impl="]
         return shlex.join(["opsweep", "run", *words])
-    is_plain_failure = result["status"] == Status.FAILED and not (result["reason"] or "").startswith(
-        "after timing"
-    )
+    failed_after_timing = (result["reason"] or "").startswith(Cause.AFTER_TIMING)
+    is_plain_failure = result["status"] == Status.FAILED and not failed_after_timing
     mode = "P" if result["status"] == Status.UNCHECKED else "CP"
     words = [] if is_plain_failure else [f"--mode={mode}", "--max-ms-per-prb=250"]
     words += [f"--cold-cache={result['cache']}"] * (result["cache"] != "none")

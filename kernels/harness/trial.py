@@ -30,6 +30,7 @@ class Verdict:
     detail: str = ""
     errors: int = 0
     total: int = 0
+    corrupted: bool = False  # it wrote outside its tensors, so this process cannot be trusted again
 
 
 PASSED = Verdict(Status.PASSED)
@@ -116,7 +117,8 @@ class Trial:
         for name, block in self.tensors.blocks.items():
             for guard, side in ((block.after, "past the end"), (block.before, "before the start")):
                 if hit := np.count_nonzero(guard != GUARD_BYTE):
-                    return Verdict(Status.FAILED, f"wrote {side} of {name}", f"{hit} guard bytes changed")
+                    detail = f"{hit} guard bytes changed"
+                    return Verdict(Status.FAILED, f"wrote {side} of {name}", detail, corrupted=True)
         for name, data in self._inputs.items():
             if name not in self._overwritten and not _same_bits(self.tensors.logical(name), data):
                 return Verdict(Status.FAILED, f"changed its input {name}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...errors import Unsupported
+from ...errors import UnsupportedType
 from .options import Choice
 
 Array = NDArray[Any]
@@ -71,7 +71,7 @@ def type_name(element: np.dtype[Any]) -> str:
 def require(*names: str) -> None:
     for name in names:
         if name in LACKING:
-            raise Unsupported(f"data type {name}")
+            raise UnsupportedType(f"data type {name}")
 
 
 def is_integer(name: str) -> bool:

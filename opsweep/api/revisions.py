@@ -10,9 +10,10 @@ from ..errors import InputError
 from ..records import Case, Kind
 from ..scheduler.cluster.connection import Connection
 from ..scheduler.cluster.control import stop_on_signals
+from ..scheduler.compare_setup import open_bench, source_of
 from ..scheduler.planning.plan import Request
 from ..scheduler.revisions.bisect import bisect
-from ..scheduler.revisions.live import compare_revisions, open_bench, source_of
+from ..scheduler.revisions.compare import compare_revisions
 from ..storage import findings, runs
 from ..storage.database import Database, Row
 from ..storage.filters import Filter
@@ -44,9 +45,9 @@ def compare_live(
     with (
         Display() as display,
         stop_on_signals() as stop,
-        open_bench(request, source_of(request, build), connection, display, stop, machine) as bench,
+        open_bench(request, source_of(request, build), connection, display, stop, machine) as (plan, bench),
     ):
-        registry, drivers = bench.plan.registry, {case.driver for case in bench.plan.cases}
+        registry, drivers = plan.registry, {case.driver for case in plan.cases}
         defaults = registry.option_defaults(drivers)
         return compare_revisions(bench, before, threshold), defaults
 
@@ -104,7 +105,7 @@ def bisect_finding(
         stop_on_signals() as stop,
         open_bench(
             request, source_of(request, build), connection, display, stop, finding["machine"], host
-        ) as bench,
+        ) as (_, bench),
     ):
         commits = bisect(bench, case, Kind(finding["kind"]), good)
         rows = [{"commit": commit, "subject": bench.repository.subject(commit)} for commit in commits]

@@ -15,8 +15,8 @@ from ..kernels.harness.plugins import unused_plugins
 from ..records import FAILING, SOLVED, RunState, Status
 from ..scheduler.cluster.connection import Connection
 from ..scheduler.cluster.control import stop_on_signals
-from ..scheduler.planning.plan import Plan, Request, make_plan
-from ..scheduler.sweep import Ending, Sweep
+from ..scheduler.planning.plan import Request, SweepPlan, make_plan
+from ..scheduler.sweep import Sweep, SweepEnding
 from ..storage import runs
 from ..storage.database import Database, open_database
 from ..storage.filters import Filter
@@ -90,7 +90,7 @@ def sweep(
             raise
 
 
-def _check(plan: Plan, connection: Connection) -> None:
+def _check(plan: SweepPlan, connection: Connection) -> None:
     if connection.workers and (connection.scheduler or plan.settings.cluster):
         raise InputError(
             "--workers starts a local cluster, so it goes with neither --scheduler nor `cluster`"
@@ -100,7 +100,7 @@ def _check(plan: Plan, connection: Connection) -> None:
         raise Unavailable(f"nothing ran: {reason}")
 
 
-def _warnings(plan: Plan, database: Database) -> Iterator[str]:
+def _warnings(plan: SweepPlan, database: Database) -> Iterator[str]:
     """What is allowed, but often a slip: the wrong folder, a forgotten `impl`, a forgotten commit."""
     if not runs.list_runs(database, limit=1):
         yield f"This is the first run in {database.name}."
@@ -141,7 +141,7 @@ def _request_to_resume(
     return run["run"], request
 
 
-def _baseline(database: Database, plan: Plan, name: str | int | None) -> int | None:
+def _baseline(database: Database, plan: SweepPlan, name: str | int | None) -> int | None:
     if plan.thresholds.pinned:
         with at("findings.baseline"):
             runs.find_run(database, plan.thresholds.pinned)
@@ -149,7 +149,7 @@ def _baseline(database: Database, plan: Plan, name: str | int | None) -> int | N
         return None if name is None else int(runs.find_run(database, name)["run"])
 
 
-def _swept(database: Database, ending: Ending, gate: bool) -> SweepOutcome:
+def _swept(database: Database, ending: SweepEnding, gate: bool) -> SweepOutcome:
     run = runs.find_run(database, ending.run)
     lines = [
         *_unsolved(database, ending.run),

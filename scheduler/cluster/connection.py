@@ -14,8 +14,7 @@ from distributed import Client, LocalCluster, Security
 
 from ...errors import InputError, Unavailable
 from ...files import MEGABYTE, read_text
-from ..planning.batches.settings import Cluster
-from .provisioning import start_cluster
+from .provisioning import ClusterRequest, start_cluster
 from .security import LOOPBACK_HTTP, choose_security
 
 CONNECT_SECONDS = 15
@@ -42,6 +41,7 @@ class Connection:
     workers: int | None = None
     tls: Path | None = None
     insecure: bool = False
+    cluster: ClusterRequest | None = None
 
 
 def scheduler_address(text: str) -> str:
@@ -58,7 +58,7 @@ def with_protocol(address: str, security: Security | None) -> str:
 
 
 @contextmanager
-def connect(connection: Connection, cluster: Cluster | None = None) -> Iterator[Client]:
+def connect(connection: Connection) -> Iterator[Client]:
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters, we say ourselves
     with ExitStack() as stack:
@@ -70,7 +70,7 @@ def connect(connection: Connection, cluster: Cluster | None = None) -> Iterator[
             address = scheduler_address(connection.scheduler)
             security = choose_security(address, connection.tls, connection.insecure)
             target = with_protocol(address, security)
-        elif cluster:
+        elif cluster := connection.cluster:
             target = stack.enter_context(start_cluster(cluster, connection.tls, connection.insecure))
         else:
             target = stack.enter_context(_local(connection.workers or 1))

@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 
 from ...analysis.detect.intervals import MIN_ROUNDS, summarise
 from ...records import SOLVED, Case, Host, Launch, Mode, Result, Status
-from ..planning.batches.settings import MAX_ROUNDS
 from ..worker.code import Package
+from ..worker.messages import Assignment
 from ..worker.runner.messages import Outcome, Visit, Window
-from ..worker.tasks import Order
 
 # Many short rounds see more of a host's drift than a few long ones, for the same cost. Eight are
 # also the fewest whose interval survives one stalled round, which a retest needs.
 USUAL_ROUNDS = 8
+MAX_ROUNDS = 11
 # A case that has cost this much stops after this many rounds, settled or not.
-PATIENCE = ((60_000, 3), (10_000, MIN_ROUNDS))
+COST_LIMITS = ((60_000, 3), (10_000, MIN_ROUNDS))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,7 +23,7 @@ class Job:
     launch: Launch
     package: Package
     host: str | None = None  # it runs there, unless that host is gone
-    only_there: bool = False  # if so, it is dropped
+    only_on_host: bool = False  # if so, it is dropped
     cost_ms: float | None = None  # last time
     min_rounds: int = USUAL_ROUNDS
     max_rounds: int = MAX_ROUNDS
@@ -35,12 +35,12 @@ class Measurement:
     host: Host
     outcomes: list[Outcome] = field(default_factory=list)
 
-    def next_order(self) -> Order:
+    def next_assignment(self) -> Assignment:
         case = self.job.case
         window = None if case.mode is Mode.CHECK else Window()
         digest = self.outcomes[-1].digest if self.outcomes else None
         visit = Visit(case.problem, case.mode is not Mode.PERF, window, case.cache, digest, case.timeout)
-        return Order(self.job.launch, self.job.package.code, case.threads, visit)
+        return Assignment(self.job.launch, self.job.package.code, case.threads, visit)
 
     @property
     def cost_ms(self) -> float:
@@ -51,7 +51,7 @@ class Measurement:
         rounds = [outcome.round for outcome in self.outcomes if outcome.round]
         if len(rounds) < len(self.outcomes) or len(rounds) >= self.job.max_rounds:
             return True
-        if any(self.cost_ms > cost_ms and len(rounds) >= count for cost_ms, count in PATIENCE):
+        if any(self.cost_ms > cost_ms and len(rounds) >= count for cost_ms, count in COST_LIMITS):
             return True
         return len(rounds) >= self.job.min_rounds and not summarise(rounds).noisy
 
@@ -63,8 +63,8 @@ class Measurement:
         first, last = self.outcomes[0], self.outcomes[-1]
         verdict = first if last.status in SOLVED else last  # later visits only repeat the first one's answer
         rounds = [outcome.round for outcome in self.outcomes if outcome.round]
-        pulses = [outcome.pulse_ms for outcome in self.outcomes if outcome.pulse_ms]
-        timing = summarise(rounds, pulses) if rounds and last.status in SOLVED else None
+        calibrations = [outcome.calibration_ms for outcome in self.outcomes if outcome.calibration_ms]
+        timing = summarise(rounds, calibrations) if rounds and last.status in SOLVED else None
         return Result(
             self.job.case,
             self.job.machine,
@@ -78,4 +78,5 @@ class Measurement:
             self.cost_ms,
             (first.read_bytes + first.written_bytes) or None,
             first.operations or None,
+            verdict.cause,
         )

@@ -27,7 +27,7 @@ class Backlog:
         """The jobs of a host that is not there go to its peers."""
         present = {(host.machine, host.name) for host in hosts}
         for machine, name in [key for key in self._queues if key[1] and key not in present]:
-            moved = [job for job in self._queues.pop((machine, name)) if not job.only_there]
+            moved = [job for job in self._queues.pop((machine, name)) if not job.only_on_host]
             self._queues[machine, None] = deque(
                 sorted([*self._queues[machine, None], *moved], key=_longest_first)
             )
@@ -57,7 +57,7 @@ def _longest_first(job: Job) -> float:
 
 
 @dataclass
-class Lane:
+class WorkerQueue:
     """One worker's cases. Each pass visits every unsettled one once, then takes on new ones."""
 
     host: Host

@@ -15,20 +15,20 @@ from ...records import Environment, Host, Probe, Result
 from ..worker import tasks
 from ..worker.code import BuildFailed, Package
 from ..worker.host import build_id
-from ..worker.tasks import Order, Report, Task
+from ..worker.messages import Assignment, Task, TaskResult
 from .measurement import Job, Measurement
-from .placement import Backlog, Lane
+from .placement import Backlog, WorkerQueue
 
 POLL_SECONDS = 0.5
 GRACE_SECONDS = 3  # for tasks that have been cut short to hand in what they have
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     """What a worker must be and have, to take part."""
 
     package: Package
-    samples: Sequence[Order] = ()  # one for each implementation: its runner must start
+    samples: Sequence[Assignment] = ()  # one for each implementation: its runner must start
     machines: Collection[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)  # today's names of renamed machines
     tags: Collection[str] = ()
@@ -41,19 +41,19 @@ class Needs:
 @dataclass
 class Worker:
     name: str
-    lane: Lane
+    queue: WorkerQueue
     executor: futures.Executor
-    task: futures.Future[Report] | None = None
+    task: futures.Future[TaskResult] | None = None
     ready: bool = False
     has_code: set[str] = field(default_factory=set)
 
 
-class Fleet:
+class WorkerPool:
     def __init__(
-        self, client: Client, needs: Needs, say: Callable[[str], None], should_stop: Callable[[], bool]
+        self, client: Client, needs: Requirements, say: Callable[[str], None], should_stop: Callable[[], bool]
     ) -> None:
         self.client, self.needs, self.say, self.should_stop = client, needs, say, should_stop
-        self.machines = set(needs.machines)  # fixed by `assemble`, if the batch names none
+        self.machines = set(needs.machines)  # fixed by `wait_for_workers`, if the batch names none
         self.probes: list[tuple[Host, Probe]] = []
         self.environments: list[Environment] = []
         self.refusals: list[str] = []
@@ -64,23 +64,23 @@ class Fleet:
         self._probed: set[str] = set()
         self._backlog = Backlog([], [])
         self._polled = 0.0
-        self._told = 0, 0
+        self._describe = 0, 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._dismiss()
+        self._stop_runners()
 
     @property
     def hosts(self) -> list[Host]:
-        return [worker.lane.host for worker in self._workers.values()]
+        return [worker.queue.host for worker in self._workers.values()]
 
     @property
     def partial_progress(self) -> float:
-        return sum(one.progress for worker in self._workers.values() for one in worker.lane.unfinished)
+        return sum(one.progress for worker in self._workers.values() for one in worker.queue.unfinished)
 
-    def assemble(self) -> None:
+    def wait_for_workers(self) -> None:
         """Wait for the first workers, and prepare all that are there. Raises BuildFailed or InputError."""
 
         def absent() -> set[str]:
@@ -97,37 +97,34 @@ class Fleet:
         while not self.should_stop() and (
             is_waiting() or not all(one.ready for one in self._workers.values())
         ):
-            self._step(strict=True)
+            self._advance(strict=True)
         self._given_up = absent() if self._workers else set(self.machines)
         self.machines = self.machines or {host.machine for host in self.hosts}
 
     def measure(self, jobs: Iterable[Job]) -> Iterator[list[Measurement]]:
         """Yield what has finished, at least twice a second. Told to stop, yield what has begun too."""
         self._backlog = Backlog(jobs, self.hosts)
-        last_staffed: dict[str, float] = {}
+        last_seen: dict[str, float] = {}
         while not self.should_stop():
             now = time.monotonic()
-            last_staffed |= {host.machine: now for host in self.hosts}
+            last_seen |= {host.machine: now for host in self.hosts}
             for machine in self._backlog.machines().difference(host.machine for host in self.hosts):
-                if (
-                    machine in self._given_up
-                    or now - last_staffed.setdefault(machine, now) >= self.needs.wait
-                ):
+                if machine in self._given_up or now - last_seen.setdefault(machine, now) >= self.needs.wait:
                     self.say(f"Machine {machine} has no worker; its cases are missing.")
                     self._backlog.drop(machine)
             self._send_tasks()
             if not self._backlog.machines() and not any(
-                worker.lane.sent for worker in self._workers.values()
+                worker.queue.sent for worker in self._workers.values()
             ):
                 return
-            done = self._step()
+            done = self._advance()
             self._send_tasks()  # before the caller takes its time
             yield done
-        self._dismiss()
+        self._stop_runners()
         futures.wait([worker.task for worker in self._workers.values() if worker.task], GRACE_SECONDS)
         done = self._collect()
         yield done + [
-            one for worker in self._workers.values() for one in worker.lane.unfinished if one.outcomes
+            one for worker in self._workers.values() for one in worker.queue.unfinished if one.outcomes
         ]
 
     def results(self, jobs: Sequence[Job], progress: Callable[[float, int], None]) -> dict[Job, Result]:
@@ -140,19 +137,19 @@ class Fleet:
 
     def news(self) -> tuple[list[tuple[Host, Probe]], list[Environment]]:
         """The probes and environments that have come in since the last call."""
-        news = self.probes[self._told[0] :], self.environments[self._told[1] :]
-        self._told = len(self.probes), len(self.environments)
+        news = self.probes[self._describe[0] :], self.environments[self._describe[1] :]
+        self._describe = len(self.probes), len(self.environments)
         return news
 
     def probe_again(self, names: Collection[str]) -> None:
-        by_host = {worker.lane.host.name: worker for worker in self._workers.values() if worker.ready}
+        by_host = {worker.queue.host.name: worker for worker in self._workers.values() if worker.ready}
         for worker in (by_host[name] for name in names if name in by_host):
-            task = Task(self._sweep, worker.lane.host, probe=True)
+            task = Task(self._sweep, worker.queue.host, probe=True)
             worker.ready, worker.task = False, self._submit(worker, tasks.prepare, task)
         while not self.should_stop() and not all(worker.ready for worker in self._workers.values()):
-            self._step()
+            self._advance()
 
-    def _step(self, *, strict: bool = False) -> list[Measurement]:
+    def _advance(self, *, strict: bool = False) -> list[Measurement]:
         if tasks := [worker.task for worker in self._workers.values() if worker.task]:
             futures.wait(tasks, POLL_SECONDS, futures.FIRST_COMPLETED)
         else:
@@ -167,18 +164,20 @@ class Fleet:
             if worker.task or not worker.ready:
                 continue
             peers = sum(
-                other.lane.host.machine == worker.lane.host.machine for other in self._workers.values()
+                other.queue.host.machine == worker.queue.host.machine for other in self._workers.values()
             )
-            if sent := worker.lane.next_task(self._backlog, peers):
+            if sent := worker.queue.next_task(self._backlog, peers):
                 new = {one.job.package.code.digest: one.job.package for one in sent}
                 packages = tuple(package for digest, package in new.items() if digest not in worker.has_code)
                 worker.has_code.update(new)
-                task = Task(self._sweep, worker.lane.host, tuple(one.next_order() for one in sent), packages)
+                task = Task(
+                    self._sweep, worker.queue.host, tuple(one.next_assignment() for one in sent), packages
+                )
                 worker.task = self._submit(worker, tasks.work, task)
 
     def _submit(
-        self, worker: Worker, function: Callable[[Task], Report], task: Task
-    ) -> futures.Future[Report]:
+        self, worker: Worker, function: Callable[[Task], TaskResult], task: Task
+    ) -> futures.Future[TaskResult]:
         self._raise_if_cut_off()
         return worker.executor.submit(function, task)
 
@@ -191,17 +190,17 @@ class Fleet:
             try:
                 report = task.result()
             except BuildFailed as failure:
-                raise BuildFailed(f"on {worker.lane.host.name}, {failure}") from None
+                raise BuildFailed(f"on {worker.queue.host.name}, {failure}") from None
             except (Exception, futures.CancelledError) as error:
                 if strict and isinstance(error, InputError):
-                    raise InputError(f"on {worker.lane.host.name}, {error}") from None
+                    raise InputError(f"on {worker.queue.host.name}, {error}") from None
                 self._lose(address, f"{type(error).__name__}: {error}")
                 continue
-            host = worker.lane.host
+            host = worker.queue.host
             self.probes += [(host, report.probe)] if report.probe else []
             self.environments += [Environment(host.name, *pair) for pair in report.versions.items()]
-            done, unbegun = worker.lane.receive(report.outcomes)
-            self._backlog.give_back(unbegun, self.hosts)
+            done, not_started = worker.queue.receive(report.outcomes)
+            self._backlog.give_back(not_started, self.hosts)
             worker.ready = True
             finished += done
         return finished
@@ -222,7 +221,7 @@ class Fleet:
         self._seen &= present.keys()
         if new := sorted(present.keys() - self._seen):
             self._seen.update(new)
-            answers = self.client.run(tasks.introduce, workers=new, on_error="return")
+            answers = self.client.run(tasks.identify, workers=new, on_error="return")
             for address in new:
                 self._admit(address, str(present[address]["name"]), answers.get(address))
 
@@ -240,7 +239,7 @@ class Fleet:
         if host.machine in self._given_up:
             return
         executor = self.client.get_executor(workers=[address], allow_other_workers=False, pure=False)
-        worker = Worker(name, Lane(host), executor, has_code={self.needs.package.code.digest})
+        worker = Worker(name, WorkerQueue(host), executor, has_code={self.needs.package.code.digest})
         probe = self.needs.probe and host.name not in self._probed
         self._probed.add(host.name)
         task = Task(self._sweep, host, tuple(self.needs.samples), (self.needs.package,), probe)
@@ -254,11 +253,13 @@ class Fleet:
         if worker.task:
             worker.task.cancel()
         self.say(f"Worker {worker.name} is lost ({cause}); its cases move to its peers.")
-        jobs = [one.job for one in worker.lane.unfinished]
-        self._backlog.give_back([job for job in jobs if not job.only_there], self.hosts)
+        jobs = [one.job for one in worker.queue.unfinished]
+        self._backlog.give_back([job for job in jobs if not job.only_on_host], self.hosts)
         self._backlog.free_absent(self.hosts)
 
-    def _dismiss(self) -> None:
+    def _stop_runners(self) -> None:
         if self._workers and self.client.status == "running":
             with suppress(OSError):
-                self.client.run(tasks.dismiss, self._sweep, workers=list(self._workers), on_error="ignore")
+                self.client.run(
+                    tasks.stop_runners, self._sweep, workers=list(self._workers), on_error="ignore"
+                )

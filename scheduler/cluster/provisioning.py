@@ -1,5 +1,6 @@
 """Start the workers that a batch's `cluster` asks for, over SSH or through Slurm or PBS."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,18 @@ from distributed.deploy import ssh
 
 from ...errors import InputError, Unavailable
 from ...network import is_loopback
-from ..planning.batches.settings import Cluster
 from .security import LOOPBACK_HTTP, choose_security
 
 
-def start_cluster(cluster: Cluster, tls: Path | None, insecure: bool) -> Any:
+@dataclass(frozen=True)
+class ClusterRequest:
+    kind: str  # ssh, slurm or pbs
+    hosts: tuple[str, ...]
+    jobs: int
+    options: dict[str, Any]
+
+
+def start_cluster(cluster: ClusterRequest, tls: Path | None, insecure: bool) -> Any:
     # The options are Dask's own and have its types, so here YAML's typing is wanted.
     options = _typed(cluster.options)
     scheduler = {"dashboard_address": LOOPBACK_HTTP, "dashboard": False}
@@ -32,7 +40,7 @@ def start_cluster(cluster: Cluster, tls: Path | None, insecure: bool) -> Any:
 
 
 def _queued(
-    cluster: Cluster, security: Security | None, scheduler: dict[str, Any], options: dict[str, Any]
+    cluster: ClusterRequest, security: Security | None, scheduler: dict[str, Any], options: dict[str, Any]
 ) -> Any:
     """One worker with one thread in each job. The runners use all of the job's cores."""
     import dask_jobqueue
@@ -54,7 +62,7 @@ def _confined(scheduler: dict[str, Any]) -> dict[str, str]:
 
 
 def _ssh(
-    cluster: Cluster, security: Security | None, scheduler: dict[str, Any], options: dict[str, Any]
+    cluster: ClusterRequest, security: Security | None, scheduler: dict[str, Any], options: dict[str, Any]
 ) -> SpecCluster:
     """As Dask's `SSHCluster`, but with the scheduler in this process, where it can be given certificates."""
     import asyncssh

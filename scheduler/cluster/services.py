@@ -71,7 +71,7 @@ def serve_scheduler(
 def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> None:
     """It joins again whenever the scheduler comes back, so that it never needs a restart."""
     security = choose_security(scheduler_address(address), tls, insecure)
-    _, host = tasks.introduce()
+    _, host = tasks.identify()
 
     async def service() -> None:
         said = ""
@@ -90,7 +90,7 @@ def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> No
 
 
 async def _work_until_closed(address: str, security: Security | None, say: Say) -> None:
-    _, host = tasks.introduce()
+    _, host = tasks.identify()
     # Left to itself, a Dask worker takes tasks on every interface, even from a scheduler on loopback.
     own = get_ip(get_address_host(address))
     worker = Worker(
@@ -109,5 +109,5 @@ async def _work_until_closed(address: str, security: Security | None, say: Say) 
         say(f"Joined {address}")
         await worker.finished()
     finally:
-        tasks.dismiss(None)
+        tasks.stop_runners(None)
         await worker.close(timeout=5)

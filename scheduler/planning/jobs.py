@@ -5,51 +5,45 @@ from dataclasses import replace
 
 from ...records import ALL_THREADS, Case, Host, Mode
 from ..cluster.connection import Connection
-from ..cluster.pool import Needs
+from ..cluster.pool import Requirements
+from ..cluster.provisioning import ClusterRequest
 from ..worker.cores import usable_cores
+from ..worker.messages import Assignment
 from ..worker.runner.messages import Visit, Window
-from ..worker.tasks import Order
-from .batches.cases import merged
-from .plan import Plan
+from .batches.cases import without_duplicates
+from .plan import SweepPlan
 
 CASES_FOR_A_WORKER = 200  # fewer checks than this do not repay the start of another runner
 MAX_LOCAL_WORKERS = 16
 
 
-def is_local(plan: Plan, connection: Connection) -> bool:
-    return not (connection.scheduler or plan.settings.cluster)
-
-
-def with_workers(plan: Plan, connection: Connection) -> Connection:
-    """Checks run side by side. Timing has the host to itself, so a second worker would only wait."""
+def connection_for(plan: SweepPlan, connection: Connection) -> Connection:
+    """Add the cluster that the batch starts, or else the number of local workers that are of use."""
+    if plan.settings.cluster and not connection.scheduler:
+        return replace(connection, cluster=ClusterRequest(**dict(plan.settings.cluster)))
+    # Checks run side by side. Timing has the host to itself, so a second worker would only wait.
     if connection.workers or any(case.mode is not Mode.CHECK or case.threads != 1 for case in plan.cases):
         return connection
     useful = min(len(usable_cores()), MAX_LOCAL_WORKERS, 1 + len(plan.cases) // CASES_FOR_A_WORKER)
     return replace(connection, workers=useful)
 
 
-def needs_of(
-    plan: Plan, connection: Connection, machines: Sequence[str], aliases: Mapping[str, str]
-) -> Needs:
-    firsts = {case.impl: case for case in reversed(plan.cases)}
+def requirements_of(
+    plan: SweepPlan, connection: Connection, machines: Sequence[str], aliases: Mapping[str, str]
+) -> Requirements:
+    windows = {case.impl: None if case.mode is Mode.CHECK else Window() for case in reversed(plan.cases)}
     samples = [
-        Order(
-            plan.launches[impl],
-            plan.package.code,
-            1,
-            Visit("", False, None if case.mode is Mode.CHECK else Window()),
-        )
-        for impl, case in firsts.items()
+        Assignment(plan.launches[impl], plan.package.code, 1, Visit("", False, window))
+        for impl, window in windows.items()
     ]
-    settings = plan.settings
-    wait = 0 if is_local(plan, connection) else settings.wait
+    settings, cluster = plan.settings, connection.cluster
+    wait = settings.wait if connection.scheduler or cluster else 0
     named = [aliases.get(name, name) for name in machines or settings.machines]
-    started = settings.cluster if not connection.scheduler else None
-    workers = len(started.hosts) or started.jobs if started else 1
-    return Needs(plan.package, samples, named, aliases, settings.tags, wait, workers=workers)
+    workers = (len(cluster.hosts) or cluster.jobs) if cluster else 1
+    return Requirements(plan.package, samples, named, aliases, settings.tags, wait, workers=workers)
 
 
-def class_cores(hosts: Sequence[Host]) -> dict[str, int]:
+def machine_cores(hosts: Sequence[Host]) -> dict[str, int]:
     """What `threads: all` means on each machine: as many as every one of its workers has."""
     return {host.machine: len(host.cores) for host in sorted(hosts, key=lambda host: -len(host.cores))}
 
@@ -57,8 +51,5 @@ def class_cores(hosts: Sequence[Host]) -> dict[str, int]:
 def placed_cases(cases: Sequence[Case], machines: Mapping[str, int]) -> Iterator[tuple[Case, str]]:
     """Every case on every machine, with its threads as a number. On one core, `1` and `all` are one case."""
     for machine, cores in machines.items():
-        placed: dict[Case, Case] = {}
-        for written in cases:
-            case = replace(written, threads=cores) if written.threads == ALL_THREADS else written
-            placed[case] = merged(placed[case], case) if case in placed else case
-        yield from ((case, machine) for case in placed.values())
+        placed = (replace(case, threads=cores) if case.threads == ALL_THREADS else case for case in cases)
+        yield from ((case, machine) for case in without_duplicates(placed))

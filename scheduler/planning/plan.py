@@ -12,7 +12,7 @@ from ...kernels.harness.plugins import load_registry
 from ...kernels.harness.registry import Registry
 from ...records import Case, Launch, Mode, Revision, Thresholds
 from ...units import Words, words
-from ..revisions.git import open_source, web_address, working_revision
+from ..revisions.git import open_repository, web_address, working_revision
 from ..worker.code import BuildFailed, Package, install, pack_files
 from .batches.batch import Batch, find_batch, is_yaml, own_batch, read_batches
 from .batches.cases import expand, matching
@@ -82,7 +82,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     request: Request
     name: str
     settings: Settings
@@ -114,14 +114,14 @@ class Plan:
         }
 
 
-def make_plan(request: Request, *, is_remote: bool = False, source: Source | None = None) -> Plan:
+def make_plan(request: Request, *, is_remote: bool = False, source: Source | None = None) -> SweepPlan:
     """Workers that are not remote read the plugins where they are. A `source` replaces the batch's."""
     overrides = request.overrides()
     batch = read_batches(request.batches, request.driver)
     if source:
         batch, request = _from_source(batch, request, source)
     revision, package = _code(batch, request, not (is_remote or batch.settings.cluster))
-    plan = Plan(request, batch.name, batch.settings, revision, package, Registry(), {}, [])
+    plan = SweepPlan(request, batch.name, batch.settings, revision, package, Registry(), {}, [])
     if batch.settings.source:
         try:
             install(package)  # a plugin may load what the build makes
@@ -175,10 +175,10 @@ def _plugin_files(batch: Batch, request: Request) -> list[Path]:
 def _code(batch: Batch, request: Request, in_place: bool) -> tuple[Revision, Package]:
     if source := batch.settings.source:
         with at(batch.places["source"]):
-            repository = open_source(source)
+            repository = open_repository(source.repo, source.main)
             commit = repository.commit(request.revision) if request.revision else repository.main_head()
         plugins = [*(name for _, name in batch.plugins), *request.plugins]
-        revision = replace(repository.revision(commit), url=web_address(source))
+        revision = replace(repository.revision(commit), url=web_address(source.repo, source.url))
         return revision, repository.package(commit, list(dict.fromkeys(plugins)), source.build)
     files = _plugin_files(batch, request)
     extra: list[Path] = []

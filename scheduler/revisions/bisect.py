@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from ...analysis.detect.intervals import MIN_ROUNDS
 from ...errors import InputError, Unavailable
-from ...records import FAILING, SOLVED, Case, Kind, Mode, Result
+from ...records import FAILING, SOLVED, Case, Cause, Kind, Mode, Result
 from ...units import duration, short_revision
-from ..worker.tasks import CANNOT_RUN
-from .live import Bench
+from .compare import RevisionBench
 
 MIN_CONTRAST = math.log(1.025)  # between the two ends, for a time to say which side a commit is on
 
@@ -32,16 +31,14 @@ def search(commits: Sequence[str], shows_change: Callable[[str], bool | None]) -
     return list(commits[good + 1 : bad + 1])
 
 
-def bisect(bench: Bench, case: Case, kind: Kind, good: str) -> list[str]:
+def bisect(bench: RevisionBench, case: Case, kind: Kind, good: str) -> list[str]:
     """Between `good` and the bench's own revision. Both ends are measured first, to see that they differ."""
-    ends = [bench.repository.commit(good), bench.plan.revision.name]
+    ends = [bench.repository.commit(good), bench.commit]
     if not (commits := bench.repository.between(*ends)):
         raise InputError(
             f"no commit lies after {short_revision(ends[0])} and up to {short_revision(ends[1])}"
         )
-    timeout = max(
-        (one.timeout for one in bench.plan.cases if one.problem == case.problem), default=case.timeout
-    )
+    timeout = max((one.timeout for one in bench.cases if one.problem == case.problem), default=case.timeout)
     case = replace(case, mode=Mode.BOTH, timeout=timeout)
     judge = (
         _by_time(bench, case, kind, ends)
@@ -61,13 +58,13 @@ def bisect(bench: Bench, case: Case, kind: Kind, good: str) -> list[str]:
 Judge = Callable[[str], tuple[bool | None, str]]
 
 
-def _told(result: Result) -> str:
+def _describe(result: Result) -> str:
     return duration(result.timing.time_ms) if result.timing else f"{result.status} ({result.reason})"
 
 
 def _not_reproduced(ends: Sequence[str], results: Sequence[Result]) -> Unavailable:
     told = " and ".join(
-        f"{short_revision(commit)} gives {_told(result)}"
+        f"{short_revision(commit)} gives {_describe(result)}"
         for commit, result in zip(ends, results, strict=True)
     )
     return Unavailable(
@@ -76,9 +73,9 @@ def _not_reproduced(ends: Sequence[str], results: Sequence[Result]) -> Unavailab
     )
 
 
-def _by_status(bench: Bench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
+def _by_status(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
     def verdict(result: Result) -> bool | None:
-        if result.reason.startswith(CANNOT_RUN):
+        if result.cause is Cause.CANNOT_RUN:
             return None
         if kind is Kind.FAILING:
             return result.status in FAILING
@@ -94,7 +91,7 @@ def _by_status(bench: Bench, case: Case, kind: Kind, ends: Sequence[str]) -> Jud
     return judge
 
 
-def _by_time(bench: Bench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
+def _by_time(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
     def logs(results: Sequence[Result]) -> list[float] | None:
         sign = 1 if kind is Kind.SLOWER else -1
         times = [sign * math.log(result.timing.time_ms) for result in results if result.timing]
@@ -105,11 +102,14 @@ def _by_time(bench: Bench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge
         for rounds in (MIN_ROUNDS, 2 * MIN_ROUNDS + 1):
             results = [side[0] for side in bench.measure([case], [ends[0], commit, ends[1]], rounds)]
             if not (times := logs(results)):
-                return None, _told(results[1])
+                return None, _describe(results[1])
             position = (times[1] - times[0]) / max(times[2] - times[0], MIN_CONTRAST)
             if abs(position - 0.5) > 0.2:
                 break
-        return position > 0.5, f"{_told(results[1])}, between {_told(results[0])} and {_told(results[2])}"
+        return (
+            position > 0.5,
+            f"{_describe(results[1])}, between {_describe(results[0])} and {_describe(results[2])}",
+        )
 
     results = [side[0] for side in bench.measure([case], ends, MIN_ROUNDS)]
     if not (times := logs(results)) or times[1] - times[0] < MIN_CONTRAST:

@@ -14,7 +14,6 @@ from ...errors import InputError, Unavailable, quoted, without_passwords
 from ...files import MEGABYTE
 from ...paths import cache_folder
 from ...records import Revision
-from ..planning.batches.settings import Source
 from ..worker.code import MAX_ARCHIVE_BYTES, Code, Package, digest_of
 
 MAX_ANCESTORS = 1000  # searched for a run to compare with
@@ -116,21 +115,21 @@ class Repository:
         return Package(Code(digest_of(commit, build, *place), tuple(plugins), build), archive)
 
 
-def open_source(source: Source) -> Repository:
+def open_repository(repo: str, main: str) -> Repository:
     """A local repository is read where it is. A remote one is mirrored, and brought up to date."""
-    if ":" not in source.repo or Path(source.repo).is_dir():
-        _git(Path(source.repo), "rev-parse", "--git-dir")
-        return Repository(Path(source.repo), source.main)
-    mirror = cache_folder() / "mirrors" / digest_of(source.repo)
+    if ":" not in repo or Path(repo).is_dir():
+        _git(Path(repo), "rev-parse", "--git-dir")
+        return Repository(Path(repo), main)
+    mirror = cache_folder() / "mirrors" / digest_of(repo)
     mirror.mkdir(parents=True, exist_ok=True)
     with FileLock(mirror.with_suffix(".lock")):
         _git(mirror, "init", "--bare", "--quiet")
-        _git(mirror, "fetch", "--quiet", "--prune", "--", source.repo, "+refs/*:refs/*")
-    return Repository(mirror, source.main)
+        _git(mirror, "fetch", "--quiet", "--prune", "--", repo, "+refs/*:refs/*")
+    return Repository(mirror, main)
 
 
-def web_address(source: Source) -> str | None:
-    address = source.url or (source.repo.removesuffix(".git") if source.repo.startswith("http") else "")
+def web_address(repo: str, url: str) -> str | None:
+    address = url or (repo.removesuffix(".git") if repo.startswith("http") else "")
     return re.sub(r"//[^/]*@", "//", address).rstrip("/") or None
 
 

@@ -23,12 +23,12 @@ from .cores import pinned, usable_cores
 from .runner.handle import RunnerSpec
 
 MAX_ARCHIVE_BYTES = 500 * MEGABYTE
-KEPT_TREES = 16  # the least recently used go first
+KEPT_BUILDS = 16  # the least recently used go first
 BUILD_SECONDS = 3600
 BUILD_OUTPUT_BYTES = 20_000
 SECRET_PREFIXES = ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "PG")
 # Runs its argument, and kills its own group when its input closes: a build ends with us, however we end.
-_TETHERED = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec sh -c "$0" 3<&-'
+_KILL_WITH_PARENT = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec sh -c "$0" 3<&-'
 
 
 class BuildFailed(Exception):
@@ -144,7 +144,7 @@ def install(package: Package) -> None:
 
 def _evict(folder: Path) -> None:
     with FileLock(folder.with_suffix(".lock")):
-        for home in sorted(folder.iterdir(), key=lambda home: -home.stat().st_mtime)[KEPT_TREES:]:
+        for home in sorted(folder.iterdir(), key=lambda home: -home.stat().st_mtime)[KEPT_BUILDS:]:
             shutil.rmtree(home, ignore_errors=True)
 
 
@@ -153,7 +153,7 @@ def _build(command: str, tree: Path) -> None:
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(
-            ["/bin/sh", "-c", _TETHERED, command],
+            ["/bin/sh", "-c", _KILL_WITH_PARENT, command],
             cwd=tree,
             env=env,
             stdin=subprocess.PIPE,

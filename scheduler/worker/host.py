@@ -4,11 +4,13 @@ import os
 import platform
 import re
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
-from ... import __version__
+import opsweep
+
 from ...records import Host, Peaks, Probe
 from .code import digest_of
 from .cores import usable_cores
@@ -19,14 +21,14 @@ CPU_FOLDER = Path("/sys/devices/system/cpu")
 
 
 def source_digest(*parts: str) -> str:
-    package = Path(__file__).absolute().parents[2]
+    package = Path(opsweep.__file__).absolute().parent
     files = sorted(file for part in parts for file in package.glob(part))
     return digest_of(*(file.read_bytes() for file in files))
 
 
 def build_id() -> str:
     """Equal on two hosts if they would run a case in the same way."""
-    return f"{__version__} ({source_digest('*.py', 'kernels/**/*.py', 'scheduler/**/*.py')[:10]})"
+    return f"{opsweep.__version__} ({source_digest('*.py', 'kernels/**/*.py', 'scheduler/**/*.py')[:10]})"
 
 
 def describe_host() -> Host:
@@ -65,14 +67,10 @@ def turbo() -> bool | None:
     return None if (on := system_setting("cpufreq/boost")) is None else on == "1"
 
 
-class Watch:
-    """Load and steal time around a probe."""
-
-    def __init__(self) -> None:
-        self._load, self._times = os.getloadavg()[0], psutil.cpu_times()
-
-    def probe(self, host: Host, peaks: dict[int, Peaks]) -> Probe:
-        now = psutil.cpu_times()
-        steal = (now.steal - self._times.steal) / max(sum(now) - sum(self._times), 0.01)
-        governor = system_setting(f"cpu{host.cores[-1]}/cpufreq/scaling_governor")
-        return Probe(peaks[1], peaks[len(host.cores)], governor, turbo(), self._load, steal)
+def probe_with(host: Host, measure_peaks: Callable[[], dict[int, Peaks]]) -> Probe:
+    """The host's peaks, with the load before they were measured and the steal time while they were."""
+    load, before = os.getloadavg()[0], psutil.cpu_times()
+    peaks, after = measure_peaks(), psutil.cpu_times()
+    steal = (after.steal - before.steal) / max(sum(after) - sum(before), 0.01)
+    governor = system_setting(f"cpu{host.cores[-1]}/cpufreq/scaling_governor")
+    return Probe(peaks[1], peaks[len(host.cores)], governor, turbo(), load, steal)

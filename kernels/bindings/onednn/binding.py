@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from ctypes import byref, c_char_p, c_int, c_void_p
 from dataclasses import replace
 
-from ....errors import Unsupported
+from ....errors import FilteredOut, Unsupported
 from ...harness.workspace import Tensors
 from ...spec.attributes.attributed import Attributed
 from ...spec.problem import Problem
@@ -105,7 +105,7 @@ class Binding:
         plan = _create(kind, *arguments, self.attributes.handle)
         while not self._allows(kernel_of(plan)):
             if (status := invoke("primitive_desc_next_impl", plan)) == LAST_IMPL_REACHED:
-                raise Unsupported("skip-impl or impl leaves none of oneDNN's kernels")
+                raise FilteredOut("skip-impl or impl leaves none of oneDNN's kernels")
             check(status, "primitive_desc_next_impl")
         return plan
 

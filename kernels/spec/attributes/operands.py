@@ -1,6 +1,6 @@
 """The tensors that post-ops read, and the rules of a chain."""
 
-from opsweep.errors import Invalid, Unsupported
+from opsweep.errors import Invalid, UnsupportedType
 
 from .. import dtypes
 from ..tensors import Role, Tensor
@@ -39,7 +39,7 @@ def validate_chain(chain: PostOps) -> None:
         if isinstance(op, Sum) and abs(op.zero_point) >= 2**31:
             raise Invalid(f"the zero point of {op} does not fit in s32")
         if isinstance(op, Sum | FusedConv) and op.dtype in dtypes.LACKING:
-            raise Unsupported(f"data type {op.dtype}")
+            raise UnsupportedType(f"data type {op.dtype}")
     if sum(isinstance(op, FusedConv) for op in chain) > 1:
         raise Invalid("a chain takes one dw")
     if chain.fused_conv and chain.sums:

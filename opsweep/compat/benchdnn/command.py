@@ -25,14 +25,14 @@ from ...scheduler.worker.cores import hold, usable_cores
 from ...scheduler.worker.runner.handle import Runner
 from ...scheduler.worker.runner.messages import Outcome, Visit
 from . import template
-from .output import Tally, status_text
-from .settings import Settings, parse_settings
+from .output import Totals, status_text
+from .settings import GlobalOptions, parse_settings
 
 OWN_OPTIONS = ("--plugin", "--impl", "--implementation", "--threads", "--timeout")
 
 
 @dataclass(frozen=True)
-class Choices:
+class OwnOptions:
     """The options that benchdnn lacks."""
 
     registry: Registry
@@ -52,12 +52,12 @@ def main(arguments: Sequence[str]) -> int:
         return 2 if isinstance(error, UnknownWord) else 1
 
 
-def _take_choices(arguments: Sequence[str]) -> tuple[Choices, list[Word]]:
+def _take_own_options(arguments: Sequence[str]) -> tuple[OwnOptions, list[Word]]:
     plugins = tuple(
         Path(word.partition("=")[2]).absolute() for word in arguments if word.startswith("--plugin=")
     )
     registry = load_registry(plugins)
-    chosen = Choices(registry, plugins, "numba", len(usable_cores()), 3600.0, ())
+    chosen = OwnOptions(registry, plugins, "numba", len(usable_cores()), 3600.0, ())
     words = []
     for position, word in enumerate(arguments, 1):
         name, _, text = word.partition("=")
@@ -93,7 +93,9 @@ def _take_choices(arguments: Sequence[str]) -> tuple[Choices, list[Word]]:
     return chosen, words
 
 
-def _problems(lines: Sequence[tuple[Line, Settings]]) -> Iterator[tuple[Problem, str, int, Settings]]:
+def _problems(
+    lines: Sequence[tuple[Line, GlobalOptions]],
+) -> Iterator[tuple[Problem, str, int, GlobalOptions]]:
     """Each problem with its label, its `mb` override and the globals in force."""
     for line, settings in lines:
         for written in filterfalse(line.grid.is_idle_repeat, line.grid.settings()):
@@ -108,7 +110,7 @@ def _problems(lines: Sequence[tuple[Line, Settings]]) -> Iterator[tuple[Problem,
 
 def _run(arguments: Sequence[str]) -> int:
     start = time.perf_counter()
-    chosen, words = _take_choices(arguments)
+    chosen, words = _take_own_options(arguments)
     reader = Reader(chosen.registry)
     lines = [(line, parse_settings(line.globals)) for line in reader.read(words)]
     last = parse_settings(reader.globals)
@@ -116,10 +118,10 @@ def _run(arguments: Sequence[str]) -> int:
         raise UnknownWord(f"name a driver: {', '.join(f'--{name}' for name in chosen.registry.driver_names)}")
     refuse_too_many(sum(line.grid.size * settings.repeats_per_prb for line, settings in lines), "the command")
     templates = {text: template.resolve(text, reader.driver) for text in {s.perf_template for _, s in lines}}
-    if reader.unused and reader.unused.place.startswith("argument"):
+    if reader.unused and reader.unused in words:  # on the command line, and not in a batch file
         print(f"Warning: no problem follows {reader.unused.text}, so it does nothing", file=sys.stderr)
 
-    tally, headed = Tally(), None
+    totals, headed = Totals(), None
     hertz = 1e6 * getattr(psutil.cpu_freq(), "current", 0)
     with ExitStack() as stack:
         launch = chosen.registry.launches[chosen.implementation]
@@ -135,15 +137,15 @@ def _run(arguments: Sequence[str]) -> int:
             if index < settings.start:
                 continue
             if settings.mode == "L":
-                tally.counts["listed"] += 1
+                totals.counts["listed"] += 1
                 print(f"{index}:LISTED (0 ms) __REPRO: {reproducer}")
                 continue
             timed = settings.window is not None
             outcome = _visit(runners[timed], problem, settings, chosen.timeout)
             word = status_text(outcome, settings.mode)
             status = f"{index}:{word} ({outcome.cost_ms:.0f} ms) __REPRO: {reproducer}"
-            tally.add(outcome, status)
-            tally.timed |= timed
+            totals.add(outcome, status)
+            totals.timed |= timed
             if outcome.status not in SOLVED:
                 print(*filter(None, [outcome.detail, f"[{outcome.status}] {outcome.reason}"]), sep="\n")
             if outcome.status not in SOLVED or not timed or settings.mode == "CP":
@@ -158,11 +160,11 @@ def _run(arguments: Sequence[str]) -> int:
                     template.render(form, outcome, template.text_fields(problem, label) | texts, hertz),
                     flush=True,
                 )
-    print(*tally.summary(time.perf_counter() - start, last.summary), sep="\n")
-    return int(bool(tally.failures))
+    print(*totals.summary(time.perf_counter() - start, last.summary), sep="\n")
+    return int(bool(totals.failures))
 
 
-def _visit(runner: Runner, problem: Problem, settings: Settings, timeout: float) -> Outcome:
+def _visit(runner: Runner, problem: Problem, settings: GlobalOptions, timeout: float) -> Outcome:
     if settings.engine != "cpu":
         return Outcome(Status.UNSUPPORTED, f"engine {settings.engine}")
     request = Visit(problem.text, "C" in settings.mode, settings.window, settings.cold_cache, timeout=timeout)

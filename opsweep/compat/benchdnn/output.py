@@ -3,11 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ...records import FAILING, Status
+from ...records import FAILING, Cause, Status
 from ...scheduler.worker.runner.messages import Outcome
 
 SHOWN_FAILURES = 10
 UNTIMED_WORDS = {"R": "EXECUTED", "I": "INITIALIZED"}
+SKIP_REASONS: dict[Cause | None, str] = {
+    Cause.DATA_TYPE: "Data type not supported",
+    Cause.MEMORY: "Not enough RAM",
+    Cause.IMPL_FILTER: "Skip-impl option hit",
+}
 
 
 def status_text(outcome: Outcome, mode: str) -> str:
@@ -17,18 +22,12 @@ def status_text(outcome: Outcome, mode: str) -> str:
     if outcome.status is Status.INVALID:
         return "SKIPPED (Invalid case)"
     if outcome.status is Status.UNSUPPORTED:
-        known = {
-            "data type": "Data type not supported",
-            "GB of memory": "Not enough RAM",
-            "skip-impl": "Skip-impl option hit",
-        }
-        reason = next((text for word, text in known.items() if word in outcome.reason), "Case not supported")
-        return f"SKIPPED ({reason})"
+        return f"SKIPPED ({SKIP_REASONS.get(outcome.cause, 'Case not supported')})"
     return "MISTRUSTED" if outcome.status is Status.MISTRUSTED else UNTIMED_WORDS.get(mode, "PASSED")
 
 
 @dataclass
-class Tally:
+class Totals:
     counts: Counter[str] = field(default_factory=Counter)
     kernels: Counter[str] = field(default_factory=Counter)
     failures: list[str] = field(default_factory=list)

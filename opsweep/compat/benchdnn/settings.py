@@ -19,7 +19,7 @@ _mode = Choice(
 
 
 @dataclass(frozen=True)
-class Settings:
+class GlobalOptions:
     mode: str = "C"
     max_ms_per_prb: float = 3000
     fix_times_per_prb: int = 0
@@ -70,14 +70,14 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def parse_settings(words: Mapping[str, Word]) -> Settings:
+def parse_settings(words: Mapping[str, Word]) -> GlobalOptions:
     """Globals that have no parser here change neither the maths nor the output, and are passed over."""
     fields = {}
     for name, word in words.items():
         if name in _PARSERS and word.text:
             with at(f"{word.place}: {name}"):
                 fields[name.replace("-", "_")] = _PARSERS[name](word.text)
-    settings = Settings(**fields)
+    settings = GlobalOptions(**fields)
     if settings.repeats_per_prb < 1:
         raise InputError(f"{words['repeats-per-prb'].place}: repeats-per-prb must be at least 1")
     return settings

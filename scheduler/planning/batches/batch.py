@@ -19,7 +19,11 @@ from .yaml_tree import Node, as_list, as_table, place_of, read_yaml
 
 YAML_SUFFIXES = (".yaml", ".yml", ".json")
 READY_BATCHES = Path(configs.__file__).parent
-ADDED_UP = ("plugins", "files", "implementations")  # an including file adds to these, and replaces the rest
+ADDITIVE_KEYS = (
+    "plugins",
+    "files",
+    "implementations",
+)  # an including file adds to these, and replaces the rest
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,11 @@ def read_batches(names: Sequence[str | Path], driver: str | None = None) -> Batc
     batches = [_read_named(str(name), driver) for name in dict.fromkeys(names)]
     merged = Batch()
     for batch in batches:
-        for key in merged.given.keys() & batch.given.keys() - {*ADDED_UP, *CaseSettings.model_fields, "name"}:
+        for key in merged.given.keys() & batch.given.keys() - {
+            *ADDITIVE_KEYS,
+            *CaseSettings.model_fields,
+            "name",
+        }:
             if merged.given[key] != batch.given[key]:
                 raise InputError(
                     f"{batch.places[key]}: `{key}` differs from {merged.places[key]}; sweep them apart"

@@ -14,7 +14,7 @@ from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.spec.problem import Problem, parse_descriptor
 from opsweep.patterns import regular_expression
 
-from .grid import Axis, Grid, axes_of, field_values, split_list
+from .grid import Axis, ProblemGrid, axes_of, field_values, split_list
 
 MAX_FILE_BYTES = 50 * MEGABYTE
 MAX_DEPTH = 50
@@ -28,7 +28,7 @@ GLOBALS = {
     *("cpu-isa-hints", "mode-modifier", "ctx-init", "ctx-exe", "memory-kind", "stream-kind", "num-streams"),
 }
 # Each of these pairs is one filter, so the later option wins.
-_RIVALS = {"skip_impl": "only_impl", "only_impl": "skip_impl"}
+_OPPOSITE_FILTERS = {"skip_impl": "only_impl", "only_impl": "skip_impl"}
 _CLASSES = {
     "digit": "0-9",
     "lower": "a-z",
@@ -49,7 +49,7 @@ class Word:
 class Line:
     """A descriptor, with the state in which it was met."""
 
-    grid: Grid
+    grid: ProblemGrid
     globals: Mapping[str, Word]
 
 
@@ -175,7 +175,7 @@ class Reader:
         else:
             shape, label = parse_descriptor(self.driver, word.text)
             self._axes, self.unused = self._axes or axes_of(self.driver, self._values), None
-            return Line(Grid(self.driver, shape, label, self._axes, match=self._match), self.globals)
+            return Line(ProblemGrid(self.driver, shape, label, self._axes, match=self._match), self.globals)
         return None
 
     def _choose_driver(self, name: str) -> None:
@@ -195,6 +195,6 @@ class Reader:
             self._match = posix_basic(text) if text else None
         else:
             values = field_values(driver, name, split_list(driver, name, text))
-            for rival in values.keys() & _RIVALS.keys():
-                self._values.pop(_RIVALS[rival], None)
+            for rival in values.keys() & _OPPOSITE_FILTERS.keys():
+                self._values.pop(_OPPOSITE_FILTERS[rival], None)
             self._values.update(values)

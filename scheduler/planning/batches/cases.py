@@ -1,8 +1,9 @@
 """Entries become cases, each once."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opsweep.errors import InputError, unknown
@@ -22,14 +23,16 @@ def case_line(case: Case) -> str:
     return f"{case.problem}  impl={case.impl} threads={threads}{cache}{labels}"
 
 
-def merged(first: Case, second: Case) -> Case:
-    """One case that does all that two equal ones ask for."""
-    return replace(
-        first,
-        labels=tuple(dict.fromkeys(first.labels + second.labels)),
-        mode=first.mode if first.mode == second.mode else Mode.BOTH,
-        timeout=max(first.timeout, second.timeout),
-    )
+def without_duplicates(cases: Iterable[Case]) -> Iterable[Case]:
+    """Equal cases become one, with all of their labels and modes and the longest of their timeouts."""
+    unique: dict[Case, Case] = {}
+    for case in cases:
+        if (first := unique.setdefault(case, case)) is not case:
+            labels = tuple(dict.fromkeys(first.labels + case.labels))
+            mode = first.mode if first.mode == case.mode else Mode.BOTH
+            unique[case] = replace(first, labels=labels, mode=mode, timeout=max(first.timeout, case.timeout))
+        refuse_too_many(len(unique), "the batch")  # an older option may stand for several problems
+    return unique.values()
 
 
 def expand(
@@ -48,27 +51,16 @@ def expand(
         each = len(settings.impl) * len(settings.threads) * len(settings.cold_cache)
         count += each * sum(grid.size for grid in entry.grids)
     refuse_too_many(count, name)
+    return list(without_duplicates(itertools.chain.from_iterable(map(_cases_of, entries, chosen))))
 
-    cases: dict[Case, Case] = {}
-    for entry, settings in zip(entries, chosen, strict=True):
-        ways = list(itertools.product(map(str, settings.impl), settings.threads, settings.cold_cache))
-        for grid in entry.grids:
-            labels = (str(grid.label).strip('"'),) if grid.label else ()
-            for problem in grid.problems():
-                for impl, threads, cache in ways:
-                    case = Case(
-                        problem.text,
-                        impl,
-                        threads,
-                        cache,
-                        driver=problem.driver,
-                        labels=labels,
-                        mode=settings.mode,
-                        timeout=settings.timeout,
-                    )
-                    cases[case] = merged(cases[case], case) if case in cases else case
-                refuse_too_many(len(cases), name)  # an older option may stand for several problems
-    return list(cases.values())
+
+def _cases_of(entry: Entry, settings: CaseSettings) -> Iterator[Case]:
+    ways = list(itertools.product(map(str, settings.impl), settings.threads, settings.cold_cache))
+    for grid in entry.grids:
+        labels = (str(grid.label).strip('"'),) if grid.label else ()
+        case = partial(Case, labels=labels, mode=settings.mode, timeout=settings.timeout)
+        for problem in grid.problems():
+            yield from (case(problem.text, *way, driver=problem.driver) for way in ways)
 
 
 def matching(cases: list[Case], pattern: str | None) -> list[Case]:

@@ -14,7 +14,7 @@ from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.spec.problem import Problem, find_option, option_table, parse_descriptor
 
 from .benchdnn_file import Reader
-from .grid import Axis, Grid, axes_of, benchdnn_cold_cache, field_values, refuse_too_many, split_list
+from .grid import Axis, ProblemGrid, axes_of, benchdnn_cold_cache, field_values, refuse_too_many, split_list
 from .settings import CaseSettings, validate
 from .yaml_tree import Items, Node, Table, Text, as_list, as_table, as_text, place_of, text_at
 
@@ -24,7 +24,7 @@ SETTING_KEYS = tuple(field.alias or name for name, field in CaseSettings.model_f
 
 @dataclass(frozen=True)
 class Entry:
-    grids: tuple[Grid, ...]
+    grids: tuple[ProblemGrid, ...]
     settings: dict[str, Any]  # the fields of `CaseSettings` that it sets
     impl_place: str = ""  # where its implementations are named
 
@@ -44,7 +44,7 @@ def read_entry(node: Node, folder: Path, registry: Registry) -> Iterator[Entry]:
         raise InputError(f"{table.place}: this entry has no `shapes`, and no `batch` file")
 
     grids = [
-        Grid(driver, shape, own_label or label, axes, exclusions)
+        ProblemGrid(driver, shape, own_label or label, axes, exclusions)
         for shape, own_label in _shapes(driver, table.get("shapes") or Items())
     ]
     impl_place = place_of(table.get("impl"))

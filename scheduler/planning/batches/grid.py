@@ -26,7 +26,7 @@ def benchdnn_cold_cache(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Grid:
+class ProblemGrid:
     """One shape, with every combination of its axes."""
 
     driver: type[Problem]

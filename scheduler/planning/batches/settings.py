@@ -18,11 +18,11 @@ from opsweep.kernels.spec.options import Choice, number
 from opsweep.records import ALL_THREADS, Mode
 from opsweep.units import parse_seconds
 
+from ...cluster.measurement import MAX_ROUNDS
 from .grid import cold_cache
 from .yaml_tree import Items, Node, Table, Text, as_table, place_of
 
 MAX_THREADS = 4096
-MAX_ROUNDS = 11
 M = TypeVar("M", bound="Model")
 
 

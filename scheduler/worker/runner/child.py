@@ -66,10 +66,10 @@ def _versions() -> dict[str, str]:
         for name in ("numpy", "numba", "llvmlite", "torch")
         if name in sys.modules
     }
-    steering = {
+    isa_overrides = {
         name: os.environ[name]
         for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
         if name in os.environ
     }
     system = {"opsweep": __version__, "python": platform.python_version(), "linux": platform.release()}
-    return system | {name: str(version) for name, version in (libraries | steering).items()}
+    return system | {name: str(version) for name, version in (libraries | isa_overrides).items()}

@@ -139,7 +139,7 @@ class Runner:
             outcome: Outcome = self._ask(request, request.timeout)
         except _Lost as lost:
             return replace(lost.outcome, cost_ms=(time.monotonic() - start) * 1e3)
-        if outcome.spoilt:
+        if outcome.corrupted:
             self.close()
         return outcome
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from opsweep.records import Round, Status
+from opsweep.records import Cause, Round, Status
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Outcome:
     total: int = 0
     round: Round | None = None
     slowest_ms: float = 0.0
-    pulse_ms: float | None = None
+    calibration_ms: float | None = None
     digest: int | None = None
     kernel: str = ""
     setup_ms: float | None = None
@@ -42,7 +42,8 @@ class Outcome:
     read_bytes: int = 0
     written_bytes: int = 0
     operations: int = 0
-    spoilt: bool = False  # memory was damaged, so the process cannot be trusted with another case
+    cause: Cause | None = None
+    corrupted: bool = False  # memory was damaged, so the process cannot be trusted with another case
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,16 @@
 import gc
 import math
 import statistics
+import timeit
 import zlib
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import repeat
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
+from opsweep.kernels import tuning
 from opsweep.kernels.spec.dtypes import Array
 from opsweep.records import Round
 
@@ -20,25 +22,25 @@ WARM_UP_SECONDS = 0.002
 # Reading the clock takes some 50 ns, so faster calls are timed in loops that last this long.
 MIN_SAMPLE_SECONDS = 10e-6
 LONG_CALL_SECONDS = 0.5  # one such call is a round by itself
-PULSE_BYTES, PULSES = 2**16, 15
+CALIBRATION_BYTES, CALIBRATION_REPEATS = 2**16, 15
 CACHE_LINE = 64
 
 
 def time_round(
-    run: Callable[[], object], window: Window, chill: Callable[[], None] | None = None
+    run: Callable[[], object], window: Window, flush_caches: Callable[[], None] | None = None
 ) -> tuple[Round, float]:
-    """The round's statistics, and its slowest call in ms. `chill` runs before each call, untimed."""
+    """The round's statistics, and its slowest call in ms. `flush_caches` runs before each call, untimed."""
     gc.disable()
     try:
         estimate = _warm_up(run)
-        loops = 1 if chill or window.exact_calls else math.ceil(MIN_SAMPLE_SECONDS / estimate)
+        loops = 1 if flush_caches or window.exact_calls else math.ceil(MIN_SAMPLE_SECONDS / estimate)
         at_least = window.exact_calls or (1 if estimate > LONG_CALL_SECONDS else window.min_calls)
         deadline = 0 if window.exact_calls else perf_counter() + window.seconds
         samples: list[float] = []
         end = 0.0
         while end < deadline or len(samples) < at_least:
-            if chill:
-                chill()
+            if flush_caches:
+                flush_caches()
             calls = repeat(None, loops)
             start = perf_counter()
             for _ in calls:
@@ -62,35 +64,22 @@ def _warm_up(run: Callable[[], object]) -> float:
     return max(fastest, 1e-8)
 
 
-def pulse_ms() -> float:
-    """The time of some fixed work in cache.
-
-    A shared host's clock rate changes from one minute to the next.
-    """
-    data, samples = bytes(PULSE_BYTES), []
-    for _ in range(PULSES):
-        start = perf_counter()
-        zlib.adler32(data)
-        samples.append(perf_counter() - start)
-    return 1e3 * statistics.median(samples)
+def calibration_ms() -> float:
+    """The time of a fixed loop in cache. It tracks the clock rate, which drifts on a shared host."""
+    checksum = partial(zlib.adler32, bytes(CALIBRATION_BYTES))
+    return 1e3 * statistics.median(timeit.repeat(checksum, number=1, repeat=CALIBRATION_REPEATS))
 
 
-def cache_bytes() -> int:
-    """All the cache that one core can reach."""
-    sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
-    return sum(int(size.read_text().strip().removesuffix("K")) * 1024 for size in sizes) or 64 * 2**20
-
-
-def chiller(keep_warm: Iterable[Array]) -> Callable[[], None]:
+def cache_flusher(keep_warm: Iterable[Array]) -> Callable[[], None]:
     """A function that empties the caches, then reads `keep_warm` back in.
 
     Streaming other data through also evicts an implementation's own packed copies, which we cannot see.
     """
-    ballast = np.ones(3 * cache_bytes(), np.uint8)
-    touched = [memory[::CACHE_LINE] for memory in (ballast, *keep_warm)]
+    filler = np.ones(3 * tuning.ALL_CACHE_BYTES, np.uint8)
+    touched = [memory[::CACHE_LINE] for memory in (filler, *keep_warm)]
 
-    def chill() -> None:
+    def flush_caches() -> None:
         for lines in touched:
             lines.max(initial=0)
 
-    return chill
+    return flush_caches

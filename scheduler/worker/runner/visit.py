@@ -6,16 +6,16 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from opsweep.errors import Invalid, Unsupported
+from opsweep.errors import Invalid, NotEnoughMemory, Unsupported
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import Trial, Verdict
+from opsweep.kernels.harness.trial import Trial
 from opsweep.kernels.spec.problem import checked_tensors, traffic
 from opsweep.kernels.spec.tensors import Role, Tensor
 from opsweep.paths import cache_folder
-from opsweep.records import RIGHT, Status
+from opsweep.records import RIGHT, Cause, Status
 
 from .messages import Outcome, Visit
-from .timing import chiller, pulse_ms, time_round
+from .timing import cache_flusher, calibration_ms, time_round
 
 CHECK_SEED, TIMING_SEED = 0, 1
 REFERENCE_BYTES = 24  # for each element: a reference holds about three f64 copies at a time
@@ -29,7 +29,7 @@ def visit(request: Visit, registry: Registry, implementation: str, threads: int)
     except Invalid as error:
         return Outcome(Status.INVALID, str(error))
     except Unsupported as error:
-        return Outcome(Status.UNSUPPORTED, str(error))
+        return Outcome(Status.UNSUPPORTED, str(error), cause=error.cause)
     except Exception as error:
         # A full disk is no fault of the kernel's.
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -56,7 +56,7 @@ def _visit(request: Visit, registry: Registry, implementation: str, threads: int
     _refuse_too_large(list(tensors.values()), request.check)
     trial = Trial(problem, prepare, threads)
     read, written = traffic(tensors)
-    facts = Outcome(
+    outcome = Outcome(
         Status.UNCHECKED,
         kernel=str(trial.tensors.kernel),
         setup_ms=trial.setup_seconds * 1e3,
@@ -66,31 +66,30 @@ def _visit(request: Visit, registry: Registry, implementation: str, threads: int
     )
     if request.check and request.digest is None:
         trial.fill(CHECK_SEED, dense=False)
-        facts = _with(facts, trial.check())
-        if facts.status not in RIGHT or not request.window:
-            return facts
+        outcome = replace(outcome, **vars(trial.check()))
+        if outcome.status not in RIGHT or not request.window:
+            return outcome
     # New data, so that an answer remembered from the first check is a wrong one.
     trial.fill(TIMING_SEED, dense=True)
-    facts = replace(facts, pulse_ms=pulse_ms())  # before the calls, whose wide vectors may lower the clock
+    outcome = replace(
+        outcome, calibration_ms=calibration_ms()
+    )  # before the calls, whose wide vectors may lower the clock
     trial.run_afresh()
     if not request.window:
-        return facts
+        return outcome
     specs = trial.tensors.specs
     warm = [trial.tensors.memory(name) for name, spec in specs.items() if spec.role is not Role.PARAMETER]
-    chill = None if request.cache == "none" else chiller(warm if request.cache == "wei" else [])
-    timed, slowest_ms = time_round(trial.run, request.window, chill)
+    flush_caches = None if request.cache == "none" else cache_flusher(warm if request.cache == "wei" else [])
+    timed, slowest_ms = time_round(trial.run, request.window, flush_caches)
     if request.check:
         verdict = trial.check(request.digest)
         if verdict.status not in RIGHT:
-            return _with(facts, replace(verdict, reason=f"after timing, {verdict.reason}"))
-        facts = replace(
-            facts if facts.status is Status.PASSED else _with(facts, verdict), digest=trial.digest()
-        )
-    return replace(facts, round=timed, slowest_ms=slowest_ms)
-
-
-def _with(outcome: Outcome, verdict: Verdict) -> Outcome:
-    return replace(outcome, **vars(verdict), spoilt="guard" in verdict.detail)
+            failed = replace(outcome, **vars(verdict), cause=Cause.AFTER_TIMING)
+            return replace(failed, reason=f"{failed.cause}, {failed.reason}")
+        if outcome.status is not Status.PASSED:  # the dense data may prove what the sparse data did not
+            outcome = replace(outcome, **vars(verdict))
+        outcome = replace(outcome, digest=trial.digest())
+    return replace(outcome, round=timed, slowest_ms=slowest_ms)
 
 
 def _refuse_too_large(tensors: list[Tensor], check: bool) -> None:
@@ -103,7 +102,7 @@ def _refuse_too_large(tensors: list[Tensor], check: bool) -> None:
         for tensor, size in zip(tensors, sizes, strict=True)
     )
     if needed > SMALL_CASE_BYTES and needed > (available := available_memory()):
-        raise Unsupported(
+        raise NotEnoughMemory(
             f"needs about {needed / 1e9:.4g} GB of memory; the host has {available / 1e9:.3g} GB free"
         )
 

@@ -7,7 +7,7 @@ import pytest
 from opsweep.analysis.detect.suspects import Expectation
 from opsweep.records import Case, Host, Launch, Peaks, Probe, Timing
 from opsweep.scheduler.cluster.measurement import Job
-from opsweep.scheduler.confirm import Confirmation, Timed
+from opsweep.scheduler.confirm import Confirmation, TimedSeries
 from opsweep.scheduler.worker.code import Package
 
 OLD_CODE = Package(archive=b"old")
@@ -24,13 +24,13 @@ def confirm(
     revision="new",
     onednn="3.1",
     noise=0.01,
-    pulses=None,
+    calibrations=None,
     usual_range=None,
 ):
     """Each series is expected at 1 ms on host a. Returns the verdicts by series, and the notices."""
     peaks = Peaks(100 / probe, 0, 0, 50 / probe, 0)
     hosts = [Host(name, "zen5", "", "", (0,)) for name in (host, "peer")[: 1 + bool(peer)]]
-    fleet = SimpleNamespace(
+    pool = SimpleNamespace(
         hosts=hosts, probes=[(hosts[0], Probe(peaks, peaks, None, None, 0, 0))], probe_again=lambda _: None
     )
 
@@ -42,18 +42,21 @@ def confirm(
 
         return {
             job: Timing(
-                time(job), low_ms=0.99 * time(job), high_ms=1.01 * time(job), pulse_ms=pulses and pulses[-1]
+                time(job),
+                low_ms=0.99 * time(job),
+                high_ms=1.01 * time(job),
+                calibration_ms=calibrations and calibrations[-1],
             )
             for job in jobs
         }
 
     expected = Expectation(1.0, noise, 20, "a", 1, "old", usual_range)
     timed = [
-        Timed(
+        TimedSeries(
             id,
             Job(Case(str(id), "x"), "zen5", Launch("x", "x"), Package()),
             host,
-            Timing(time, pulse_ms=pulses and pulses[id]),
+            Timing(time, calibration_ms=calibrations and calibrations[id]),
             expected,
         )
         for id, time in enumerate(first)
@@ -64,7 +67,7 @@ def confirm(
         {(1, "a", "x"): {"onednn": "3.1", "linux": "6"}},
     )
     news = Confirmation(
-        fleet, measure, lambda _: OLD_CODE if control else None, usual, revision, *versions, 0.05
+        pool, measure, lambda _: OLD_CODE if control else None, usual, revision, *versions, 0.05
     ).run(timed, {})
     return {retest.series: retest.verdict for retest in news.retests}, [
         shift.notice for shift in news.shifts if shift.notice
@@ -133,10 +136,10 @@ def test_a_new_host_does_not_excuse_a_new_library():
     )
 
 
-def test_a_host_that_slows_down_midway_is_seen_by_its_pulse_and_not_by_its_probe():
-    pulses = [1.0] * 5 + [1.07] * 5
-    times = [1.1, *pulses[1:-1], 1.07 * 1.1]
-    assert confirm(times, [1.07 * 1.1, *[1.07] * 8, 1.07 * 1.1], pulses=pulses)[0] == {
+def test_a_host_that_slows_down_midway_is_seen_by_its_calibration_loop_and_not_by_its_probe():
+    calibrations = [1.0] * 5 + [1.07] * 5
+    times = [1.1, *calibrations[1:-1], 1.07 * 1.1]
+    assert confirm(times, [1.07 * 1.1, *[1.07] * 8, 1.07 * 1.1], calibrations=calibrations)[0] == {
         0: "confirmed",
         9: "confirmed",
     }

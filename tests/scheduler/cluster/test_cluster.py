@@ -180,7 +180,7 @@ def test_results_outlast_a_sweep_that_ends_while_the_database_is_down(postgres, 
 def test_a_client_without_a_certificate_gets_nothing(lab):
     from distributed import Client
 
-    with pytest.raises(OSError, match=r"Timed out|reset by peer|closed"):
+    with pytest.raises(OSError, match=r"TimedSeries out|reset by peer|closed"):
         Client(f"tcp://127.0.0.1:{lab.port}", timeout=1)
     context = ssl.create_default_context(cafile=lab.folder / "tls/ca.pem")
     context.check_hostname = False

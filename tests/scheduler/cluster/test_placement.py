@@ -1,6 +1,6 @@
 from opsweep.records import Case, Host, Launch, Round, Status
 from opsweep.scheduler.cluster.measurement import Job, Measurement
-from opsweep.scheduler.cluster.placement import Backlog, Lane
+from opsweep.scheduler.cluster.placement import Backlog, WorkerQueue
 from opsweep.scheduler.worker.code import Package
 from opsweep.scheduler.worker.runner.messages import Outcome
 
@@ -32,10 +32,10 @@ def test_a_series_stays_on_its_host_for_as_long_as_that_is_there():
 
 
 def test_a_lane_leaves_work_for_a_worker_that_joins_late():
-    backlog, lane = Backlog([job(str(n)) for n in range(100)], [A]), Lane(A)
+    backlog, queue = Backlog([job(str(n)) for n in range(100)], [A]), WorkerQueue(A)
     for _ in range(5):
-        lane.next_task(backlog, peers=1)
-        backlog.give_back(lane.receive([Outcome(Status.PASSED)])[1], [A])  # each task has time for one
+        queue.next_task(backlog, peers=1)
+        backlog.give_back(queue.receive([Outcome(Status.PASSED)])[1], [A])  # each task has time for one
     assert len(backlog.take(B, 1000, peers=1)) == 95
 
 

@@ -74,7 +74,7 @@ def test_a_commit_is_built_once_and_a_failed_build_fails_the_run(repo, cli, tmp_
 
 def test_the_cache_of_built_commits_is_bounded(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("OPSWEEP_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(code, "KEPT_TREES", 2)
+    monkeypatch.setattr(code, "KEPT_BUILDS", 2)
     for _ in range(4):
         commit(repo)
         revision(repo, "source.yaml")
@@ -164,7 +164,8 @@ def test_bisect_by_time_skips_what_has_no_time_and_is_not_misled_by_a_drifting_h
     bench = SimpleNamespace(
         measure=measure,
         repository=SimpleNamespace(commit=str, between=lambda *_: list(times)[1:]),
-        plan=SimpleNamespace(revision=SimpleNamespace(name="bad"), cases=[]),
+        commit="bad",
+        cases=[],
         observer=SimpleNamespace(say=print),
     )
     assert bisect(bench, Case("--reorder 20", "paced", 1, "none", driver="reorder"), Kind.SLOWER, "good") == [

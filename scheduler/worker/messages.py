@@ -1,0 +1,39 @@
+"""What passes between the coordinator and a worker's Dask tasks."""
+
+from dataclasses import dataclass, field
+
+from ...records import Host, Launch, Probe
+from .code import Code, Package
+from .cores import pinned
+from .runner.handle import RunnerSpec
+from .runner.messages import Outcome, Visit
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One visit, and the runner that is to make it."""
+
+    launch: Launch
+    code: Code
+    threads: int
+    visit: Visit
+
+    def spec(self, host: Host) -> RunnerSpec:
+        cores = pinned(host.cores, self.threads, self.visit.window is not None)
+        return self.code.runner_spec(self.launch, self.threads, cores)
+
+
+@dataclass(frozen=True)
+class Task:
+    sweep: str
+    host: Host
+    assignments: tuple[Assignment, ...] = ()
+    packages: tuple[Package, ...] = ()  # code that this worker has not been sent yet
+    probe: bool = False
+
+
+@dataclass
+class TaskResult:
+    outcomes: list[Outcome] = field(default_factory=list)  # in order, of the assignments it had time for
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)  # by implementation
+    probe: Probe | None = None
