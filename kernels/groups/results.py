@@ -13,7 +13,7 @@ from .walk import grid_of
 class Results(NamedTuple):
     layout: Layout  # in which the kernel walks its tensors
     epilogue: Epilogue | None = None  # unless the kernel stores them itself
-    gain: float = 1.0  # by which it must then multiply them
+    out_scale: float = 1.0  # the scale that the kernel applies when it stores them itself
 
 
 def unblocked(layout: Layout) -> Layout:
@@ -28,30 +28,30 @@ def _in_rows(layout: Layout, axes: Axes) -> bool:
 
 
 def walkable(layout: Layout, axes: Axes) -> Layout:
-    """As `unblocked`, for a kernel that can walk any blocks but those whose padding lies in other groups."""
+    """As `unblocked`, for a kernel that accepts blocked layouts unless the padding forms extra groups."""
     return layout if layout.padded == layout.dims or _in_rows(layout, axes) else unblocked(layout)
 
 
 def results(
     problem: Attributed, tensors: Tensors, layout: Layout, axes: Axes, multiplier: Operand | None = None
 ) -> Results:
-    """For a dst that has the dims of src, and groups along one dim. `layout` is src's, or one to stage it in.
+    """Choose between direct stores and an epilogue, for groups along one dim and a dst shaped like src.
 
-    The kernel takes common scales and a change of type upon itself. A `multiplier` is read in each call, and
-    comes before the post-ops.
+    `layout` is src's, or one to stage it in. Per-tensor scales and a change of type need no epilogue.
+    `multiplier` (dropout's factors) is read in each call, and is applied before the post-ops.
     """
     tensors.choose("dst", layout.tag)
     scales = {scale.arg: tensors.logical(f"{scale.arg}_scales") for scale in problem.scales}
     simple = all(values.size == 1 for values in scales.values())
     if simple and not (problem.post_ops or multiplier) and same_places(layout, tensors.layout("dst")):
         src, dst = (float(scales[arg].item()) if arg in scales else 1.0 for arg in ("src", "dst"))
-        return Results(walkable(layout, axes), gain=src / dst)
+        return Results(walkable(layout, axes), out_scale=src / dst)
     layout = layout if _in_rows(layout, axes) else unblocked(layout)
     grid, then = grid_of(layout, axes), chain.binary("mul", multiplier, None) if multiplier else ()
     return Results(layout, epilogue(problem, tensors, grid, factors=[scales.get("src")], then=then))
 
 
 def group_epilogue(problem: Attributed, tensors: Tensors, layout: Layout) -> Epilogue:
-    """For a dst with one element for each group of a layout, which has them in the order of its dims."""
+    """The epilogue for a dst with one element for each group, in the order that `layout` stores groups."""
     tensors.choose("dst", layout.tag)
     return epilogue(problem, tensors, Grid((), (), tuple(dict.fromkeys(axis.dim for axis in layout.axes))))

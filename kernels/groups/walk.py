@@ -1,9 +1,8 @@
 """Plan the order in which a kernel visits a tensor's groups.
 
-Memory is seen as lines: the runs of adjacent elements that are all in one group, or else all in different
-ones. Groups go through their passes a block at a time, and the elements of a group are cut into pieces. A
-block and a piece then name a rectangle of lines. In `rows` style, each of its lines belongs to one group;
-otherwise each column does.
+A line is a contiguous run of elements that are all in one group (`Style.rows`), or all in different groups.
+The groups are divided into blocks, which stay in cache between passes, and each group's elements into chunks.
+One chunk of one block is a matrix of lines: each row of it is a group if `Style.rows`, and else each column.
 """
 
 import math
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import tuning
 from ..epilogue import Epilogue, Grid
 from ..harness.workspace import Tensors
 from ..simd import LANES, Ptr, Routine, Team, barrier, buffer, pointer, routine
@@ -20,55 +20,51 @@ from ..spec.dtypes import NUMPY, Array
 from ..spec.layouts import Layout
 from ..spec.tensors import Axes, Role, group_size
 
-# The columns of both tables, and their number. INDEX counts groups for a block, and the elements of a group
-# for a piece. AHEAD leads to what is fetched early: a piece's in the first pass, and a block's in another.
+# The columns of the block table and the chunk table, and their number. An entry starts at element WITHIN of
+# line LINE, and has COUNT groups (or elements of a group) from number INDEX. AHEAD is the prefetch distance.
 LINE, WITHIN, COUNT, INDEX, AHEAD, ENTRY = range(6)
-SLOTS = 12  # arrays of one value for each group of a block, in a thread's scratch
+SLOTS = 12  # arrays in a thread's scratch, each with one value for each group of a block
 
-# In elements.
-SECOND_CACHE = 1 << 17
-STREAK = 1024  # adjacent ones that make the processor's own prefetching work
-LONGEST_PIECE = 4096  # a longer sum is a sum of sums, which rounds less
-WIDEST_BLOCK = 2048
-PER_THREAD = 8192  # fewer are not worth waking one
-
-# In bytes.
-FIRST_CACHE = 20 << 10  # a block of this size stays there from one pass to the next
-LOOKAHEAD = 8192
-STREAM_FROM = 24 << 20  # of all the tensors; more than the caches hold
+MIN_STREAM = 1024  # contiguous elements that the hardware prefetcher needs to get up to speed
+MAX_CHUNK = 4096  # elements; adding a long sum in chunks also reduces its rounding error
+MAX_BLOCK = 2048  # groups
+PREFETCH_DISTANCE = 8192  # bytes
+CYCLES_PER_ELEMENT = 0.375  # a rough cost, for choosing the number of threads
 
 
 @dataclass(frozen=True)
 class Style:
-    """What a kernel is compiled for."""
+    """The compile-time properties of a walk. Each combination is a separate compiled variant."""
 
-    rows: bool
-    lanes: int  # elements in a step: a vector's, half as many in so short a line, or four bytes to a lane
-    narrow: bool  # one step takes a whole line of the block
-    ragged: bool  # a line does not end with a whole step
+    rows: bool  # a vector holds elements of one group; otherwise each lane is in a different group
+    lanes: int  # elements per load: LANES, half that for lines of that length, or 4 * LANES packed bytes
+    short_line: bool  # a whole line fits in one load
+    has_tail: bool  # a line is not a multiple of `lanes`, so its last load is masked
     padded: bool  # a row ends with the padding of a blocked layout
     direct: bool  # the kernel stores its results itself, and not through the epilogue
-    far: bool  # the tensors come from memory, so their lines are fetched early
-    streams: bool  # stores go past the caches
+    prefetch: bool  # the tensors are too large for the caches, so loads are prefetched
+    non_temporal: bool  # results are written with non-temporal stores
 
 
 class Walk(NamedTuple):
+    """The run-time arguments of `for_each_block`. Sizes are in elements."""
+
     blocks: Ptr
     block_count: int
-    pieces: Ptr
-    piece_count: int
-    line: int  # elements
-    groups: int  # those beyond are the padding of a blocked layout
+    chunks: Ptr
+    chunk_count: int
+    line: int
+    groups: int  # not counting those that are only the padding of a blocked layout
     inner_groups: int  # for each outer index of the epilogue's grid
     group_size: int
-    together: bool  # the threads share the pieces of every block, and not the blocks
+    splits_groups: bool  # there are too few blocks, so the threads divide the chunks of each one
     barrier: Routine
     scratch: Ptr
     scratch_size: int  # for each thread
     slot_size: int
-    # The tiles follow the slots, one for each piece.
-    pitch: int  # between their lines
-    piece_room: int
+    # After the slots, the scratch has an f32 tile for each chunk, for values kept between passes.
+    pitch: int  # the stride between a tile's lines
+    tile_size: int
     epilogue: Epilogue | int
 
 
@@ -79,9 +75,9 @@ class Route(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """Adjacent axes of storage that are all summed over, or all not."""
+    """Adjacent storage axes, collapsed into one because all are reduced or none is."""
 
-    summed: bool
+    reduced: bool
     size: int
     stride: int
 
@@ -90,12 +86,14 @@ def _runs(layout: Layout, axes: Axes) -> list[_Run]:
     """Outermost first, and at least one of each kind. The last is a line."""
     # The second stride is 0 along the axes that are kept, so that they never merge with summed ones.
     merged = collapse((a.size, (a.stride, a.stride * (a.dim in axes))) for a in reversed(layout.axes))
-    runs = [_Run(summed > 0, size, stride) for size, (stride, summed) in merged[::-1]] or [_Run(False, 1, 1)]
-    return runs if len(runs) > 1 else [_Run(not runs[0].summed, 1, runs[0].size), *runs]
+    runs = [_Run(reduced > 0, size, stride) for size, (stride, reduced) in merged[::-1]] or [
+        _Run(False, 1, 1)
+    ]
+    return runs if len(runs) > 1 else [_Run(not runs[0].reduced, 1, runs[0].size), *runs]
 
 
 def _table(runs: list[_Run], line: _Run, most: int) -> Array:
-    """Cut the innermost of some runs into parts of at most `most`."""
+    """The block or chunk table: the innermost run is cut into parts of at most `most`."""
     *outer, inner = runs
     lines = np.zeros(1, np.int64)
     for run in outer:
@@ -120,42 +118,42 @@ def _is_balanced(parts: int, threads: int) -> bool:
 
 
 def grid_of(layout: Layout, axes: Axes) -> Grid:
-    """How the epilogue must see the output, for groups along one dim, which alone may have blocks."""
+    """The epilogue's grid for groups along one dim. No other dim of the layout may be blocked."""
     line, (dim,) = _runs(layout, axes)[-1], axes
     others = [axis for axis in layout.axes if axis.dim != dim]
     reach = max((axis.stride for axis in layout.axes if axis.dim == dim and axis.size > 1), default=0)
     inside = any(axis.stride < reach and axis.size > 1 for axis in others)
     outer = tuple(axis.dim for axis in others if inside and axis.stride > reach)
     inner = tuple(axis.dim for axis in others if axis.dim not in outer)
-    if line.summed:
+    if line.reduced:
         return Grid(outer, inner, axes, aligned=not inside or line.size % LANES == 0)
     return Grid(outer, axes, inner, aligned=True)
 
 
 def _block_width(line: _Run, groups: int, fits: int, tiled: bool, threads: int) -> int:
-    """The groups in a block, of which the first cache holds `fits`."""
-    if line.summed:
-        return min(max(fits, -(-STREAK // line.size)), LANES, -(-groups // threads))
-    return rounded_up(min(max(fits, 4 * LANES if tiled else WIDEST_BLOCK), WIDEST_BLOCK, line.size))
+    """The number of groups in a block, given that `fits` of them fit in L1."""
+    if line.reduced:
+        return min(max(fits, -(-MIN_STREAM // line.size)), LANES, -(-groups // threads))
+    return rounded_up(min(max(fits, 4 * LANES if tiled else MAX_BLOCK), MAX_BLOCK, line.size))
 
 
-def _step_lanes(line: _Run, packed: bool) -> int:
-    if packed and line.summed and line.size > 2 * LANES:
+def _load_lanes(line: _Run, packed: bool) -> int:
+    if packed and line.reduced and line.size > 2 * LANES:
         return 4 * LANES
     return LANES // 2 if line.size == LANES // 2 else LANES
 
 
-def _aim_fetches(blocks: Array, pieces: Array, summed: list[_Run], itemsize: int) -> None:
-    """Each entry's AHEAD leads to the next. Where that is too far, or no better, just look down the line."""
+def _set_prefetch_distances(blocks: Array, chunks: Array, reduced: list[_Run], itemsize: int) -> None:
+    """AHEAD starts as the distance to the next entry. Where that does not help, use a fixed distance."""
     width = blocks[0, COUNT]
-    block, run = width * math.prod(run.size for run in summed), width * summed[-1].size
-    # The processor's own prefetching is late for each of many short pieces that lie apart.
-    if run * itemsize <= FIRST_CACHE < block * itemsize:
-        pieces[-1, AHEAD] = blocks[0, AHEAD] - pieces[:, AHEAD].sum()
+    block, run = width * math.prod(run.size for run in reduced), width * reduced[-1].size
+    # The hardware prefetcher starts too late on short chunks that lie far apart, so prefetch the next chunk.
+    if run * itemsize <= tuning.L1_BUDGET < block * itemsize:
+        chunks[-1, AHEAD] = blocks[0, AHEAD] - chunks[:, AHEAD].sum()
     else:
-        pieces[:, AHEAD] = LOOKAHEAD // itemsize
-    if block > SECOND_CACHE:
-        blocks[:, AHEAD] = LOOKAHEAD // itemsize
+        chunks[:, AHEAD] = PREFETCH_DISTANCE // itemsize
+    if block * 4 > tuning.L2_BUDGET:
+        blocks[:, AHEAD] = PREFETCH_DISTANCE // itemsize
 
 
 def route(
@@ -168,61 +166,67 @@ def route(
     packed: bool = False,
     epilogue: Epilogue | None = None,
 ) -> Route:
-    """For a layout without gaps. One that is padded along `axes` must be so along one, which is innermost.
+    """Plan the walk over a dense layout. Of `axes`, only one may be padded, and it must be innermost.
 
-    `tiled` gives each thread room for a block in f32. `packed` offers to take long rows four bytes to a lane.
+    `tiled` gives each thread f32 scratch for a whole block. `packed` allows loading four bytes per lane.
     """
     runs = _runs(layout, axes)
-    line, summed, kept = runs[-1], [r for r in runs if r.summed], [r for r in runs if not r.summed]
-    size, unpadded_size = math.prod(run.size for run in summed), group_size(layout.dims, axes)
-    threads = max(1, min(tensors.threads, layout.span // PER_THREAD))
+    line, reduced, kept = runs[-1], [r for r in runs if r.reduced], [r for r in runs if not r.reduced]
+    size, unpadded_size = math.prod(run.size for run in reduced), group_size(layout.dims, axes)
+    threads = tuning.threads_for(layout.span * CYCLES_PER_ELEMENT, tensors.threads)
     owners = [spec for spec in tensors.specs.values() if not spec.over]
     read = sum(spec.nbytes for spec in owners if spec.role is Role.INPUT) / layout.span
-    moved = sum(spec.nbytes for spec in owners if spec.role is not Role.PARAMETER)
+    traffic = sum(spec.nbytes for spec in owners if spec.role is not Role.PARAMETER)
 
-    fits = FIRST_CACHE // (size * max(round(read), 4 * tiled, 1)) if passes > 1 else WIDEST_BLOCK
-    width, lanes = _block_width(line, layout.span // size, fits, tiled, threads), _step_lanes(line, packed)
+    fits = tuning.L1_BUDGET // (size * max(round(read), 4 * tiled, 1)) if passes > 1 else MAX_BLOCK
+    width, lanes = _block_width(line, layout.span // size, fits, tiled, threads), _load_lanes(line, packed)
     blocks = _table(kept, line, width)
-    together = not _is_balanced(len(blocks), threads) and width * size >= PER_THREAD * threads
-    longest = LONGEST_PIECE if line.summed else min(LONGEST_PIECE, SECOND_CACHE // width)
-    parts = -(-summed[-1].size // longest)
-    parts += -parts % threads * together
-    pieces = _table(summed, line, rounded_up(-(-summed[-1].size // parts), lanes if line.summed else 1))
-    _aim_fetches(blocks, pieces, summed, NUMPY[max(owners, key=lambda spec: spec.nbytes).dtype].itemsize)
+    worth_splitting = tuning.threads_for(width * size * CYCLES_PER_ELEMENT, threads) == threads
+    splits_groups = worth_splitting and not _is_balanced(len(blocks), threads)
+    longest = MAX_CHUNK if line.reduced else min(MAX_CHUNK, tuning.L2_BUDGET // (4 * width))
+    parts = -(-reduced[-1].size // longest)
+    parts += -parts % threads * splits_groups
+    chunks = _table(reduced, line, rounded_up(-(-reduced[-1].size // parts), lanes if line.reduced else 1))
+    _set_prefetch_distances(
+        blocks, chunks, reduced, NUMPY[max(owners, key=lambda spec: spec.nbytes).dtype].itemsize
+    )
 
-    slot_size = (LANES * LANES if line.summed else width) + LANES
-    ragged, length = line.size % lanes > 0, int(pieces[0, COUNT])
-    pitch = rounded_up(length + ragged) if line.summed else width  # room for a last step, even an empty one
-    piece_room = pitch * (width if line.summed else length)
-    scratch = buffer((threads, SLOTS * slot_size + tiled * len(pieces) * piece_room + STREAK))
+    slot_size = (LANES * LANES if line.reduced else width) + LANES
+    has_tail, length = line.size % lanes > 0, int(chunks[0, COUNT])
+    pitch = rounded_up(length + has_tail) if line.reduced else width  # the tail is stored whole
+    tile_size = pitch * (width if line.reduced else length)
+    scratch = buffer((threads, SLOTS * slot_size + tiled * len(chunks) * tile_size + MIN_STREAM))
     walk = Walk(
         blocks=pointer(blocks),
         block_count=len(blocks),
-        pieces=pointer(pieces),
-        piece_count=len(pieces),
+        chunks=pointer(chunks),
+        chunk_count=len(chunks),
         line=line.size,
         groups=math.prod(layout.dims) // unpadded_size,
         inner_groups=kept[-1].size,
         group_size=unpadded_size,
-        together=together,
+        splits_groups=splits_groups,
         barrier=routine(barrier, Team(0, 1, pointer(np.zeros(0, np.int64)))),
         scratch=pointer(scratch),
         scratch_size=scratch.shape[1],
         slot_size=slot_size,
         pitch=pitch,
-        piece_room=piece_room,
+        tile_size=tile_size,
         epilogue=epilogue or 0,
     )
-    # A block that waits in the caches for its next pass leaves less room for the rest.
-    far, in_place = moved * (1.5 if passes > 1 else 1) >= STREAM_FROM, len(owners) < len(tensors)
+    # A block that stays in cache for its next pass leaves less room for the rest.
+    evicted, in_place = (
+        traffic * (1.5 if passes > 1 else 1) >= tuning.NON_TEMPORAL_BYTES,
+        len(owners) < len(tensors),
+    )
     style = Style(
-        rows=line.summed,
+        rows=line.reduced,
         lanes=lanes,
-        narrow=line.size <= lanes,
-        ragged=ragged,
+        short_line=line.size <= lanes,
+        has_tail=has_tail,
         padded=size > unpadded_size,
         direct=not epilogue,
-        far=far,
-        streams=far and line.size % LANES == 0 and not (epilogue or in_place),
+        prefetch=evicted,
+        non_temporal=evicted and line.size % LANES == 0 and not (epilogue or in_place),
     )
     return Route(walk, style, threads)

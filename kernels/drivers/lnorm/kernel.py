@@ -9,7 +9,7 @@ from .problem import LayerNorm
 
 
 def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:
-    way = Results(unblocked(tensors.layout("src")))
-    if problem.is_forward and 0 not in problem.shape:  # scales cost nothing once they are in scale and shift
-        way = results(problem, tensors, way.layout, problem.axes)
-    return normalise(problem, tensors, way)
+    output = Results(unblocked(tensors.layout("src")))
+    if problem.is_forward and 0 not in problem.shape:  # per-tensor scales are folded into scale and shift
+        output = results(problem, tensors, output.layout, problem.axes)
+    return normalise(problem, tensors, output)

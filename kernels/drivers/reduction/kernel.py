@@ -8,25 +8,11 @@ from typing import NamedTuple
 from ... import simd
 from ...copy.staging import Staging
 from ...groups.block import SUM, Block, Fold, Totals, for_each_block
+from ...groups.cursors import Cursor
 from ...groups.results import group_epilogue, unblocked
-from ...groups.spots import Spot
 from ...groups.walk import Style, Walk, route
 from ...harness.workspace import Tensors
-from ...simd import (
-    LANES,
-    Ptr,
-    Team,
-    Vec,
-    compiled,
-    fma,
-    inline,
-    launch,
-    maximum,
-    minimum,
-    pointer,
-    select,
-    sqrt,
-)
+from ...simd import LANES, Ptr, Team, Vec, compiled, fma, inline, launch, maximum, minimum, pointer, select
 from ...simd.maths import power
 from ...spec.dtypes import limits
 from .problem import Reduction
@@ -39,7 +25,7 @@ FOLDS = {
 }
 
 
-class Plan(NamedTuple):
+class ReductionPlan(NamedTuple):
     walk: Walk
     src: Ptr
     p: float
@@ -49,24 +35,24 @@ class Plan(NamedTuple):
     divisor: float
 
 
-def _fold_bytes(spot: Spot, src: Ptr, term: str) -> Vec:
+def _fold_bytes(cursor: Cursor, src: Ptr, term: str) -> Vec:
     """The sum, maximum or minimum of the four bytes in each lane."""
     lowest, highest = limits(src.dtype)
-    x = spot.load_packed(src, {"max": lowest, "min": highest}.get(term, 0))
+    x = cursor.load_packed(src, {"max": lowest, "min": highest}.get(term, 0))
     if term == "sum":
         sides = simd.bitcast(x, "s32"), simd.splat(0x01010101)
         return simd.widen(simd.dot_u8_s8(simd.zeros("s32"), *(sides if src.dtype == "u8" else sides[::-1])))
-    for bits in (16, 8):  # the top byte gathers the others
+    for bits in (16, 8):  # fold the four bytes into the top one
         x = (maximum if term == "max" else minimum)(x, simd.bitcast(simd.bitcast(x, "s32") << bits, x.dtype))
     return simd.widen(simd.bitcast(x, f"{x.dtype[0]}32") >> 24)
 
 
 @inline
-def _reduce(plan: Plan, team: Team, style: Style, term: str, root: bool) -> None:
+def _reduce(plan: ReductionPlan, team: Team, style: Style, term: str, root: bool) -> None:
     fold = FOLDS.get(term, SUM)
 
-    def add(spot: Spot, totals: Totals) -> Totals:
-        x = _fold_bytes(spot, plan.src, term) if style.lanes > LANES else spot.load(plan.src)
+    def add(cursor: Cursor, totals: Totals) -> Totals:
+        x = _fold_bytes(cursor, plan.src, term) if style.lanes > LANES else cursor.load(plan.src)
         if term == "square":
             return (fma(x, x, totals[0]),)
         if term in ("abs", "power"):
@@ -75,7 +61,7 @@ def _reduce(plan: Plan, team: Team, style: Style, term: str, root: bool) -> None
 
     def complete(_: object, total: Vec) -> list[Vec]:
         total = (maximum(plan.floor, total) + plan.addend) / plan.divisor
-        return [total if not root else sqrt(total) if term == "square" else power(total, 1 / plan.p)]
+        return [total if not root else simd.sqrt(total) if term == "square" else power(total, 1 / plan.p)]
 
     def finish(block: Block) -> None:
         block.finish_groups(*block.derive(complete, *block.reduce([fold], add)))
@@ -84,7 +70,7 @@ def _reduce(plan: Plan, team: Team, style: Style, term: str, root: bool) -> None
 
 
 @compiled
-def reduce(plan: Plan, team: Team, *, style: Style, term: str, root: bool) -> None:
+def reduce(plan: ReductionPlan, team: Team, *, style: Style, term: str, root: bool) -> None:
     _reduce(plan, team, style, term, root)
 
 
@@ -96,12 +82,12 @@ def prepare(problem: Reduction, tensors: Tensors) -> Callable[[], None]:
     term = problem.alg if problem.alg in FOLDS else "sum"
     packed = problem.sdt in ("s8", "u8") and term != "mul"
     epilogue = group_epilogue(problem, tensors, layout)
-    way = route(layout, problem.axes, tensors, passes=1, packed=packed, epilogue=epilogue)
+    walk, style, threads = route(layout, problem.axes, tensors, passes=1, packed=packed, epilogue=epilogue)
     floor, addend, root = -math.inf, -0.0, False
     if problem.is_norm:
         term = {1.0: "abs", 2.0: "square"}.get(problem.p, "power")
         root = "power" not in problem.alg and problem.p > 1
         floor, addend = (problem.eps, addend) if problem.alg.endswith("max") else (floor, problem.eps)
     divisor = float(problem.terms if problem.alg == "mean" else 1)
-    plan = Plan(way.walk, src, problem.p, floor, addend, divisor)
-    return staging.around(launch(reduce, plan, way.threads, style=way.style, term=term, root=root))
+    plan = ReductionPlan(walk, src, problem.p, floor, addend, divisor)
+    return staging.around(launch(reduce, plan, threads, style=style, term=term, root=root))

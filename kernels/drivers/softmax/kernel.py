@@ -6,23 +6,23 @@ from typing import NamedTuple
 from ...copy.staging import Staging
 from ...epilogue import dropout
 from ...groups.block import MAXIMUM, SUM, Block, Totals, for_each_block
+from ...groups.cursors import Cursor
 from ...groups.results import results, walkable
-from ...groups.spots import Spot
-from ...groups.walk import STREAK, Style, Walk, route
+from ...groups.walk import MIN_STREAM, Style, Walk, route
 from ...harness.workspace import Tensors
 from ...simd import Ptr, Team, Vec, compiled, fma, in_turn, inline, launch, maximum, pointer
 from ...simd.maths import exp, exp_nonpositive, log
 from .problem import Softmax
 
 
-class Forward(NamedTuple):
+class SoftmaxForwardPlan(NamedTuple):
     walk: Walk
     src: Ptr
     dst: Ptr
-    gain: float
+    out_scale: float
 
 
-class Backward(NamedTuple):
+class SoftmaxBackwardPlan(NamedTuple):
     walk: Walk
     dst: Ptr
     diff_dst: Ptr
@@ -30,80 +30,85 @@ class Backward(NamedTuple):
 
 
 @inline
-def _forward(plan: Forward, team: Team, style: Style, is_log: bool, waits_in_dst: bool) -> None:
-    # Narrow types are converted once. Columns are read once, since their lines may evict each other.
+def _forward(plan: SoftmaxForwardPlan, team: Team, style: Style, is_log: bool, exp_in_dst: bool) -> None:
+    # Only f32 rows are re-read from src. Other types would be converted twice, and strided lines get evicted.
     rereads = style.rows and plan.src.dtype == "f32"
-    source = (lambda spot: spot.load(plan.src)) if rereads else Spot.kept
+    source = (lambda cursor: cursor.load(plan.src)) if rereads else Cursor.kept
 
-    hold: Callable[[Spot, Vec], None] = Spot.keep
-    held: Callable[[Spot], Vec] = Spot.kept
-    if waits_in_dst:
-        hold, held = (lambda spot, x: spot.store(plan.dst, x)), lambda spot: spot.load(plan.dst)
+    hold: Callable[[Cursor, Vec], None] = Cursor.keep
+    held: Callable[[Cursor], Vec] = Cursor.kept
+    if exp_in_dst:
+        hold, held = (lambda cursor, x: cursor.store(plan.dst, x)), lambda cursor: cursor.load(plan.dst)
 
-    def find_top(spot: Spot, tops: Totals) -> Totals:
-        x = spot.load(plan.src)
+    def find_max(cursor: Cursor, peaks: Totals) -> Totals:
+        x = cursor.load(plan.src)
         if not rereads:
-            spot.keep(x)
-        return (maximum(x, tops[0]),)
+            cursor.keep(x)
+        return (maximum(x, peaks[0]),)
 
-    def add_powers(spot: Spot, totals: Totals, top: Vec) -> Totals:
-        spot.expect(plan.src, always=True)
-        power = exp_nonpositive(source(spot) - top)
+    def sum_exp(cursor: Cursor, totals: Totals, peak: Vec) -> Totals:
+        cursor.prefetch_next(plan.src, always=True)
+        exponential = exp_nonpositive(source(cursor) - peak)
         if not is_log:
-            hold(spot, power)
-        return (totals[0] + power,)
+            hold(cursor, exponential)
+        return (totals[0] + exponential,)
 
-    def put_logarithm(spot: Spot, top: Vec, offset: Vec) -> None:
-        spot.put(plan.dst, (source(spot) - top - offset) * plan.gain)
+    def put_logarithm(cursor: Cursor, peak: Vec, offset: Vec) -> None:
+        cursor.put(plan.dst, (source(cursor) - peak - offset) * plan.out_scale)
 
     def normalise(block: Block) -> None:
-        (top,) = block.reduce([MAXIMUM], find_top)  # a NaN that it loses, the sum will not
-        (total,) = block.reduce([SUM], add_powers, top)
+        (peak,) = block.reduce([MAXIMUM], find_max)  # if this drops a NaN, the sum still propagates it
+        (total,) = block.reduce([SUM], sum_exp, peak)
         if is_log:
             (offset,) = block.derive(lambda _, total: [log(total)], total)
-            block.each(put_logarithm, top, offset)
+            block.each(put_logarithm, peak, offset)
         else:
-            (factor,) = block.derive(lambda _, total: [plan.gain / total], total)
-            block.each(lambda spot, factor: spot.put(plan.dst, held(spot) * factor), factor)
+            (factor,) = block.derive(lambda _, total: [plan.out_scale / total], total)
+            block.each(lambda cursor, factor: cursor.put(plan.dst, held(cursor) * factor), factor)
 
     for_each_block(plan.walk, team, style, normalise)
 
 
 @inline
-def _backward(plan: Backward, team: Team, style: Style, is_log: bool) -> None:
-    def add(spot: Spot, totals: Totals) -> Totals:
-        dy = spot.load(plan.diff_dst)
-        return (totals[0] + dy if is_log else fma(dy, spot.load(plan.dst), totals[0]),)
+def _backward(plan: SoftmaxBackwardPlan, team: Team, style: Style, is_log: bool) -> None:
+    def add(cursor: Cursor, totals: Totals) -> Totals:
+        dy = cursor.load(plan.diff_dst)
+        return (totals[0] + dy if is_log else fma(dy, cursor.load(plan.dst), totals[0]),)
 
-    def finish(spot: Spot, total: Vec) -> None:
-        spot.expect(plan.dst, plan.diff_dst)
-        y, dy = spot.load(plan.dst), spot.load(plan.diff_dst)
-        spot.store(plan.diff_src, fma(exp(y), -total, dy) if is_log else y * (dy - total))
+    def finish(cursor: Cursor, total: Vec) -> None:
+        cursor.prefetch_next(plan.dst, plan.diff_dst)
+        y, dy = cursor.load(plan.dst), cursor.load(plan.diff_dst)
+        cursor.store(plan.diff_src, fma(exp(y), -total, dy) if is_log else y * (dy - total))
 
     for_each_block(plan.walk, team, style, lambda block: block.each(finish, *block.reduce([SUM], add)))
 
 
 @compiled
-def forward(plan: Forward, team: Team, *, style: Style, is_log: bool, waits_in_dst: bool) -> None:
-    _forward(plan, team, style, is_log, waits_in_dst)
+def forward(plan: SoftmaxForwardPlan, team: Team, *, style: Style, is_log: bool, exp_in_dst: bool) -> None:
+    _forward(plan, team, style, is_log, exp_in_dst)
 
 
 @compiled
-def backward(plan: Backward, team: Team, *, style: Style, is_log: bool) -> None:
+def backward(plan: SoftmaxBackwardPlan, team: Team, *, style: Style, is_log: bool) -> None:
     _backward(plan, team, style, is_log)
 
 
 def _prepare_forward(problem: Softmax, tensors: Tensors, staging: Staging) -> Callable[[], None]:
     multiplier, draw = dropout.factors(problem.dropout, tensors) if problem.dropout else (None, None)
-    layout, epilogue, gain = results(problem, tensors, tensors.layout("src"), (problem.axis,), multiplier)
+    layout, epilogue, out_scale = results(
+        problem, tensors, tensors.layout("src"), (problem.axis,), multiplier
+    )
     src = staging.array("src", layout.tag)
     dst = src if epilogue else staging.array("dst", layout.tag)
     walk, style, threads = route(layout, (problem.axis,), tensors, passes=3, tiled=True, epilogue=epilogue)
-    # Powers that wait in dst fetch its lines while there is other work to do. Short rows would straddle them.
-    may_wait = style.rows and style.direct and problem.ddt == "f32" and not (style.streams or problem.is_log)
-    waits_in_dst = may_wait and (not style.ragged or walk.line >= STREAK)
-    plan = Forward(walk, pointer(src), pointer(dst), gain)
-    run = launch(forward, plan, threads, style=style, is_log=problem.is_log, waits_in_dst=waits_in_dst)
+    # Keeping the exponentials in dst overlaps its cache misses with the arithmetic. Short rows with a tail
+    # use scratch, since their unaligned vectors would straddle cache lines.
+    fits_dst = (
+        style.rows and style.direct and problem.ddt == "f32" and not (style.non_temporal or problem.is_log)
+    )
+    exp_in_dst = fits_dst and (not style.has_tail or walk.line >= MIN_STREAM)
+    plan = SoftmaxForwardPlan(walk, pointer(src), pointer(dst), out_scale)
+    run = launch(forward, plan, threads, style=style, is_log=problem.is_log, exp_in_dst=exp_in_dst)
     return in_turn([draw, run]) if draw else run
 
 
@@ -111,13 +116,12 @@ def _prepare_backward(problem: Softmax, tensors: Tensors, staging: Staging) -> C
     layout = walkable(tensors.layout("dst"), (problem.axis,))
     pointers = [pointer(staging.array(name, layout.tag)) for name in ("dst", "diff_dst", "diff_src")]
     walk, style, threads = route(layout, (problem.axis,), tensors, passes=2)
-    return launch(backward, Backward(walk, *pointers), threads, style=style, is_log=problem.is_log)
+    return launch(backward, SoftmaxBackwardPlan(walk, *pointers), threads, style=style, is_log=problem.is_log)
 
 
 def prepare(problem: Softmax, tensors: Tensors) -> Callable[[], None]:
     if 0 in problem.shape:
         return lambda: None
     staging = Staging(tensors)
-    return staging.around(
-        (_prepare_forward if problem.is_forward else _prepare_backward)(problem, tensors, staging)
-    )
+    plan_pass = _prepare_forward if problem.is_forward else _prepare_backward
+    return staging.around(plan_pass(problem, tensors, staging))

@@ -15,16 +15,16 @@ from ...spec.tags import LETTERS
 from ...spec.tensors import Role
 from ..results import Results
 from ..walk import route
-from .backward import Backward, backward
-from .forward import Form, Forward, forward
+from .backward import NormBackwardPlan, backward
+from .forward import NormForwardPlan, NormVariant, forward
 
-MARK_BITS = 16  # a word of marks has room for the widest vector
+MASK_BITS = 16  # in a word of the relu mask: enough for the widest vector
 
 
-def positive_marks(array: Array, line: int) -> Array:
-    """The word that the forward pass stores for each vector of each line, with a bit for each lane."""
+def pack_relu_mask(array: Array, line: int) -> Array:
+    """The relu mask as the forward pass stores it: a word for each vector of a line, a bit for each lane."""
     bits = np.pad((array > 0).reshape(-1, line), ((0, 0), (0, -line % LANES))).reshape(-1, LANES)
-    return np.packbits(np.pad(bits, ((0, 0), (0, MARK_BITS - LANES))), bitorder="little").view(np.uint16)
+    return np.packbits(np.pad(bits, ((0, 0), (0, MASK_BITS - LANES))), bitorder="little").view(np.uint16)
 
 
 def _zero_outputs(tensors: Tensors) -> None:
@@ -33,7 +33,7 @@ def _zero_outputs(tensors: Tensors) -> None:
             tensors[name].fill(0)
 
 
-class _Planner:
+class _NormPlanner:
     def __init__(self, problem: Normalisation, tensors: Tensors, results: Results) -> None:
         self.problem, self.tensors, self.results = problem, tensors, results
         self.layout, self.staging = results.layout, Staging(tensors)
@@ -50,31 +50,35 @@ class _Planner:
         return pointer(self.staging.array(name, self.layout.tag) if name in self.tensors else buffer(0))
 
     def statistic(self, name: str) -> Ptr:
-        """In the order of the walk. Zeros stand in for one that is not given, or not wanted."""
+        """The mean or variance, in the walk's order of groups. Zeroed scratch if the problem has none."""
         tag = "a" if self.per_group else self.layout.tag.replace(LETTERS[self.problem.channel_dim()], "")
         return pointer(self.staging.array(name, tag) if name in self.tensors else buffer(self.walk.groups))
 
     def constant(self, name: str, neutral: float) -> Ptr:
         values = buffer(self.channels + LANES)
-        values[: self.channels] = np.asarray(self.tensors.get(name, neutral), np.float64) * self.results.gain
+        values[: self.channels] = (
+            np.asarray(self.tensors.get(name, neutral), np.float64) * self.results.out_scale
+        )
         return pointer(values)
 
     def forward(self, slope: float | None) -> Callable[[], None]:
         problem, line = self.problem, self.walk.line
-        form = Form(
+        variant = NormVariant(
             per_group=self.per_group,
-            given=problem.has("G"),
+            global_stats=problem.has("G"),
             centred=not problem.has("M"),
-            adds=problem.has("A"),
+            adds_src_1=problem.has("A"),
             relu="plain" if problem.has("RA") or slope == 0 else "leaky" if slope else "",
-            marks=problem.has("RA") and problem.is_training,
+            relu_mask=problem.has("RA") and problem.is_training,
         )
-        plan = Forward(
+        plan = NormForwardPlan(
             walk=self.walk,
             src=self.full("src"),
             src_1=self.full("src_1"),
             dst=self.full("dst" if self.style.direct else ""),
-            marks=pointer(buffer(form.marks * self.layout.span // line * -(-line // LANES), "u16")),
+            relu_mask=pointer(
+                buffer(variant.relu_mask * self.layout.span // line * -(-line // LANES), "u16")
+            ),
             mean=self.statistic("mean"),
             variance=self.statistic("variance"),
             scale=self.constant("scale", 1),
@@ -82,33 +86,33 @@ class _Planner:
             epsilon=problem.epsilon,
             slope=slope or 0.0,
         )
-        return launch(forward, plan, self.threads, style=self.style, form=form)
+        return launch(forward, plan, self.threads, style=self.style, variant=variant)
 
     def backward(self) -> Callable[[], None]:
         problem, tensors = self.problem, self.tensors
         wanted = [tensors[name] for name in ("diff_scale", "diff_shift") if name in tensors]
         unwanted = np.empty_like(wanted[0]) if wanted else buffer(0)
-        form = Form(
+        variant = NormVariant(
             per_group=self.per_group,
-            given=problem.has("G"),
-            adds=problem.has("A"),
-            marks=problem.has("RA"),
+            global_stats=problem.has("G"),
+            adds_src_1=problem.has("A"),
+            relu_mask=problem.has("RA"),
             gradients=bool(wanted),
         )
-        tallied = form.gradients and not form.per_group
+        tallied = variant.gradients and not variant.per_group
         gradients = [tensors.get(name, unwanted) for name in ("diff_scale", "diff_shift")]
         scale_sums, shift_sums = (
             partial_sums(gradient if tallied else buffer(0), self.threads, per_lane=not self.style.rows)
             for gradient in gradients
         )
-        saved = self.staging.array("dst", self.layout.tag) if form.marks else buffer(0)
-        plan = Backward(
+        saved = self.staging.array("dst", self.layout.tag) if variant.relu_mask else buffer(0)
+        plan = NormBackwardPlan(
             walk=self.walk,
             src=self.full("src"),
             diff_dst=self.full("diff_dst"),
             diff_src=self.full("diff_src"),
             diff_src_1=self.full("diff_src_1"),
-            marks=pointer(positive_marks(saved, self.walk.line)),
+            relu_mask=pointer(pack_relu_mask(saved, self.walk.line)),
             mean=self.statistic("mean"),
             variance=self.statistic("variance"),
             scale=self.constant("scale", 1),
@@ -118,7 +122,7 @@ class _Planner:
             scale_sums=scale_sums,
             shift_sums=shift_sums,
         )
-        return launch(backward, plan, self.threads, style=self.style, form=form, tallied=tallied)
+        return launch(backward, plan, self.threads, style=self.style, variant=variant, tallied=tallied)
 
 
 def normalise(
@@ -127,5 +131,5 @@ def normalise(
     """The function to time. `slope` is that of a relu at the end."""
     if 0 in results.layout.dims:
         return partial(_zero_outputs, tensors)
-    planner = _Planner(problem, tensors, results)
+    planner = _NormPlanner(problem, tensors, results)
     return planner.staging.around(planner.forward(slope) if problem.is_forward else planner.backward())

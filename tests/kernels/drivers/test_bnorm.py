@@ -6,6 +6,7 @@ from numpy import inf, nan
 from support.judging import parse, solved, status_of, statuses
 
 from opsweep.errors import Invalid
+from opsweep.kernels import tuning
 from opsweep.kernels.groups import walk
 from opsweep.kernels.groups.norms import kernel
 from opsweep.kernels.spec.problem import checked_tensors
@@ -36,13 +37,13 @@ def random_lines(seed, count, types=TYPES):
 
 
 def test_random_problems(monkeypatch):
-    monkeypatch.setattr(walk, "PER_THREAD", 16)
-    monkeypatch.setattr(walk, "LONGEST_PIECE", 32)
+    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 6)
+    monkeypatch.setattr(walk, "MAX_CHUNK", 32)
     assert statuses(random_lines(0, 60), threads=(1, 2, 3))[Status.PASSED] > 55
 
 
-def test_stores_past_the_caches(monkeypatch):
-    monkeypatch.setattr(walk, "STREAM_FROM", 0)
+def test_non_temporal_stores(monkeypatch):
+    monkeypatch.setattr(tuning, "NON_TEMPORAL_BYTES", 0)
     lines = ["--bnorm --flags=CHR --tag=axb ic48ih20", "--bnorm --dir=BWD_DW --flags=CH ic40ih16"]
     assert statuses(lines, threads=(2,))[Status.PASSED] == 2
 
@@ -73,14 +74,14 @@ def test_others_agree_with_the_reference(name, request):
 
 
 @pytest.mark.parametrize(("layout", "order", "line"), [("abx", (0, 1, 2), 21), ("axb", (0, 2, 1), 19)])
-def test_training_marks_what_the_backward_pass_reads(layout, order, line, monkeypatch):
+def test_training_saves_the_relu_mask_that_the_backward_pass_reads(layout, order, line, monkeypatch):
     plans, launch = [], kernel.launch
     monkeypatch.setattr(
         kernel, "launch", lambda *args, **constants: plans.append(args[1]) or launch(*args, **constants)
     )
     dst = solved(f"--bnorm --flags=CHR --tag={layout} mb3ic19iw21")["dst"].transpose(order)
-    marks, wanted = plans[0].marks.owner, kernel.positive_marks(dst, line)
-    np.testing.assert_array_equal(marks & kernel.positive_marks(np.ones_like(dst), line), wanted)
+    marks, wanted = plans[0].relu_mask.owner, kernel.pack_relu_mask(dst, line)
+    np.testing.assert_array_equal(marks & kernel.pack_relu_mask(np.ones_like(dst), line), wanted)
 
 
 @pytest.mark.parametrize("layout", ["abx", "axb"])

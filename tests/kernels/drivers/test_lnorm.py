@@ -6,6 +6,7 @@ from numpy import inf, nan
 from support.judging import parse, solved, status_of, statuses
 
 from opsweep.errors import InputError, Invalid
+from opsweep.kernels import tuning
 from opsweep.kernels.groups import walk
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
@@ -30,8 +31,8 @@ def random_lines(seed, count, types=TYPES, blocked="aBx8b"):
 
 
 def test_random_problems(monkeypatch):
-    monkeypatch.setattr(walk, "PER_THREAD", 16)
-    monkeypatch.setattr(walk, "LONGEST_PIECE", 32)
+    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 6)
+    monkeypatch.setattr(walk, "MAX_CHUNK", 32)
     assert statuses(random_lines(0, 70), threads=(1, 2, 3))[Status.PASSED] > 55
 
 

@@ -7,8 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from support.judging import parse, solved, status_of, statuses
 
 from opsweep.errors import Invalid
-from opsweep.kernels.drivers.pool.kernel import windowed
-from opsweep.kernels.groups import walk
+from opsweep.kernels import tuning
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
 
@@ -46,18 +45,14 @@ def random_lines(seed, count, types=TYPES, tame=0.4):
 
 
 def test_random_problems(monkeypatch):
-    for module, name, small in (
-        (windowed, "PER_THREAD", 16),
-        (windowed, "BAND", 2048),
-        (walk, "PER_THREAD", 16),
-    ):
-        monkeypatch.setattr(module, name, small)
+    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 6)
+    monkeypatch.setattr(tuning, "L2_BUDGET", 24 << 10)
     assert statuses(random_lines(0, 110), threads=(1, 2, 3))[Status.PASSED] > 80
 
 
-def test_stores_past_the_caches(monkeypatch):
-    monkeypatch.setattr(windowed, "STREAM_FROM", 0)
-    monkeypatch.setattr(windowed, "FETCH_FROM", 0)
+def test_non_temporal_stores(monkeypatch):
+    monkeypatch.setattr(tuning, "NON_TEMPORAL_BYTES", 0)
+    monkeypatch.setattr(tuning, "PREFETCH_BYTES", 0)
     lines = [f"--pool --dir=BWD_D --tag={tag} ic80ih32kh3sh2ph1" for tag in ("abx", "axb", "aBx16b")]
     assert statuses(lines, threads=(2,))[Status.PASSED] == 3
 

@@ -6,8 +6,8 @@ import pytest
 from support.judging import parse, statuses
 
 from opsweep.errors import InputError, Invalid
+from opsweep.kernels import tuning
 from opsweep.kernels.drivers.resampling import kernel, reference
-from opsweep.kernels.drivers.resampling.kernel import planes
 from opsweep.kernels.drivers.resampling.kernel.taps import Taps
 from opsweep.kernels.harness.trial import PASSED, Trial, check
 from opsweep.kernels.spec.problem import checked_tensors
@@ -70,8 +70,8 @@ def test_torch_agrees_with_the_reference(torch):
 
 
 @pytest.mark.parametrize("tag", ["abx", "axb"])
-def test_stores_past_the_caches_are_right(tag, monkeypatch):
-    monkeypatch.setattr(planes, "STREAMED_BYTES", 0)
+def test_non_temporal_stores_are_right(tag, monkeypatch):
+    monkeypatch.setattr(tuning, "NON_TEMPORAL_BYTES", 0)
     assert check(resampling(f"--alg=linear --tag={tag} ic16ih20oh32"), kernel.prepare, 2) == PASSED
 
 

@@ -6,6 +6,7 @@ from numpy import inf, nan
 from support.judging import parse, solved, status_of, statuses
 
 from opsweep.errors import Invalid
+from opsweep.kernels import tuning
 from opsweep.kernels.groups import walk
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
@@ -27,8 +28,8 @@ def random_lines(seed, count, types=TYPES, blocked="aBx16b"):
 
 
 def test_random_problems(monkeypatch):
-    monkeypatch.setattr(walk, "PER_THREAD", 16)
-    monkeypatch.setattr(walk, "LONGEST_PIECE", 32)
+    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 6)
+    monkeypatch.setattr(walk, "MAX_CHUNK", 32)
     assert statuses(random_lines(0, 70), threads=(1, 2, 3))[Status.PASSED] > 60
 
 
@@ -48,8 +49,8 @@ def test_dropout(name, request):
     assert statuses(lines, name)[Status.PASSED] == 2
 
 
-def test_stores_past_the_caches(monkeypatch):
-    monkeypatch.setattr(walk, "STREAM_FROM", 0)
+def test_non_temporal_stores(monkeypatch):
+    monkeypatch.setattr(tuning, "NON_TEMPORAL_BYTES", 0)
     lines = ["--softmax 300x64", "--softmax 2x21x320", "--softmax --dir=BWD_D 3x9008"]
     assert statuses(lines, threads=(2,))[Status.PASSED] == 3
 

@@ -1,41 +1,43 @@
-"""Between tensors that hold a plane for each channel, and scratch that has the channels innermost."""
+"""Transposes between a planar tensor (a plane for each channel) and scratch with the channels innermost."""
 
 from typing import Any, NamedTuple
 
 from opsweep.kernels import simd
 from opsweep.kernels.simd import LANES, Ptr, compiled, inline, load, minimum, store, transpose, view, when
 
-LOOKAHEAD = 64  # pixels; the processor does not follow so many streams by itself
+PREFETCH_DISTANCE = 64  # pixels; the hardware prefetcher cannot track one stream for each lane
 
 
-class Planes(NamedTuple):
+class PlaneStrides(NamedTuple):
     stride: int  # between planes
     pitch: int  # between the pixels of the scratch
 
 
 @inline
-def _gather_square(planes: Planes, source: Ptr, scratch: Ptr, rows: Any, pixels: Any) -> None:
+def _gather_square(planes: PlaneStrides, source: Ptr, scratch: Ptr, rows: Any, pixels: Any) -> None:
     starts = [source + minimum(row, rows - 1) * planes.stride for row in range(LANES)]
     for start in starts:
-        simd.prefetch(start + LOOKAHEAD)
+        simd.prefetch(start + PREFETCH_DISTANCE)
     for pixel, column in enumerate(transpose([load(start, pixels) for start in starts])):
         store(scratch + pixel * planes.pitch, column)
 
 
 @inline
-def _scatter_square(planes: Planes, target: Ptr, scratch: Ptr, rows: Any, pixels: Any, streams: bool) -> None:
+def _scatter_square(
+    planes: PlaneStrides, target: Ptr, scratch: Ptr, rows: Any, pixels: Any, non_temporal: bool
+) -> None:
     for row, values in enumerate(transpose([load(scratch + pixel * planes.pitch) for pixel in range(LANES)])):
         with when(row < rows):
-            if streams:
+            if non_temporal:
                 simd.stream(target + row * planes.stride, values)
             else:
-                simd.prefetch(target + row * planes.stride + LOOKAHEAD)
+                simd.prefetch(target + row * planes.stride + PREFETCH_DISTANCE)
                 store(target + row * planes.stride, values, pixels)
 
 
 @compiled
-def move(
-    planes: Planes,
+def transpose_planes(
+    planes: PlaneStrides,
     tensor: Ptr,
     scratch: Ptr,
     channels: int,
@@ -43,14 +45,16 @@ def move(
     *,
     dtype: str,
     gathers: bool,
-    streams: bool,
+    non_temporal: bool,
 ) -> None:
     """The scratch must have room for whole vectors of pixels and of channels."""
     for channel in range(0, channels, LANES):
         for pixel in range(0, pixels, LANES):
-            there = view(tensor, dtype) + (channel * planes.stride + pixel)
-            here = view(scratch, "f32") + (pixel * planes.pitch + channel)
+            in_tensor = view(tensor, dtype) + (channel * planes.stride + pixel)
+            in_scratch = view(scratch, "f32") + (pixel * planes.pitch + channel)
             if gathers:
-                _gather_square(planes, there, here, channels - channel, pixels - pixel)
+                _gather_square(planes, in_tensor, in_scratch, channels - channel, pixels - pixel)
             else:
-                _scatter_square(planes, there, here, channels - channel, pixels - pixel, streams)
+                _scatter_square(
+                    planes, in_tensor, in_scratch, channels - channel, pixels - pixel, non_temporal
+                )

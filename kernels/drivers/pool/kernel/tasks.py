@@ -1,33 +1,33 @@
-"""The kernel for windows of any shape. A task is a slab of channels and a band of pixels."""
+"""The threaded loop of windowed pooling. A task is a slab (some channels of an image) by a band of rows."""
 
 from typing import Any, NamedTuple
 
 from opsweep.kernels.epilogue import Epilogue, write
 from opsweep.kernels.simd import Ptr, Routine, Team, call, compiled, fence, share
 
-from .planes import Planes
-from .sweep import Sweep
+from .microkernel import WindowTables
+from .planes import PlaneStrides
 
-FLOAT = 4  # bytes
+F32_BYTES = 4  # bytes
 
 
-class Side(NamedTuple):
+class PoolSide(NamedTuple):
     """The source or the target."""
 
     base: Ptr
     itemsize: int
     slabs: Ptr  # the offset of each, in bytes
     bands: Ptr  # the first pixel of each, and the one after its last
-    planes: Planes
+    planes: PlaneStrides
     transpose: Routine | int  # if the tensor is planar
 
 
-class Plan(NamedTuple):
-    source: Side
-    target: Side
-    marks: Ptr
+class PoolPlan(NamedTuple):
+    source: PoolSide
+    target: PoolSide
+    argmax: Ptr
     # For each slab:
-    mark_offsets: Ptr
+    argmax_offsets: Ptr
     images: Ptr
     first_channels: Ptr
     channels: Ptr
@@ -35,10 +35,10 @@ class Plan(NamedTuple):
     bands: int
     band_runs: Ptr
     pitch: int  # between pixels that have their channels innermost
-    sweep: Sweep
-    sweep_runs: Routine
+    tables: WindowTables
+    pool_runs: Routine
     epilogue: Epilogue | int
-    scratch: Ptr  # three parts for each thread
+    scratch: Ptr  # for each thread: the transposed source, the pooled pixels, and the epilogue's tile
     part_size: int
 
 
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 def pool(plan: Any, team: Team, *, planar: bool, direct: bool, in_target: bool) -> None:
     gathered = plan.scratch + 3 * team.thread * plan.part_size
     pooled, tile = gathered + plan.part_size, gathered + 2 * plan.part_size
-    source, target, pixel_size = plan.source, plan.target, plan.pitch * FLOAT
+    source, target, pixel_size = plan.source, plan.target, plan.pitch * F32_BYTES
     start, stop = share(team, plan.tasks)
     for task in range(start, stop):
         slab, band = task // plan.bands, 2 * (task % plan.bands)
@@ -60,8 +60,8 @@ def pool(plan: Any, team: Team, *, planar: bool, direct: bool, in_target: bool) 
             )
             read = gathered - low * pixel_size
         into = written if in_target else pooled - first * pixel_size
-        tensors = read, into, plan.marks + plan.mark_offsets[slab]
-        call(plan.sweep_runs, plan.sweep, plan.band_runs[band], plan.band_runs[band + 1], tensors, plan.pitch)
+        tensors = read, into, plan.argmax + plan.argmax_offsets[slab]
+        call(plan.pool_runs, plan.tables, plan.band_runs[band], plan.band_runs[band + 1], tensors, plan.pitch)
         if planar:
             into = written + first * target.itemsize if direct else tile
             call(target.transpose, target.planes, into, pooled, channels, pixels)
@@ -70,14 +70,6 @@ def pool(plan: Any, team: Team, *, planar: bool, direct: bool, in_target: bool) 
             if planar:
                 write(plan.epilogue, tile, target.planes.stride, image, channel, first, channels, pixels)
             else:
-                write(
-                    plan.epilogue,
-                    into + first * pixel_size,
-                    plan.pitch,
-                    image,
-                    first,
-                    channel,
-                    pixels,
-                    channels,
-                )
+                results = into + first * pixel_size
+                write(plan.epilogue, results, plan.pitch, image, first, channel, pixels, channels)
     fence()

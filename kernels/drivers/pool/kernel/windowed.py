@@ -6,29 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opsweep.kernels import tuning
 from opsweep.kernels.epilogue import Epilogue, Grid, chain, output_of
 from opsweep.kernels.epilogue.blocks import unblocked
 from opsweep.kernels.epilogue.program import assemble, rounds_down
-from opsweep.kernels.groups.walk import PER_THREAD, STREAM_FROM, rounded_up
+from opsweep.kernels.groups.walk import CYCLES_PER_ELEMENT, rounded_up
 from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.simd import CACHE_LINE, LANES, Ptr, buffer, launch, pointer, routine
 from opsweep.kernels.spec.dtypes import NUMPY, Array, is_integer, limits
 from opsweep.kernels.spec.layouts import Layout, from_tag, same_places
 
 from ..problem import Pool
-from .planes import Planes, move
-from .sweep import LOOKAHEAD, Operation, Sweep, sweep_runs, tile_for
-from .tasks import Plan, Side, pool
+from .microkernel import PREFETCH_DISTANCE, PoolVariant, WindowTables, pool_runs, tile_for
+from .planes import PlaneStrides, transpose_planes
+from .tasks import F32_BYTES, PoolPlan, PoolSide, pool
 from .windows import Windows, windows
 
-BAND = 1 << 15  # elements in a task's scratch, which stays in the second cache
 STRIP = 1 << 11  # elements of the target that may be written out of order
-SHORTEST_STRIP = 32  # pixels, so that runs fill their tiles
+MIN_STRIP = 32  # pixels, so that runs fill their tiles
 TASKS_PER_THREAD = 8  # for even shares
-TAPS_PER_ELEMENT = 4  # that take as long as reading it from the second cache
-FETCH_FROM = 4 << 20  # bytes of both tensors, which a shared cache may no longer hold
-MARKS_IN_A_BYTE = 255
-TERMS_IN_S16 = 128  # of 8 bits each
+TAPS_PER_ELEMENT = 4  # this many taps cost as much as reading one element from L2
+MAX_U8_TAPS = 255  # the largest window whose argmax fits in u8
+MAX_S16_TERMS = 128  # 8-bit values that s16 can add up without overflow
 _BYTES = pointer(np.zeros(0, np.uint8))
 
 
@@ -38,7 +37,7 @@ class _Slabs(NamedTuple):
     channels: Array
 
 
-class _End(NamedTuple):
+class _PoolTensor(NamedTuple):
     """The tensor that a pass reads, or the one that it writes."""
 
     array: Array
@@ -46,30 +45,31 @@ class _End(NamedTuple):
     pixels: int  # in a plane
 
 
-class Windowed:
+class WindowedPlanner:
     def __init__(self, problem: Pool, tensors: Tensors, layout: Layout) -> None:
         self.problem, self.tensors, self.layout = problem, tensors, layout
         self.planar = layout.axes[-1].dim != 1
         # The maximum of an empty window is not 0, which the padding of blocks must be.
-        soils_padding = problem.is_forward and layout.padded != layout.dims and problem.has_empty_windows
-        self.direct = problem.only_pools and not soils_padding
+        corrupts_padding = problem.is_forward and layout.padded != layout.dims and problem.has_empty_windows
+        self.direct = problem.only_pools and not corrupts_padding
         self.inputs, self.outputs, self.taps = (
             math.prod(problem.shape.each(field)) for field in ("input", "output", "kernel")
         )
         images, channels = layout.dims[:2]
         work = images * channels * (self.inputs + self.outputs * self.taps // TAPS_PER_ELEMENT)
-        self.threads = max(1, min(tensors.threads, work // PER_THREAD))
-        # Where the planes of all images can share the lanes, they count as the channels of one.
+        self.threads = tuning.threads_for(work * CYCLES_PER_ELEMENT, tensors.threads)
+        self.band_elements = tuning.L2_BUDGET // (3 * F32_BYTES)  # a thread's three scratch arrays stay in L2
+        # Without an epilogue, the planes of all images are treated as the channels of one, to fill the lanes.
         self.stack = (1, images * channels) if self.planar and self.direct else (images, channels)
-        self.pitch = self._planes_together() if self.planar else layout.axes[-1].size
-        self.mark_type = "u8" if self.taps <= MARKS_IN_A_BYTE else "s32"
+        self.pitch = self._slab_planes() if self.planar else layout.axes[-1].size
+        self.argmax_type = "u8" if self.taps <= MAX_U8_TAPS else "s32"
         self.slabs = self._slabs()
 
-    def _planes_together(self) -> int:
-        """Several vectors of small planes share the cost of each run, unless many lanes would be idle."""
+    def _slab_planes(self) -> int:
+        """Planes in a slab. Four vectors of small planes amortise each run's set-up, if few lanes idle."""
         planes, wide = self.stack[1], 4 * LANES
         fills = rounded_up(planes, wide) <= 1.25 * rounded_up(planes)
-        return wide if fills and wide * self.inputs <= BAND // 2 else LANES
+        return wide if fills and wide * self.inputs <= self.band_elements // 2 else LANES
 
     def _slabs(self) -> _Slabs:
         images, channels = self.stack
@@ -81,32 +81,34 @@ class Windowed:
         channels = images * self.layout.dims[1] + first if planar else np.arange(len(images)) * self.pitch
         return pointer(channels * pixels * NUMPY[dtype].itemsize)
 
-    def marks(self) -> Array:
-        return buffer((len(self.slabs.images), self.outputs, self.pitch), self.mark_type)
+    def argmax(self) -> Array:
+        return buffer((len(self.slabs.images), self.outputs, self.pitch), self.argmax_type)
 
     def _windows(self, backward: bool) -> Windows:
         axes = self.problem.shape.axes
         height, pixels = (axes[0].input, self.inputs) if backward else (axes[0].output, self.outputs)
         bands = math.ceil(TASKS_PER_THREAD * self.threads / len(self.slabs.images)) if self.threads > 1 else 1
-        if self.planar:  # neighbours gather some lines twice, so a band is two windows high at the least
-            bands = max(bands, (self.inputs + self.outputs) * self.pitch // BAND)
+        if (
+            self.planar
+        ):  # adjacent bands both transpose the rows that they share, so keep bands 2 windows high
+            bands = max(bands, (self.inputs + self.outputs) * self.pitch // self.band_elements)
             bands = min(bands, axes[0].output * axes[0].stride // (2 * axes[0].extent))
         elif not self.direct:
-            bands = max(bands, 8 * pixels * self.pitch // BAND)
+            bands = max(bands, 8 * pixels * self.pitch // self.band_elements)
         band = -(-height // max(bands, 1))
         unit = LANES // math.gcd(LANES, pixels // height)
         if self.planar and unit <= band:  # so that bands start on whole vectors
             band = rounded_up(band, unit)
-        return windows(axes, backward, self.problem.alg, band, max(STRIP // self.pitch, SHORTEST_STRIP))
+        return windows(axes, backward, self.problem.alg, band, max(STRIP // self.pitch, MIN_STRIP))
 
     def _epilogue(self) -> tuple[Epilogue, _Slabs]:
-        """And where the slabs lie in its grid."""
+        """The epilogue, and each slab's coordinates in its grid."""
         rank, dst = len(self.layout.dims), output_of(self.problem, self.tensors, "dst")
         operations, spatial = list(chain.attributes(self.problem, self.tensors, dst)), tuple(range(2, rank))
         slabs, grid = self.slabs, Grid((0,), spatial, (1,), aligned=self.pitch % LANES == 0)
         if self.planar:
             grid = Grid((0,), (1,), spatial)
-        elif self._walks_dst():
+        elif self._dst_has_layout():
             operations, dst = unblocked(operations, dst)
         if len(dst.layout.dims) > rank:  # with the block as a dim of its own, a slab is a plain matrix
             numbers = np.arange(len(slabs.images))
@@ -114,85 +116,92 @@ class Windowed:
             grid = Grid((0, 1), tuple(dim + 1 for dim in spatial), (2,), aligned=True)
         return assemble(operations, dst, grid, "f32", down=rounds_down(self.problem, dst)), slabs
 
-    def _streams(self, source: _End, target: _End, table: Windows) -> bool:
-        """Whether to store past the caches, which pays only for whole lines of a large tensor."""
+    def _non_temporal(self, source: _PoolTensor, target: _PoolTensor, table: Windows) -> bool:
+        """Non-temporal stores pay off only for whole cache lines of a large tensor."""
         edges = table.band_targets if self.planar else self.pitch
         whole = not np.any(edges * target.array.itemsize % CACHE_LINE)
-        return self.direct and whole and source.array.nbytes + target.array.nbytes >= STREAM_FROM
+        return (
+            self.direct and whole and source.array.nbytes + target.array.nbytes >= tuning.NON_TEMPORAL_BYTES
+        )
 
-    def _walks_dst(self) -> bool:
+    def _dst_has_layout(self) -> bool:
         return same_places(self.tensors.layout("dst"), from_tag(self.problem.shape.dst_dims, self.layout.tag))
 
-    def _sweeps_into(self, target: _End) -> bool:
-        """Rather than into scratch. An epilogue works in place on an f32 dst of whole vectors."""
+    def _pools_into(self, target: _PoolTensor) -> bool:
+        """Whether results skip the scratch. An epilogue can work in place on an f32 dst of whole vectors."""
         if self.planar or self.direct:
             return not self.planar
-        return target.dtype == "f32" and self.pitch % LANES == 0 and self._walks_dst()
+        return target.dtype == "f32" and self.pitch % LANES == 0 and self._dst_has_layout()
 
-    def _sweep(self, source: _End, target: _End, table: Windows) -> Sweep:
+    def _tables(self, source: _PoolTensor, target: _PoolTensor, table: Windows) -> WindowTables:
         places, pixel = table.places * self.pitch, self.pitch * source.array.itemsize
-        # The processor follows wide pixels by itself, but not the many short streaks of narrow ones.
-        is_far = source.array.nbytes + target.array.nbytes >= FETCH_FROM
-        fetches = is_far and not self.planar and pixel <= 2 * CACHE_LINE
-        return Sweep(
+        # The hardware prefetcher misses the many short streams of narrow pixels, so those need help sooner.
+        is_large = source.array.nbytes + target.array.nbytes >= tuning.PREFETCH_BYTES // 3
+        prefetches = is_large and not self.planar and pixel <= 2 * CACHE_LINE
+        return WindowTables(
             runs=pointer(table.runs),
             places=pointer(places.astype(np.int32) if places.max() < 2**31 else places),
             offsets=pointer(table.offsets * self.pitch),
             numbers=pointer(table.numbers),
             weights=pointer(table.weights),
             lowest=limits(self.problem.dt.dst)[0],
-            appetite=fetches * round(pixel * source.pixels / target.pixels),
-            lead=int(table.offsets.max(initial=0)) * pixel + LOOKAHEAD,
+            prefetch_bytes=prefetches * round(pixel * source.pixels / target.pixels),
+            prefetch_distance=int(table.offsets.max(initial=0)) * pixel + PREFETCH_DISTANCE,
         )
 
-    def _total(self, has_marks: bool) -> str:
+    def _compute_type(self, has_argmax: bool) -> str:
         """The type to compute in. Narrow integers give more lanes, and their maximum needs no conversion."""
         src, dst = self.problem.dt
-        if self.planar or has_marks or not is_integer(src):
+        if self.planar or has_argmax or not is_integer(src):
             return "f32"
         if self.problem.alg == "max":
             return src if src == dst else "f32"
-        return "f32" if src == "s32" else "s16" if self.taps <= TERMS_IN_S16 else "s32"
+        return "f32" if src == "s32" else "s16" if self.taps <= MAX_S16_TERMS else "s32"
 
-    def _side(self, end: _End, bands: Array, **direction: bool) -> Side:
-        planes, offsets = Planes(end.pixels, self.pitch), self._offsets(end.pixels, end.dtype, self.planar)
-        transpose = (
-            routine(move, planes, _BYTES, _BYTES, 0, 0, dtype=end.dtype, **direction) if self.planar else 0
+    def _side(self, end: _PoolTensor, bands: Array, **direction: bool) -> PoolSide:
+        planes, offsets = (
+            PlaneStrides(end.pixels, self.pitch),
+            self._offsets(end.pixels, end.dtype, self.planar),
         )
-        return Side(pointer(end.array, "u8"), end.array.itemsize, offsets, pointer(bands), planes, transpose)
+        transpose = (
+            routine(transpose_planes, planes, _BYTES, _BYTES, 0, 0, dtype=end.dtype, **direction)
+            if self.planar
+            else 0
+        )
+        return PoolSide(
+            pointer(end.array, "u8"), end.array.itemsize, offsets, pointer(bands), planes, transpose
+        )
 
-    def run(self, read: Array, written: Array, marks: Array | None, is_backward: bool) -> Callable[[], None]:
+    def run(self, read: Array, written: Array, argmax: Array | None, is_backward: bool) -> Callable[[], None]:
         table, order = self._windows(is_backward), -1 if is_backward else 1
         source, target = map(
-            _End, (read, written), self.problem.dt[::order], (self.inputs, self.outputs)[::order]
+            _PoolTensor, (read, written), self.problem.dt[::order], (self.inputs, self.outputs)[::order]
         )
-        sweep, streams = self._sweep(source, target, table), self._streams(source, target, table)
-        longest = rounded_up(
-            int(max(np.diff(ends).max() for ends in (table.band_sources, table.band_targets)))
-        )
-        in_target = self._sweeps_into(target)
+        tables, non_temporal = self._tables(source, target, table), self._non_temporal(source, target, table)
+        longest = rounded_up(int(np.diff([table.band_sources, table.band_targets]).max()))
+        in_target = self._pools_into(target)
         if not (self.direct or in_target):  # the target is then a tile for the epilogue
-            target = _End(written, "f32", longest)
-        total = self._total(marks is not None)
-        operation = Operation(
+            target = _PoolTensor(written, "f32", longest)
+        total = self._compute_type(argmax is not None)
+        variant = PoolVariant(
             is_max=self.problem.alg == "max",
             backward=is_backward,
             source="f32" if self.planar else source.dtype,
             target="f32" if self.planar else target.dtype,
-            marks="" if marks is None else self.mark_type,
+            argmax="" if argmax is None else self.argmax_type,
             total=total,
-            tile=tile_for(self.pitch, total, marks is not None),
-            streams=streams and not self.planar,
+            tile=tile_for(self.pitch, total, argmax is not None),
+            non_temporal=non_temporal and not self.planar,
         )
-        # The parts are a few lines out of step, so that they do not compete for cache sets.
+        # Five vectors of padding keep the three scratch arrays out of each other's cache sets.
         part = (longest * self.pitch + 5 * LANES) * (not in_target)
         scratch = buffer((self.threads, 3, rounded_up(part)))
         epilogue, slabs = (0, self.slabs) if self.direct else self._epilogue()
-        plan = Plan(
-            source=self._side(source, table.band_sources, gathers=True, streams=False),
-            target=self._side(target, table.band_targets, gathers=False, streams=streams),
-            marks=_BYTES if marks is None else pointer(marks, "u8"),
-            mark_offsets=self._offsets(self.outputs, self.mark_type, planar=False),
+        plan = PoolPlan(
+            source=self._side(source, table.band_sources, gathers=True, non_temporal=False),
+            target=self._side(target, table.band_targets, gathers=False, non_temporal=non_temporal),
+            argmax=_BYTES if argmax is None else pointer(argmax, "u8"),
+            argmax_offsets=self._offsets(self.outputs, self.argmax_type, planar=False),
             images=pointer(slabs.images),
             first_channels=pointer(slabs.first_channels),
             channels=pointer(slabs.channels),
@@ -200,8 +209,8 @@ class Windowed:
             bands=len(table.band_runs),
             band_runs=pointer(table.band_runs),
             pitch=self.pitch,
-            sweep=sweep,
-            sweep_runs=routine(sweep_runs, sweep, 0, 0, (_BYTES,) * 3, 0, operation=operation),
+            tables=tables,
+            pool_runs=routine(pool_runs, tables, 0, 0, (_BYTES,) * 3, 0, variant=variant),
             epilogue=epilogue,
             scratch=pointer(scratch, "u8"),
             part_size=scratch[0, 0].nbytes,

@@ -1,7 +1,7 @@
 """Tables that say which pixels of a source go into each pixel of a target.
 
 Forward, the source is src and the target is dst. Backward they are diff_dst and diff_src, so that each
-gradient is gathered and stored once. Pixels are numbered in memory order.
+gradient is gathered and stored once. Pixels are numbered in memory order. A tap is one input of a window.
 """
 
 import math
@@ -17,7 +17,7 @@ from opsweep.kernels.spec.spatial import Axis
 
 # The columns of `runs`, and their number. A run is the pixels of a strip that have the same taps.
 FIRST_PLACE, PIXELS, FIRST_TAP, TAPS, RUN = range(5)
-# The same for `places`, which has a row for each pixel of the target.
+# The same for `places`: each target pixel's number, and the source pixel that its taps are relative to.
 TARGET, ORIGIN, PLACE = range(3)
 
 
@@ -35,8 +35,8 @@ class Windows:
     band_sources: Array
 
 
-class _Links(NamedTuple):
-    """The same along one axis. Target indices with like taps are of one kind."""
+class _AxisTaps(NamedTuple):
+    """The taps along one axis. Target indices whose taps have the same offsets are of one kind."""
 
     sources: int
     origins: Array  # by target index
@@ -47,7 +47,7 @@ class _Links(NamedTuple):
     divisors: Array
 
 
-def _links(axis: Axis, backward: bool, alg: str) -> _Links:
+def _axis_taps(axis: Axis, backward: bool, alg: str) -> _AxisTaps:
     taps, outputs = np.arange(axis.kernel), np.arange(axis.output)
     inputs = np.add.outer(outputs * axis.stride - axis.pad, taps * axis.step)
     live = (inputs >= 0) & (inputs < axis.input)
@@ -70,7 +70,7 @@ def _links(axis: Axis, backward: bool, alg: str) -> _Links:
     _, examples, kinds = np.unique(
         rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True
     )
-    return _Links(
+    return _AxisTaps(
         axis.output if backward else axis.input, origins, kinds, *np.moveaxis(table[examples], -1, 0)
     )
 
@@ -83,7 +83,7 @@ def _flattened(parts: list[Array], sizes: list[int]) -> Array:
     return total
 
 
-def _band_sources(outermost: _Links, edges: Array) -> Array:
+def _band_sources(outermost: _AxisTaps, edges: Array) -> Array:
     indices = outermost.origins[:, None] + outermost.offsets[outermost.kinds]
     live = outermost.live[outermost.kinds] > 0
     stops = np.maximum.reduceat(np.where(live, indices + 1, 0).max(1), edges[:-1])
@@ -93,18 +93,18 @@ def _band_sources(outermost: _Links, edges: Array) -> Array:
 
 @lru_cache(maxsize=16)
 def windows(axes: tuple[Axis, ...], backward: bool, alg: str, band: int, strip: int) -> Windows:
-    """`band` is the indices of the outermost axis in one band. A strip is `strip` pixels of a band."""
-    links = [_links(axis, backward, alg) for axis in axes]
-    sources = [link.sources for link in links]
-    live = reduce(np.kron, [link.live for link in links]) > 0
-    offsets = _flattened([link.offsets for link in links], sources)[live]
-    numbers = _flattened([link.numbers for link in links], [axis.kernel for axis in axes])[live]
-    weights = 1 / reduce(np.kron, [link.divisors for link in links])[live]
+    """A band is `band` indices of the outermost axis. Pixels are sorted into runs within each `strip`."""
+    per_axis = [_axis_taps(axis, backward, alg) for axis in axes]
+    sources = [taps.sources for taps in per_axis]
+    live = reduce(np.kron, [taps.live for taps in per_axis]) > 0
+    offsets = _flattened([taps.offsets for taps in per_axis], sources)[live]
+    numbers = _flattened([taps.numbers for taps in per_axis], [axis.kernel for axis in axes])[live]
+    weights = 1 / reduce(np.kron, [taps.divisors for taps in per_axis])[live]
     tap_counts = live.sum(1)
 
-    kinds = _flattened([link.kinds for link in links], [len(link.live) for link in links])
-    origins = _flattened([link.origins for link in links], sources)
-    height = len(links[0].origins)
+    kinds = _flattened([taps.kinds for taps in per_axis], [len(taps.live) for taps in per_axis])
+    origins = _flattened([taps.origins for taps in per_axis], sources)
+    height = len(per_axis[0].origins)
     slice_size = len(kinds) // height
     bands, within = np.divmod(np.arange(len(kinds)), band * slice_size)
     keys = np.stack([kinds, within // strip, bands])
@@ -124,5 +124,5 @@ def windows(axes: tuple[Axis, ...], backward: bool, alg: str, band: int, strip: 
         weights=np.append(weights, 0).astype(np.float32),  # a window without taps reads the next weight
         band_runs=sliding_window_view(band_runs, 2).copy(),
         band_targets=sliding_window_view(edges * slice_size, 2).copy(),
-        band_sources=_band_sources(links[0], edges) * math.prod(sources[1:]),
+        band_sources=_band_sources(per_axis[0], edges) * math.prod(sources[1:]),
     )

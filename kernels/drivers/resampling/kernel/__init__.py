@@ -14,23 +14,23 @@ from opsweep.kernels.spec.attributes.postops import POINTWISE, Binary
 from opsweep.kernels.spec.layouts import from_tag
 
 from ..problem import Resampling
-from .planes import Ending, resample
+from .planes import OutputStage, resample
 from .split import Planes, best_split
 from .taps import Taps
 
 WORD = 4  # bytes in the f32 that copies are made in
-FEWEST_BYTES = 5  # of a pixel that is not whole words, to be worth a vector of its own
-FULL_ENOUGH = 0.7  # of a pixel's lanes, for post-ops to run on its vectors
-NARROWEST_PIXEL = 4  # with fewer channels, a vector for each pixel loses even to an epilogue by tables
+MIN_COPY_BYTES = 5  # the smallest pixel worth copying as raw bytes, if it is not a multiple of WORD
+MIN_LANE_USE = 0.7  # the share of lanes that a pixel must fill for post-ops to run in registers
+MIN_CHANNELS = 4  # channels; with fewer, a vector per pixel is slower than gathering the operands
 
 
-def _room(dims: tuple[int, ...], tag: str, dtype: str) -> Operand:
+def _scratch(dims: tuple[int, ...], tag: str, dtype: str) -> Operand:
     layout = from_tag(dims, tag)
     return Operand(buffer(layout.shape, dtype), layout, dtype)
 
 
 def _levels(plain: Operand, axes: int) -> Sequence[Level]:
-    """The dims stored outside the spatial ones, those, and the rest; nothing if it is not stored so."""
+    """The dims stored outside the spatial dims, the spatial dims, and those inside; () if interleaved."""
     dims = plain.layout.dims
     spatial = tuple(range(len(dims) - axes, len(dims)))
     order = tuple(axis.dim for axis in plain.layout.axes if axis.size > 1 or axis.dim in spatial)
@@ -50,7 +50,7 @@ def _commutes(problem: Resampling) -> bool:
     )
 
 
-class _Finish:
+class _EpiloguePlanner:
     """The operations that follow the resampling, and the grid that suits them."""
 
     def __init__(self, operations: Sequence[Operation], output: Operand, levels: Sequence[Level]) -> None:
@@ -58,14 +58,14 @@ class _Finish:
         self._outer, self._spatial, self._inside = levels
         self._operands = [output, *chain.tensors_of(operations)]
         inner = self._size(self._inside)
-        # The last vector of a ragged pixel overlaps the others, and would add to what they have stored.
+        # A pixel's last vector may overlap the one before, where a sum post-op would then be applied twice.
         sums = any(operation.action.name == "sum" for operation in operations)
-        full = inner >= FULL_ENOUGH * (inner + -inner % LANES) or not operations
+        full = inner >= MIN_LANE_USE * (inner + -inner % LANES) or not operations
         fills_vectors = inner % LANES == 0 or (inner > LANES and full and not sums)
         self._fuses = fills_vectors and math.prod(self._dims) >= FUSED_ELEMENTS
-        self.pixel_rows = self._fuses or (inner >= NARROWEST_PIXEL and not self._is_regular(1))
+        self.pixel_rows = self._fuses or (inner >= MIN_CHANNELS and not self._is_regular(1))
         axes = range(1, len(self._spatial) + 1)
-        self.most_axes = max(
+        self.max_axes = max(
             (count for count in axes if self.pixel_rows or self._is_regular(count)), default=1
         )
 
@@ -73,7 +73,7 @@ class _Finish:
         return math.prod(self._dims[dim] for dim in level)
 
     def _is_regular(self, axes: int) -> bool:
-        """Whether every operand is, along lines of so many axes."""
+        """Whether every operand is contiguous or broadcast along a line of the last `axes` axes."""
         columns = *self._spatial[-axes:], *self._inside
         return all(operand.stride(columns, self._dims) in (0, 1) for operand in self._operands)
 
@@ -87,12 +87,12 @@ class _Finish:
             outer, rows = outer[:-1], longer
         return Grid(outer, rows, columns)
 
-    def ending(self, axes: int) -> Ending:
+    def output_stage(self, axes: int) -> OutputStage:
         grid = self._grid(axes)
         lines = self._size(grid.rows) // (self._size(self._spatial[-axes:]) if self.pixel_rows else 1)
         if self._fuses and (fusion := fused(self._operations, self._output, grid)):
-            return Ending(lines, self.pixel_rows, fusion=fusion)
-        return Ending(lines, self.pixel_rows, assemble(self._operations, self._output, grid, "f32"))
+            return OutputStage(lines, self.pixel_rows, fusion=fusion)
+        return OutputStage(lines, self.pixel_rows, assemble(self._operations, self._output, grid, "f32"))
 
 
 def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
@@ -104,39 +104,39 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     taps = [Taps.of(axis, problem.alg, forward=problem.is_forward) for axis in problem.shape.dhw]
     operations, preludes = list(chain.attributes(problem, tensors, output)), []
 
-    def through(room: Operand, *before: Operation) -> Operand:
-        preludes.append(pointwise([chain.loading(source), *before], room, threads))
-        return room
+    def precompute(scratch: Operand, *before: Operation) -> Operand:
+        preludes.append(pointwise([chain.loading(source), *before], scratch, threads))
+        return scratch
 
     plain_operations, plain_output = unblocked(operations, output)
     plain_source = unblocked([], source)[1]
     levels = _levels(plain_source, axes)
     blocks_space = any(axis.step > 1 and axis.dim > 1 for axis in source.layout.axes)
     if blocks_space or not levels or len(plain_source.layout.dims) != len(plain_output.layout.dims):
-        source = plain_source = through(_room(dims, "abx", "f32"))
+        source = plain_source = precompute(_scratch(dims, "abx", "f32"))
         plain_operations, plain_output, levels = operations, output, ((0, 1), tuple(range(2, 2 + axes)), ())
     inner = math.prod(plain_source.layout.dims[dim] for dim in levels[2])
-    alike = source.layout.tag == output.layout.tag and output.dtype != "bit"
+    same_layout = source.layout.tag == output.layout.tag and output.dtype != "bit"
 
-    # A copy needs no conversion, and its post-ops are less work before it makes more pixels.
-    dtype, words, direct = source.dtype, inner, alike and not operations and output.dtype == "f32"
+    # Nearest-neighbour copies need no conversion. When upsampling, post-ops are cheaper on the source.
+    dtype, words, direct = source.dtype, inner, same_layout and not operations and output.dtype == "f32"
     pixel_bytes = inner * output.array.itemsize
     if (
-        alike
+        same_layout
         and all(axis.copies for axis in taps)
-        and (pixel_bytes % WORD == 0 or pixel_bytes >= FEWEST_BYTES)
+        and (pixel_bytes % WORD == 0 or pixel_bytes >= MIN_COPY_BYTES)
     ):
         ready = not operations and source.dtype == output.dtype
         if not ready and _commutes(problem) and output.array.size >= 2 * source.array.size:
-            source, ready = through(_room(dims, source.layout.tag, output.dtype), *operations), True
+            source, ready = precompute(_scratch(dims, source.layout.tag, output.dtype), *operations), True
         if ready:
             dtype, words = ("bytes", pixel_bytes) if pixel_bytes % WORD else ("f32", pixel_bytes // WORD)
             direct = True
 
-    finish = None if direct else _Finish(plain_operations, plain_output, levels)
+    finish = None if direct else _EpiloguePlanner(plain_operations, plain_output, levels)
     sizes = (1, 1, *dims[2:])[-3:]
     planes = Planes(source.array, dtype, source.array.size // (math.prod(sizes) * inner), sizes, words)
     pixels = words >= LANES or dtype == "bytes" or bool(finish and finish.pixel_rows)
-    split = best_split(planes, taps, finish.most_axes if finish else axes, pixels=pixels)
-    ending = finish.ending(split.axes) if finish else None
-    return in_turn([*preludes, resample(planes, output.array, split, ending, threads)])
+    split = best_split(planes, taps, finish.max_axes if finish else axes, pixels=pixels)
+    output_stage = finish.output_stage(split.axes) if finish else None
+    return in_turn([*preludes, resample(planes, output.array, split, output_stage, threads)])

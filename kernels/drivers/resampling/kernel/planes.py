@@ -6,38 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsweep.kernels import simd, tuning
 from opsweep.kernels.epilogue import Chain, Epilogue, Grid, Operand, OpNode, write
 from opsweep.kernels.epilogue.program import assemble
-from opsweep.kernels.simd import (
-    LANES,
-    Ptr,
-    Routine,
-    Team,
-    buffer,
-    call,
-    compiled,
-    fence,
-    launch,
-    pointer,
-    routine,
-    share,
-    stack,
-    view,
-)
+from opsweep.kernels.simd import LANES, Ptr, Routine, Team, buffer, call, compiled, pointer, routine, view
 from opsweep.kernels.spec.dtypes import Array
 
-from .lines import TOGETHER, Across, PixelForm, blend, by_pixels, by_windows
-from .split import TILE, Planes, Split
+from .lines import WINDOW_LINES, LineTaps, PixelVariant, blend, by_pixels, by_windows
+from .split import L1_ELEMENTS, Planes, Split
 
-MAX_BATCH = 32
-STARTS = 2 * MAX_BATCH
-PARALLEL_ELEMENTS = 8192  # for each thread, to be worth waking it
-STREAMED_BYTES = 32 << 20
-AHEAD = 4 * TILE  # bytes. Blending comes in bursts, too short for the processor to learn to fetch ahead
+MAX_BATCH = 32  # lines
+CYCLES_PER_ELEMENT = 0.1875  # read or written: a rough cost, for choosing the number of threads
+PREFETCH_DISTANCE = 8192  # bytes. Blending reads in bursts that are too short for the hardware prefetcher
 
 
-class Ending(NamedTuple):
-    """For results that cannot go straight to their place. They take an epilogue, or a chain in registers."""
+class OutputStage(NamedTuple):
+    """How results get their post-ops and type: from an epilogue call, or from a chain fused in registers."""
 
     lines: int  # in one outer index of its grid
     pixel_rows: bool  # the grid's rows are pixels, and else whole lines
@@ -45,7 +29,7 @@ class Ending(NamedTuple):
     fusion: tuple[Chain, OpNode] | None = None
 
 
-class Plan(NamedTuple):
+class ResamplingPlan(NamedTuple):
     src: Ptr
     plane_elements: int
     element_bytes: int
@@ -63,42 +47,42 @@ class Plan(NamedTuple):
     blends: bool
     pairs: bool
     blend: Routine
-    across: Across
+    tables: LineTaps
     resize: Routine
     scratch: Ptr  # for each thread, the blended lines and then the resized ones
     blended_pitch: int
     scratch_elements: int
-    streams: bool
-    finishes: bool
+    non_temporal: bool
+    has_epilogue: bool
     pixel_rows: bool
     epilogue: Epilogue
 
 
 @compiled
-def _locate(plan: Plan, done: int, lines: int, segment: int, blended: Ptr, starts: Ptr) -> None:
+def _locate(plan: ResamplingPlan, done: int, lines: int, segment: int, blended: Ptr, starts: Ptr) -> None:
     """Note where each line of a batch starts, and blend it if need be."""
     plane, line = done // plan.plane_lines, done % plan.plane_lines
     low, high = plan.segments[2 * segment], plan.segments[2 * segment + 1]
     for i in range(lines):
         if plan.blends:
             image = plan.src + plane * plan.plane_elements * plan.element_bytes
-            call(plan.blend, plan.across.down, line, image, low, high - low, blended + i * plan.blended_pitch)
+            call(plan.blend, plan.tables.down, line, image, low, high - low, blended + i * plan.blended_pitch)
             starts[i] = i * plan.blended_pitch - low
         elif plan.pairs:
             starts[2 * i], starts[2 * i + 1] = plane * plan.plane_elements, line
         else:
-            starts[i] = plane * plan.plane_elements + plan.across.down.offsets[line]
+            starts[i] = plane * plan.plane_elements + plan.tables.down.offsets[line]
         line += 1
         if line == plan.plane_lines:
             plane, line = plane + 1, 0
 
 
 @compiled
-def _resample(plan: Plan, team: Team) -> None:
-    blended, starts = plan.scratch + team.thread * plan.scratch_elements, stack(STARTS, "s64")
+def _resample(plan: ResamplingPlan, team: Team) -> None:
+    blended, starts = plan.scratch + team.thread * plan.scratch_elements, simd.stack(2 * MAX_BATCH, "s64")
     resized, size = blended + plan.batch * plan.blended_pitch, plan.output_elements
-    batches, outputs = -(-plan.lines // plan.batch), plan.across.outputs
-    start, end = share(team, plan.outers * batches * plan.segment_count)
+    batches, outputs = -(-plan.lines // plan.batch), plan.tables.outputs
+    start, end = simd.share(team, plan.outers * batches * plan.segment_count)
     segment, batch = start % plan.segment_count, start // plan.segment_count
     outer, line = batch // batches, batch % batches * plan.batch
     for _ in range(start, end):
@@ -107,80 +91,85 @@ def _resample(plan: Plan, team: Team) -> None:
         first = segment * plan.segment_outputs
         stop = min(first + plan.segment_outputs, outputs)
         out, pitch = plan.dst + done * plan.line_bytes, plan.line_elements
-        if plan.finishes:
+        if plan.has_epilogue:
             out, pitch = view(resized - first * size, "u8"), plan.segment_outputs * size
         base = view(blended, "u8") if plan.blends else plan.src
-        call(plan.resize, plan.across, (base, starts, lines), first, stop, (out, pitch, outer, line))
-        if plan.finishes:
+        call(plan.resize, plan.tables, (base, starts, lines), (first, stop), (out, pitch, outer, line))
+        if plan.has_epilogue:
             stride, row, column = pitch, line, first * size
             rows, columns = lines, min(stop * size, plan.line_elements) - column
-            if plan.pixel_rows:  # several lines come only whole
-                stride, row, column, rows, columns = (
-                    size,
-                    line * outputs + first,
-                    0,
-                    lines * (stop - first),
-                    size,
-                )
+            if plan.pixel_rows:  # a batch of several lines is never cut into segments
+                stride, row, column = size, line * outputs + first, 0
+                rows, columns = lines * (stop - first), size
             write(plan.epilogue, resized, stride, outer, row, column, rows, columns)
         segment += 1
         if segment == plan.segment_count:
             segment, line = 0, line + plan.batch
             if line >= plan.lines:
                 outer, line = outer + 1, 0
-    if plan.streams:
-        fence()
+    if plan.non_temporal:
+        simd.fence()
 
 
-def _segment_outputs(split: Split, inner: int, outputs: int, *, finishes: bool) -> int:
+def _segment_outputs(split: Split, inner: int, outputs: int, *, has_epilogue: bool) -> int:
     read = outputs * (split.across.inputs.shape[1] * inner + 8 * LANES)
     if split.pixels and split.blends and split.source_line > read:
         return 1  # the pixels that no output reads are not worth blending
     elements = split.longer_line * (1 if split.pixels else 2)
-    segments = -(-elements // (TILE if split.blends or finishes else 4 * TILE))
+    segments = -(-elements // (L1_ELEMENTS if split.blends or has_epilogue else 4 * L1_ELEMENTS))
     return -(-outputs // segments)
 
 
 def _resizer(
-    src: Planes, split: Split, samples: tuple[Any, ...], streams: bool, chain: Chain | None
+    src: Planes, split: Split, samples: tuple[Any, ...], non_temporal: bool, chain: Chain | None
 ) -> Routine:
     if split.pixels:
         dtype = "f32" if split.blends else src.dtype
-        form = PixelForm.of(dtype, split.across.fixed, src.inner, pairs=split.pairs)
-        return routine(by_pixels, *samples, form=form, streams=streams, chain=chain)
+        variant = PixelVariant.of(
+            dtype, split.across.fixed, src.inner, pairs=split.pairs, non_temporal=non_temporal
+        )
+        return routine(by_pixels, *samples, variant=variant, chain=chain)
     copies = split.across.weights.shape[1] == 1 and bool(np.isin(split.across.weights, (0, 1)).all())
-    return routine(by_windows, *samples, copies=copies, streams=streams)
+    return routine(by_windows, *samples, copies=copies, non_temporal=non_temporal)
 
 
 def resample(
-    src: Planes, dst: Array, split: Split, ending: Ending | None, threads: int
+    src: Planes, dst: Array, split: Split, stage: OutputStage | None, threads: int
 ) -> Callable[[], None]:
-    """Without an ending, the results go to `dst` as f32, or as the bytes that they are."""
+    """Without an output stage, the results are stored in `dst` as f32, or copied as raw bytes."""
     lines, size = src.planes * len(split.down.inputs), src.inner if split.pixels else LANES
-    streams = not ending and src.array.nbytes + dst.nbytes > STREAMED_BYTES and src.dtype != "bytes"
-    streams &= (src.inner if split.pixels else split.line) % LANES == 0
-    ending = ending or Ending(lines, pixel_rows=False)
-    epilogue = ending.epilogue or assemble([], Operand.plain(buffer(1), [0]), Grid((), (), (0,)), "f32")
-    chain, head = ending.fusion or (None, epilogue.head)
+    non_temporal = (
+        not stage and src.array.nbytes + dst.nbytes > tuning.NON_TEMPORAL_BYTES and src.dtype != "bytes"
+    )
+    non_temporal &= (src.inner if split.pixels else split.line) % LANES == 0
+    stage = stage or OutputStage(lines, pixel_rows=False)
+    epilogue = stage.epilogue or assemble([], Operand.plain(buffer(1), [0]), Grid((), (), (0,)), "f32")
+    chain, head = stage.fusion or (None, epilogue.head)
 
-    outputs, together = -(-split.line // size), 1 if split.pixels else TOGETHER
-    segment_outputs = _segment_outputs(split, src.inner, outputs, finishes=bool(ending.epilogue))
+    outputs, together = -(-split.line // size), 1 if split.pixels else WINDOW_LINES
+    segment_outputs = _segment_outputs(split, src.inner, outputs, has_epilogue=bool(stage.epilogue))
     across_size = size if split.pixels else 1  # the taps count pixels, or else elements
     reach = split.across.reach(segment_outputs * size // across_size) * across_size
-    fitting = together * max(TILE // (together * split.longer_line), 1)
+    fitting = together * max(L1_ELEMENTS // (together * split.longer_line), 1)
     batch = together if len(reach) > 1 else min(fitting, MAX_BATCH)
     # A window may end after its line, or start before it.
     blended_pitch = (int(np.diff(reach).max()) // LANES + 2) * LANES * split.blends
     scratch_elements = (batch * (blended_pitch + segment_outputs * size) // LANES + 2 * LANES) * LANES
-    threads = max(1, min(threads, (lines * split.line + src.array.size) // (2 * PARALLEL_ELEMENTS)))
+    threads = tuning.threads_for((lines * split.line + src.array.size) * CYCLES_PER_ELEMENT, threads)
     scratch = pointer(buffer(LANES + threads * scratch_elements)[LANES:])
 
     source, segments, down = pointer(src.array, "u8"), pointer(reach), split.down.terms(split.source_line)
-    across = Across(split.terms, down, src.inner if split.pixels else split.line, outputs, head)
-    resize = _resizer(src, split, (across, (source, segments, 0), 0, 0, (source, 0, 0, 0)), streams, chain)
-    ahead = AHEAD * src.is_far
-    blending = PixelForm(src.dtype, split.down.fixed, ahead=ahead) if split.blends else PixelForm("f32", 1)
-    plan = Plan(
+    tables = LineTaps(split.terms, down, src.inner if split.pixels else split.line, outputs, head)
+    resize = _resizer(
+        src, split, (tables, (source, segments, 0), (0, 0), (source, 0, 0, 0)), non_temporal, chain
+    )
+    prefetch = PREFETCH_DISTANCE * src.exceeds_l2
+    blending = (
+        PixelVariant(src.dtype, split.down.fixed, prefetch=prefetch)
+        if split.blends
+        else PixelVariant("f32", 1)
+    )
+    plan = ResamplingPlan(
         src=source,
         plane_elements=math.prod(src.sizes) * src.inner,
         element_bytes=src.array.nbytes // (src.planes * math.prod(src.sizes) * src.inner),
@@ -188,8 +177,8 @@ def resample(
         line_bytes=dst.nbytes // lines,
         line_elements=split.line,
         plane_lines=len(split.down.inputs),
-        outers=lines // ending.lines,
-        lines=ending.lines,
+        outers=lines // stage.lines,
+        lines=stage.lines,
         batch=batch,
         segments=segments,
         segment_count=len(reach),
@@ -197,15 +186,15 @@ def resample(
         output_elements=size,
         pairs=split.pairs,
         blends=split.blends,
-        blend=routine(blend, down, 0, source, 0, 0, scratch, form=blending),
-        across=across,
+        blend=routine(blend, down, 0, source, 0, 0, scratch, variant=blending),
+        tables=tables,
         resize=resize,
         scratch=scratch,
         blended_pitch=blended_pitch,
         scratch_elements=scratch_elements,
-        streams=streams,
-        finishes=bool(ending.epilogue),
-        pixel_rows=ending.pixel_rows,
+        non_temporal=non_temporal,
+        has_epilogue=bool(stage.epilogue),
+        pixel_rows=stage.pixel_rows,
         epilogue=epilogue,
     )
-    return launch(_resample, plan, threads)
+    return simd.launch(_resample, plan, threads)

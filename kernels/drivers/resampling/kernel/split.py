@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opsweep.kernels import tuning
 from opsweep.kernels.simd import LANES
 from opsweep.kernels.spec.dtypes import Array
 
 from .taps import Taps, Terms
 
-TILE = 2048  # elements of a batch of lines, before and after resizing: both then stay in the first cache
-MOST_TAPS = 8192  # in a line of several axes
-NEAR_BYTES = 1 << 20  # what a core's own cache holds
+L1_ELEMENTS = tuning.L1_BUDGET // 12  # so that a batch's source, blended and resized f32 lines fit in L1
+MAX_TAPS = 8192  # in a line of several axes
 # Rough costs, where a vector's load and multiplication is 1.
 LINE_COST, BLEND_COST, CONVERSION_COST, WINDOW_COST = 16, 32, 1, 2
-FAR_BLENDING = 3  # times the cost, since nothing else happens while it waits for memory
+L2_MISS_FACTOR = 3  # blending costs this many times more from beyond L2, as no work overlaps its loads
 
 
 class Planes(NamedTuple):
@@ -28,43 +28,43 @@ class Planes(NamedTuple):
     inner: int
 
     @property
-    def is_far(self) -> bool:
-        return self.array.nbytes > NEAR_BYTES
+    def exceeds_l2(self) -> bool:
+        return self.array.nbytes > tuning.L2_BYTES
 
 
 @dataclass(frozen=True)
 class Split:
-    axes: int  # the last so many lie within a line
-    pixels: bool  # an output is a pixel, and else a vector of a line whose pixels are too narrow to fill one
+    axes: int  # how many of the innermost spatial axes make up a line
+    pixels: bool  # vectorise over a pixel's channels; otherwise over a line of narrow pixels
     down: Taps  # from lines to lines
     across: Taps  # from pixels to pixels, or else from elements to elements
     terms: Terms  # of `across`
     source_line: int  # elements
     line: int
-    blends: bool  # else the source lines are read where they lie
-    pairs: bool  # two of them for each output line, and else one
+    blends: bool  # source lines are first summed into scratch; otherwise they are read in place
+    pairs: bool  # when read in place, each output line reads two source lines and not one
     cost: float
 
     @property
     def longer_line(self) -> int:
-        """Of the two that pass through the scratch."""
+        """The longer of the output line and, if it is blended, the source line."""
         return max(self.line, self.source_line * self.blends)
 
 
-def best_split(src: Planes, taps: Sequence[Taps], most_axes: int, *, pixels: bool) -> Split:
-    """Unless `pixels` is asked for, those of several channels may go either way."""
+def best_split(src: Planes, taps: Sequence[Taps], max_axes: int, *, pixels: bool) -> Split:
+    """The cheapest split. `pixels` forces vectorising over channels; otherwise both ways are costed."""
     ways = [True] if pixels else [False, True][: src.inner]
-    return min((_best_axes(src, taps, most_axes, way) for way in ways), key=lambda split: split.cost)
+    return min((_best_axes(src, taps, max_axes, way) for way in ways), key=lambda split: split.cost)
 
 
-def _best_axes(src: Planes, taps: Sequence[Taps], most_axes: int, pixels: bool) -> Split:
+def _best_axes(src: Planes, taps: Sequence[Taps], max_axes: int, pixels: bool) -> Split:
     best = _split(src, taps, 1, pixels)
-    for axes in range(2, most_axes + 1):
+    for axes in range(2, max_axes + 1):
         size = math.prod(axis.weights.size for axis in taps[-axes:]) * (1 if pixels else src.inner)
-        if size > MOST_TAPS or (not pixels and best.line >= 8 * LANES):
+        if size > MAX_TAPS or (not pixels and best.line >= 8 * LANES):
             break
         split = _split(src, taps, axes, pixels)
-        if split.cost < best.cost and not (split.blends and split.longer_line > TILE):
+        if split.cost < best.cost and not (split.blends and split.longer_line > L1_ELEMENTS):
             best = split
     return best
 
@@ -83,7 +83,7 @@ def _split(src: Planes, taps: Sequence[Taps], axes: int, pixels: bool) -> Split:
     converts = src.dtype not in ("f32", "bytes")
     source_line, line = math.prod(src.sizes[-axes:]) * src.inner, len(across.inputs) * src.inner
     load_cost = 1 + CONVERSION_COST * converts
-    per_vector = (1 + down.weights.shape[1] * load_cost) * (FAR_BLENDING if src.is_far else 1)
+    per_vector = (1 + down.weights.shape[1] * load_cost) * (L2_MISS_FACTOR if src.exceeds_l2 else 1)
     blending = BLEND_COST + -(-source_line // LANES) * per_vector
     if pixels:
         terms, vectors = across.terms(src.inner), -(-src.inner // LANES)

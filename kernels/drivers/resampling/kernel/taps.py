@@ -11,7 +11,7 @@ from opsweep.kernels.spec.spatial import Axis
 
 
 class Terms(NamedTuple):
-    """For a kernel: output i is the sum of the terms from `starts[i]` up to `starts[i + 1]`."""
+    """Taps in compressed sparse rows: output i is the sum of terms `starts[i]` up to `starts[i + 1]`."""
 
     starts: Ptr
     offsets: Ptr  # of a term's input
@@ -32,7 +32,7 @@ class Taps:
         centres = np.arange(axis.output, dtype=np.float32) + np.float32(0.5)
         x = centres * np.float32(axis.input) / np.float32(axis.output) - np.float32(0.5)
         below = np.floor(x)
-        share = np.where(below < 0, 1, np.where(below >= axis.input - 1, 0, x - below))  # of the next input
+        share = np.where(below < 0, 1, np.where(below >= axis.input - 1, 0, x - below))  # the upper input's
         share = share >= 0.5 if algorithm == "nearest" else share
         weights = np.stack([1 - share, share], axis=1).astype(np.float32)
         outputs, sides = np.nonzero(weights)
@@ -66,7 +66,7 @@ class Taps:
 
     @property
     def fixed(self) -> int:
-        """The taps in each row, where that is 1 with no weight, 2 or 4; else 0."""
+        """The number of taps in every row, if that is 1 (a plain copy), 2 or 4; otherwise 0."""
         count = self.weights.shape[1]
         return 1 if self.copies else count * (count in (2, 4) and bool(self.weights.all()))
 
@@ -112,12 +112,16 @@ class Taps:
 
 
 def _terms(live: Array, offsets: Array, weights: Array, lanes: Array) -> Terms:
-    def held(values: Array, dtype: str) -> Ptr:
+    def aligned(values: Array, dtype: str) -> Ptr:
         table = buffer(values.shape, dtype)
         table[...] = values
         return pointer(table)
 
     starts = np.cumsum([0, *live.sum(axis=1)])
     return Terms(
-        held(starts, "s64"), held(offsets, "s64"), held(weights, "f32"), held(lanes, "s32"), len(offsets)
+        aligned(starts, "s64"),
+        aligned(offsets, "s64"),
+        aligned(weights, "f32"),
+        aligned(lanes, "s32"),
+        len(offsets),
     )
