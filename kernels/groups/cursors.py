@@ -121,7 +121,7 @@ class Cursor:
         """Load from an array that is indexed by position in the group, and padded by one vector."""
         return load(values + self.position) if self.style.rows else splat(values[self.position])
 
-    def tally(self, totals: Ptr, update: Callable[[Vec], Vec]) -> None:
+    def accumulate(self, totals: Ptr, update: Callable[[Vec], Vec]) -> None:
         """Accumulate across groups. Each position has one total if `style.rows`, and else a vector."""
         place = totals + self.position * (1 if self.style.rows else LANES)
         self._write(place, update(self._read(place)))

@@ -13,7 +13,7 @@ from .walk import grid_of
 class Results(NamedTuple):
     layout: Layout  # in which the kernel walks its tensors
     epilogue: Epilogue | None = None  # unless the kernel stores them itself
-    out_scale: float = 1.0  # the scale that the kernel applies when it stores them itself
+    scale: float = 1.0  # the scale that the kernel applies when it stores them itself
 
 
 def unblocked(layout: Layout) -> Layout:
@@ -45,7 +45,7 @@ def results(
     simple = all(values.size == 1 for values in scales.values())
     if simple and not (problem.post_ops or multiplier) and same_places(layout, tensors.layout("dst")):
         src, dst = (float(scales[arg].item()) if arg in scales else 1.0 for arg in ("src", "dst"))
-        return Results(walkable(layout, axes), out_scale=src / dst)
+        return Results(walkable(layout, axes), scale=src / dst)
     layout = layout if _in_rows(layout, axes) else unblocked(layout)
     grid, then = grid_of(layout, axes), chain.binary("mul", multiplier, None) if multiplier else ()
     return Results(layout, epilogue(problem, tensors, grid, factors=[scales.get("src")], then=then))

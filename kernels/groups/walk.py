@@ -84,11 +84,9 @@ class _Run(NamedTuple):
 
 def _runs(layout: Layout, axes: Axes) -> list[_Run]:
     """Outermost first, and at least one of each kind. The last is a line."""
-    # The second stride is 0 along the axes that are kept, so that they never merge with summed ones.
+    # The second stride is 0 along the axes that are kept, so that they never merge with reduced ones.
     merged = collapse((a.size, (a.stride, a.stride * (a.dim in axes))) for a in reversed(layout.axes))
-    runs = [_Run(reduced > 0, size, stride) for size, (stride, reduced) in merged[::-1]] or [
-        _Run(False, 1, 1)
-    ]
+    runs = [_Run(inner > 0, size, stride) for size, (stride, inner) in merged[::-1]] or [_Run(False, 1, 1)]
     return runs if len(runs) > 1 else [_Run(not runs[0].reduced, 1, runs[0].size), *runs]
 
 
@@ -177,6 +175,7 @@ def route(
     owners = [spec for spec in tensors.specs.values() if not spec.over]
     read = sum(spec.nbytes for spec in owners if spec.role is Role.INPUT) / layout.span
     traffic = sum(spec.nbytes for spec in owners if spec.role is not Role.PARAMETER)
+    largest = max(owners, key=lambda spec: spec.nbytes)
 
     fits = tuning.L1_BUDGET // (size * max(round(read), 4 * tiled, 1)) if passes > 1 else MAX_BLOCK
     width, lanes = _block_width(line, layout.span // size, fits, tiled, threads), _load_lanes(line, packed)
@@ -187,9 +186,7 @@ def route(
     parts = -(-reduced[-1].size // longest)
     parts += -parts % threads * splits_groups
     chunks = _table(reduced, line, rounded_up(-(-reduced[-1].size // parts), lanes if line.reduced else 1))
-    _set_prefetch_distances(
-        blocks, chunks, reduced, NUMPY[max(owners, key=lambda spec: spec.nbytes).dtype].itemsize
-    )
+    _set_prefetch_distances(blocks, chunks, reduced, NUMPY[largest.dtype].itemsize)
 
     slot_size = (LANES * LANES if line.reduced else width) + LANES
     has_tail, length = line.size % lanes > 0, int(chunks[0, COUNT])
@@ -215,10 +212,8 @@ def route(
         epilogue=epilogue or 0,
     )
     # A block that stays in cache for its next pass leaves less room for the rest.
-    evicted, in_place = (
-        traffic * (1.5 if passes > 1 else 1) >= tuning.NON_TEMPORAL_BYTES,
-        len(owners) < len(tensors),
-    )
+    evicted = traffic * (1.5 if passes > 1 else 1) >= tuning.NON_TEMPORAL_BYTES
+    in_place = len(owners) < len(tensors)
     style = Style(
         rows=line.reduced,
         lanes=lanes,

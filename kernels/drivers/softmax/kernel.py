@@ -19,7 +19,7 @@ class SoftmaxForwardPlan(NamedTuple):
     walk: Walk
     src: Ptr
     dst: Ptr
-    out_scale: float
+    scale: float
 
 
 class SoftmaxBackwardPlan(NamedTuple):
@@ -54,7 +54,7 @@ def _forward(plan: SoftmaxForwardPlan, team: Team, style: Style, is_log: bool, e
         return (totals[0] + exponential,)
 
     def put_logarithm(cursor: Cursor, peak: Vec, offset: Vec) -> None:
-        cursor.put(plan.dst, (source(cursor) - peak - offset) * plan.out_scale)
+        cursor.put(plan.dst, (source(cursor) - peak - offset) * plan.scale)
 
     def normalise(block: Block) -> None:
         (peak,) = block.reduce([MAXIMUM], find_max)  # if this drops a NaN, the sum still propagates it
@@ -63,7 +63,7 @@ def _forward(plan: SoftmaxForwardPlan, team: Team, style: Style, is_log: bool, e
             (offset,) = block.derive(lambda _, total: [log(total)], total)
             block.each(put_logarithm, peak, offset)
         else:
-            (factor,) = block.derive(lambda _, total: [plan.out_scale / total], total)
+            (factor,) = block.derive(lambda _, total: [plan.scale / total], total)
             block.each(lambda cursor, factor: cursor.put(plan.dst, held(cursor) * factor), factor)
 
     for_each_block(plan.walk, team, style, normalise)
@@ -95,19 +95,16 @@ def backward(plan: SoftmaxBackwardPlan, team: Team, *, style: Style, is_log: boo
 
 def _prepare_forward(problem: Softmax, tensors: Tensors, staging: Staging) -> Callable[[], None]:
     multiplier, draw = dropout.factors(problem.dropout, tensors) if problem.dropout else (None, None)
-    layout, epilogue, out_scale = results(
-        problem, tensors, tensors.layout("src"), (problem.axis,), multiplier
-    )
+    layout, epilogue, scale = results(problem, tensors, tensors.layout("src"), (problem.axis,), multiplier)
     src = staging.array("src", layout.tag)
     dst = src if epilogue else staging.array("dst", layout.tag)
     walk, style, threads = route(layout, (problem.axis,), tensors, passes=3, tiled=True, epilogue=epilogue)
     # Keeping the exponentials in dst overlaps its cache misses with the arithmetic. Short rows with a tail
     # use scratch, since their unaligned vectors would straddle cache lines.
-    fits_dst = (
-        style.rows and style.direct and problem.ddt == "f32" and not (style.non_temporal or problem.is_log)
-    )
-    exp_in_dst = fits_dst and (not style.has_tail or walk.line >= MIN_STREAM)
-    plan = SoftmaxForwardPlan(walk, pointer(src), pointer(dst), out_scale)
+    cached_f32 = style.direct and problem.ddt == "f32" and not style.non_temporal
+    long_or_whole = not style.has_tail or walk.line >= MIN_STREAM
+    exp_in_dst = style.rows and cached_f32 and long_or_whole and not problem.is_log
+    plan = SoftmaxForwardPlan(walk, pointer(src), pointer(dst), scale)
     run = launch(forward, plan, threads, style=style, is_log=problem.is_log, exp_in_dst=exp_in_dst)
     return in_turn([draw, run]) if draw else run
 

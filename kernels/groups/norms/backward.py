@@ -59,8 +59,8 @@ def _backward(plan: NormBackwardPlan, team: Team, style: Style, variant: NormVar
     def add(cursor: Cursor, totals: Totals, mean: Vec, r: Vec, factor: Vec) -> Totals:
         (dy, g), centred = gradient(cursor), cursor.load(plan.src) - mean
         if variant.gradients and not variant.per_group:
-            cursor.tally(scale_sums, lambda total: fma(dy, centred * r, total))
-            cursor.tally(shift_sums, lambda total: total + dy)
+            cursor.accumulate(scale_sums, lambda total: fma(dy, centred * r, total))
+            cursor.accumulate(shift_sums, lambda total: total + dy)
         if variant.global_stats:
             put(cursor, dy, g * factor)
         return totals[0] + g, fma(g, centred, totals[1])
@@ -94,14 +94,12 @@ def _backward(plan: NormBackwardPlan, team: Team, style: Style, variant: NormVar
 
 
 @compiled
-def backward(
-    plan: NormBackwardPlan, team: Team, *, style: Style, variant: NormVariant, tallied: bool
-) -> None:
-    if tallied:
+def backward(plan: NormBackwardPlan, team: Team, *, style: Style, variant: NormVariant, sums: bool) -> None:
+    if sums:
         clear_row(plan.scale_sums, team.thread)
         clear_row(plan.shift_sums, team.thread)
     _backward(plan, team, style, variant)
-    if tallied:
+    if sums:
         simd.barrier(team)
         collect(plan.scale_sums, team)
         collect(plan.shift_sums, team)

@@ -56,9 +56,7 @@ class _NormPlanner:
 
     def constant(self, name: str, neutral: float) -> Ptr:
         values = buffer(self.channels + LANES)
-        values[: self.channels] = (
-            np.asarray(self.tensors.get(name, neutral), np.float64) * self.results.out_scale
-        )
+        values[: self.channels] = np.asarray(self.tensors.get(name, neutral), np.float64) * self.results.scale
         return pointer(values)
 
     def forward(self, slope: float | None) -> Callable[[], None]:
@@ -71,14 +69,13 @@ class _NormPlanner:
             relu="plain" if problem.has("RA") or slope == 0 else "leaky" if slope else "",
             relu_mask=problem.has("RA") and problem.is_training,
         )
+        vectors = self.layout.span // line * -(-line // LANES)
         plan = NormForwardPlan(
             walk=self.walk,
             src=self.full("src"),
             src_1=self.full("src_1"),
             dst=self.full("dst" if self.style.direct else ""),
-            relu_mask=pointer(
-                buffer(variant.relu_mask * self.layout.span // line * -(-line // LANES), "u16")
-            ),
+            relu_mask=pointer(buffer(variant.relu_mask * vectors, "u16")),
             mean=self.statistic("mean"),
             variance=self.statistic("variance"),
             scale=self.constant("scale", 1),
@@ -91,7 +88,7 @@ class _NormPlanner:
     def backward(self) -> Callable[[], None]:
         problem, tensors = self.problem, self.tensors
         wanted = [tensors[name] for name in ("diff_scale", "diff_shift") if name in tensors]
-        unwanted = np.empty_like(wanted[0]) if wanted else buffer(0)
+        unwanted = np.empty_like(wanted[0]) if wanted else buffer(0)  # scratch, if only one is asked for
         variant = NormVariant(
             per_group=self.per_group,
             global_stats=problem.has("G"),
@@ -99,10 +96,10 @@ class _NormPlanner:
             relu_mask=problem.has("RA"),
             gradients=bool(wanted),
         )
-        tallied = variant.gradients and not variant.per_group
+        across_groups = variant.gradients and not variant.per_group
         gradients = [tensors.get(name, unwanted) for name in ("diff_scale", "diff_shift")]
         scale_sums, shift_sums = (
-            partial_sums(gradient if tallied else buffer(0), self.threads, per_lane=not self.style.rows)
+            partial_sums(gradient if across_groups else buffer(0), self.threads, per_lane=not self.style.rows)
             for gradient in gradients
         )
         saved = self.staging.array("dst", self.layout.tag) if variant.relu_mask else buffer(0)
@@ -122,7 +119,7 @@ class _NormPlanner:
             scale_sums=scale_sums,
             shift_sums=shift_sums,
         )
-        return launch(backward, plan, self.threads, style=self.style, variant=variant, tallied=tallied)
+        return launch(backward, plan, self.threads, style=self.style, variant=variant, sums=across_groups)
 
 
 def normalise(

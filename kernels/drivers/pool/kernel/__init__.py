@@ -22,13 +22,9 @@ def _compute_layout(layout: Layout) -> Layout:
 def prepare(problem: Pool, tensors: Tensors) -> Callable[[], None]:
     if not problem.shape.mb:
         return lambda: None
-    layout, staging = (
-        _compute_layout(tensors.layout("src" if problem.is_forward else "diff_src")),
-        Staging(tensors),
-    )
-    planner = (global_pool.GlobalPlanner if global_pool.suits(problem, layout) else WindowedPlanner)(
-        problem, tensors, layout
-    )
+    layout = _compute_layout(tensors.layout("src" if problem.is_forward else "diff_src"))
+    planner_type = global_pool.GlobalPlanner if global_pool.suits(problem, layout) else WindowedPlanner
+    planner, staging = planner_type(problem, tensors, layout), Staging(tensors)
     # The position of each maximum, which training saves for the backward pass.
     argmax = planner.argmax() if problem.alg == "max" and problem.dir != "FWD_I" else None
     if problem.is_forward:

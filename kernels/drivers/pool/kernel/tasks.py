@@ -8,7 +8,7 @@ from opsweep.kernels.simd import Ptr, Routine, Team, call, compiled, fence, shar
 from .microkernel import WindowTables
 from .planes import PlaneStrides
 
-F32_BYTES = 4  # bytes
+F32_BYTES = 4
 
 
 class PoolSide(NamedTuple):
@@ -54,10 +54,8 @@ def pool(plan: Any, team: Team, *, planar: bool, direct: bool, in_target: bool) 
         pixels = target.bands[band + 1] - first
         read, written = source.base + source.slabs[slab], target.base + target.slabs[slab]
         if planar:
-            low, high = source.bands[band], source.bands[band + 1]
-            call(
-                source.transpose, source.planes, read + low * source.itemsize, gathered, channels, high - low
-            )
+            low, count = source.bands[band], source.bands[band + 1] - source.bands[band]
+            call(source.transpose, source.planes, read + low * source.itemsize, gathered, channels, count)
             read = gathered - low * pixel_size
         into = written if in_target else pooled - first * pixel_size
         tensors = read, into, plan.argmax + plan.argmax_offsets[slab]

@@ -24,7 +24,7 @@ from .windows import Windows, windows
 
 STRIP = 1 << 11  # elements of the target that may be written out of order
 MIN_STRIP = 32  # pixels, so that runs fill their tiles
-TASKS_PER_THREAD = 8  # for even shares
+TASKS_PER_THREAD = 8  # so that the threads' shares are nearly equal
 TAPS_PER_ELEMENT = 4  # this many taps cost as much as reading one element from L2
 MAX_U8_TAPS = 255  # the largest window whose argmax fits in u8
 MAX_S16_TERMS = 128  # 8-bit values that s16 can add up without overflow
@@ -88,9 +88,7 @@ class WindowedPlanner:
         axes = self.problem.shape.axes
         height, pixels = (axes[0].input, self.inputs) if backward else (axes[0].output, self.outputs)
         bands = math.ceil(TASKS_PER_THREAD * self.threads / len(self.slabs.images)) if self.threads > 1 else 1
-        if (
-            self.planar
-        ):  # adjacent bands both transpose the rows that they share, so keep bands 2 windows high
+        if self.planar:  # adjacent bands transpose shared rows twice, so a band is at least 2 windows high
             bands = max(bands, (self.inputs + self.outputs) * self.pitch // self.band_elements)
             bands = min(bands, axes[0].output * axes[0].stride // (2 * axes[0].extent))
         elif not self.direct:
@@ -119,10 +117,9 @@ class WindowedPlanner:
     def _non_temporal(self, source: _PoolTensor, target: _PoolTensor, table: Windows) -> bool:
         """Non-temporal stores pay off only for whole cache lines of a large tensor."""
         edges = table.band_targets if self.planar else self.pitch
+        traffic = source.array.nbytes + target.array.nbytes
         whole = not np.any(edges * target.array.itemsize % CACHE_LINE)
-        return (
-            self.direct and whole and source.array.nbytes + target.array.nbytes >= tuning.NON_TEMPORAL_BYTES
-        )
+        return self.direct and whole and traffic >= tuning.NON_TEMPORAL_BYTES
 
     def _dst_has_layout(self) -> bool:
         return same_places(self.tensors.layout("dst"), from_tag(self.problem.shape.dst_dims, self.layout.tag))
@@ -158,19 +155,12 @@ class WindowedPlanner:
             return src if src == dst else "f32"
         return "f32" if src == "s32" else "s16" if self.taps <= MAX_S16_TERMS else "s32"
 
-    def _side(self, end: _PoolTensor, bands: Array, **direction: bool) -> PoolSide:
-        planes, offsets = (
-            PlaneStrides(end.pixels, self.pitch),
-            self._offsets(end.pixels, end.dtype, self.planar),
-        )
-        transpose = (
-            routine(transpose_planes, planes, _BYTES, _BYTES, 0, 0, dtype=end.dtype, **direction)
-            if self.planar
-            else 0
-        )
-        return PoolSide(
-            pointer(end.array, "u8"), end.array.itemsize, offsets, pointer(bands), planes, transpose
-        )
+    def _side(self, tensor: _PoolTensor, bands: Array, **options: bool) -> PoolSide:
+        array, dtype, pixels = tensor
+        planes, offsets = PlaneStrides(pixels, self.pitch), self._offsets(pixels, dtype, self.planar)
+        samples = planes, _BYTES, _BYTES, 0, 0
+        transpose = routine(transpose_planes, *samples, dtype=dtype, **options) if self.planar else 0
+        return PoolSide(pointer(array, "u8"), array.itemsize, offsets, pointer(bands), planes, transpose)
 
     def run(self, read: Array, written: Array, argmax: Array | None, is_backward: bool) -> Callable[[], None]:
         table, order = self._windows(is_backward), -1 if is_backward else 1
