@@ -94,12 +94,14 @@ def _backward(plan: NormBackwardPlan, team: Team, style: Style, variant: NormVar
 
 
 @compiled
-def backward(plan: NormBackwardPlan, team: Team, *, style: Style, variant: NormVariant, sums: bool) -> None:
-    if sums:
+def backward(
+    plan: NormBackwardPlan, team: Team, *, style: Style, variant: NormVariant, thread_sums: bool
+) -> None:
+    if thread_sums:
         clear_row(plan.scale_sums, team.thread)
         clear_row(plan.shift_sums, team.thread)
     _backward(plan, team, style, variant)
-    if sums:
+    if thread_sums:
         simd.barrier(team)
         collect(plan.scale_sums, team)
         collect(plan.shift_sums, team)

@@ -119,7 +119,9 @@ class _NormPlanner:
             scale_sums=scale_sums,
             shift_sums=shift_sums,
         )
-        return launch(backward, plan, self.threads, style=self.style, variant=variant, sums=across_groups)
+        return launch(
+            backward, plan, self.threads, style=self.style, variant=variant, thread_sums=across_groups
+        )
 
 
 def normalise(

@@ -115,10 +115,9 @@ class GlobalPlanner:
             passes=1 if is_backward or argmax is None else 2,
             epilogue=None if self.direct else group_epilogue(problem, self.tensors, self.layout),
         )
-        pooled, positions = pooled if self.direct else buffer(0), buffer(0) if argmax is None else argmax
-        plan = GlobalPoolPlan(
-            walk, *map(pointer, (planes, pooled, positions)), lowest=limits(problem.dt.dst)[0]
-        )
+        stored = pointer(pooled if self.direct else buffer(0))
+        positions = pointer(buffer(0) if argmax is None else argmax)
+        plan = GlobalPoolPlan(walk, pointer(planes), stored, positions, lowest=limits(problem.dt.dst)[0])
         if is_backward:
             return launch(backward, plan, threads, style=style, is_max=is_max)
         return launch(forward, plan, threads, style=style, is_max=is_max, argmax=argmax is not None)

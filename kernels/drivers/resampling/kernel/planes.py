@@ -16,6 +16,7 @@ from .lines import WINDOW_LINES, LineTaps, PixelVariant, blend, by_pixels, by_wi
 from .split import L1_ELEMENTS, Planes, Split
 
 MAX_BATCH = 32  # lines
+MAX_STARTS = 2 * MAX_BATCH  # entries in a batch's table of source lines
 CYCLES_PER_ELEMENT = 0.1875  # read or written: a rough cost, for choosing the number of threads
 PREFETCH_DISTANCE = 8192  # bytes. Blending reads in bursts that are too short for the hardware prefetcher
 
@@ -79,7 +80,7 @@ def _locate(plan: ResamplingPlan, done: int, lines: int, segment: int, blended: 
 
 @compiled
 def _resample(plan: ResamplingPlan, team: Team) -> None:
-    blended, starts = plan.scratch + team.thread * plan.scratch_elements, simd.stack(2 * MAX_BATCH, "s64")
+    blended, starts = plan.scratch + team.thread * plan.scratch_elements, simd.stack(MAX_STARTS, "s64")
     resized, size = blended + plan.batch * plan.blended_pitch, plan.output_elements
     batches, outputs = -(-plan.lines // plan.batch), plan.tables.outputs
     start, end = simd.share(team, plan.outers * batches * plan.segment_count)
