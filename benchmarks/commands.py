@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py DATABASE                    # from `opsweep demo`, or from history.py
     python benchmarks/commands.py DATABASE --only whole       # those that must read every result
-    python benchmarks/commands.py DATABASE --only changing    # those that write; a note stays in one trail
+    python benchmarks/commands.py DATABASE --only changing    # those that write; one finding keeps a note
 
 A command's time includes its start. A Python call's leaves out its imports. pages.py times the dashboard.
 """
@@ -69,7 +69,7 @@ COMMANDS = [
     "export --impl {impl} --limit 20",
     "export --findings",
     "export --sql 'SELECT problem, time_ms FROM results WHERE run = {b}'",
-    "db prune --before {week}",  # these three say what they would do, and get no answer
+    "db prune --before {week}",  # these three ask for confirmation, get none, and change nothing
     "db remove-run {b}",
     "db rename-machine {machine} {other_machine}",
 ]

@@ -3,7 +3,7 @@
     python benchmarks/draw.py BENCHDNN_INPUTS_FOLDER
     python benchmarks/draw.py BENCHDNN_INPUTS_FOLDER --drivers conv,ip --each 50 --seed 7 --avx2 --cases
 
-A ratio above 1 means that ours is faster. A problem to which the rival has no answer in time is replaced.
+A ratio above 1 means that ours is faster. A problem that the rival does not solve in time is replaced.
 """
 
 import argparse
@@ -14,8 +14,8 @@ from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
-from racing import add_options, summarise, thread_counts, track
-from sampler import MENUS, problems
+from racing import add_options, racer, summarise, thread_counts
+from sampler import SAMPLERS, problems
 
 from opsweep.scheduler.planning.plan import Request, make_plan
 
@@ -25,7 +25,7 @@ TRIES = 10  # for each problem that is wanted
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("inputs", type=Path)
-    parser.add_argument("--drivers", default=",".join(MENUS))
+    parser.add_argument("--drivers", default=",".join(SAMPLERS))
     parser.add_argument("--each", type=int, default=24, help="problems for each driver")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default a new one")
     parser.add_argument("--match", default="", type=re.compile, help="keep only the lines that match")
@@ -48,18 +48,18 @@ def main():
         print(*(line for drawn in lines.values() for line in islice(drawn, arguments.each)), sep="\n")
         return 0
     print(f"seed {arguments.seed}", flush=True)
-    plan, heats = make_plan(Request(("smoke",))), defaultdict(dict)
+    plan, results = make_plan(Request(("smoke",))), defaultdict(dict)
     for threads in thread_counts(arguments):
-        with track(plan, threads, arguments) as race:
+        with racer(plan, threads, arguments) as race:
             for driver, drawn in lines.items():
                 raced = filter(None, map(race, islice(drawn, TRIES * arguments.each)))
-                heats[threads][driver] = list(islice(raced, arguments.each))
+                results[threads][driver] = list(islice(raced, arguments.each))
         # The next thread count races the same problems.
-        lines = {driver: [heat.problem for heat in group] for driver, group in heats[threads].items()}
-    for threads, groups in heats.items():
+        lines = {driver: [result.problem for result in group] for driver, group in results[threads].items()}
+    for threads, groups in results.items():
         for driver, group in groups.items():
             summarise(f"{driver}, t{threads}", group)
-        summarise(f"all, t{threads}", [heat for group in groups.values() for heat in group])
+        summarise(f"all, t{threads}", [result for group in groups.values() for result in group])
     return 0
 
 

@@ -53,7 +53,7 @@ def begin(connection, night):
     )
 
 
-def host_news():
+def host_records():
     peaks = Peaks(*(value * random.gauss(1, 0.01) for value in (280, 560, 1120, 50)), 0.01)
     probes = [(host, Probe(peaks, peaks, "performance", False, 0.1, 0)) for host in MACHINES]
     environments = [
@@ -100,7 +100,7 @@ def write_night(database, night, waits=None):
         with database.write() as connection:
             store(connection, catalogue, run, news)
 
-    for news in [*map(Delivery, chunks(results, 500)), host_news()]:
+    for news in [*map(Delivery, chunks(results, 500)), host_records()]:
         (waits if waits is not None else []).append(timed(deliver, news))
 
 
@@ -128,7 +128,7 @@ def copy_night(database, night):
                 result.keys(), sa.select(*columns).where(result.run_id == 1 + night % 2)
             )
         )
-        store(connection, Catalogue(), run, host_news())
+        store(connection, Catalogue(), run, host_records())
 
 
 def build(database, given):

@@ -4,11 +4,9 @@ Needs root.
 
     python benchmarks/namespaces.py
 
-The head holds the scheduler, PostgreSQL, the coordinator and a worker of class alpha. The second host is
-an alpha
-and the third a beta. Each of those two has an empty disk over the folders of the others. The namespaces
-are joined
-only to each other.
+The head holds the scheduler, PostgreSQL, the coordinator and a worker of class alpha. The second host is an
+alpha and the third a beta. On those two, an empty file system is mounted over the other hosts' folders. The
+namespaces are connected only to each other.
 """
 
 import os

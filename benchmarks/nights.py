@@ -1,5 +1,4 @@
-"""Real sweeps of real kernels on this host: false alarms, a planted slowdown, a stall, cost, and
-repeatability.
+"""Real sweeps on this host: false alarms, a planted slowdown, a stall, cost and repeatability.
 
     python benchmarks/nights.py FOLDER [--sweeps 20]
 
@@ -86,7 +85,7 @@ WINDOWED = 10  # cases that also get one 3 s window, after every fourth sweep
 
 
 def spread(values):
-    """The mean distance between two of them, as a share."""
+    """The mean relative difference between two of the times."""
     return statistics.fmean(abs(a - b) / min(a, b) for a, b in combinations(values, 2))
 
 

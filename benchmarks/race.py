@@ -13,7 +13,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from racing import add_options, summarise, thread_counts, track
+from racing import add_options, racer, summarise, thread_counts
 
 from opsweep.scheduler.planning.plan import Request, make_plan
 
@@ -39,14 +39,14 @@ def main():
             plan = make_plan(Request((str(path),), driver, match=arguments.match))
             cases = list(dict.fromkeys((case.problem, case.cache) for case in plan.cases))
             for threads in thread_counts(arguments):
-                with track(plan, threads, arguments) as race:
+                with racer(plan, threads, arguments) as race:
                     for problem, cache in cases[arguments.part[0] - 1 :: arguments.part[1]]:
-                        if heat := race(problem, cache):
-                            groups[f"{path.stem}, {heat.driver}, t{threads}"].append(heat)
+                        if result := race(problem, cache):
+                            groups[f"{path.stem}, {result.driver}, t{threads}"].append(result)
     for name, group in groups.items():
         summarise(name, group)
     if len(groups) > 1:
-        summarise("all", [heat for group in groups.values() for heat in group])
+        summarise("all", [result for group in groups.values() for result in group])
     return 0 if groups else 1
 
 

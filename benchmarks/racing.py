@@ -1,4 +1,4 @@
-"""Time two implementations on one problem, in alternation, and sum up many such heats."""
+"""Time two implementations on one problem, in alternation, and summarise many such races."""
 
 import os
 import re
@@ -16,11 +16,11 @@ from opsweep.units import duration
 FALLBACK = re.compile(r"(^|[^a-z])(ref|simple)|^(ncsp|nspc)_")  # oneDNN's kernels in plain C++
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 LONG_MS = 0.05  # from here on, the cost of a call and of waking threads hardly counts
-FORFEIT = 0.01  # the ratio of a heat in which only they have an answer
+NO_ANSWER = 0.01  # the ratio that counts when only their side solves the problem
 
 
 @dataclass(frozen=True)
-class Heat:
+class Race:
     driver: str
     problem: str
     ratio: float  # their time over ours
@@ -48,7 +48,7 @@ def thread_counts(arguments):
 
 
 def _alternate(runners, visit, rounds):
-    """Each side's outcomes, ours first. It stops at one that is no answer."""
+    """Each side's outcomes, ours first. It stops at the first that is not solved."""
     outcomes = ([], [])
     for turn in range(rounds):
         for side in (1, 0) if turn % 2 == 0 else (0, 1):
@@ -60,7 +60,7 @@ def _alternate(runners, visit, rounds):
 
 
 def _peak_share(problem, outcome, ms, peaks):
-    """Of whichever is nearer: the compute peak for the problem's type, or the speed of a copy in memory."""
+    """The larger of two shares: of the compute peak for the problem's type, and of memory bandwidth."""
     first = next(iter(problem.tensors().values())).dtype
     by_type = {"bf16": peaks.bf16_gflops, "s8": peaks.int8_gops, "u8": peaks.int8_gops}
     compute = outcome.operations / ms / 1e6 / by_type.get(first, peaks.f32_gflops)
@@ -68,8 +68,8 @@ def _peak_share(problem, outcome, ms, peaks):
 
 
 @contextmanager
-def track(plan, threads, arguments):
-    """Gives a function from a problem's line to its heat, or to None where they have no answer."""
+def racer(plan, threads, arguments):
+    """Gives a function from a problem's line to its `Race`, or to None if their side does not solve it."""
     os.environ.update(AVX2 if arguments.avx2 else {})
     cores = usable_cores()
     install(plan.package)
@@ -87,8 +87,8 @@ def track(plan, threads, arguments):
                 print(f"  left out: {line}: {arguments.theirs} {their.status}: {their.reason[:100]}")
             return None
         if (our := our_side[-1]).status not in SOLVED:
-            print(f"FORFEIT t{threads} {line}: {arguments.ours} {our.status}: {our.reason}", flush=True)
-            return Heat(problem.driver, line, FORFEIT, their.kernel)
+            print(f"NO ANSWER t{threads} {line}: {arguments.ours} {our.status}: {our.reason}", flush=True)
+            return Race(problem.driver, line, NO_ANSWER, their.kernel)
         ours_ms, theirs_ms = (
             statistics.median(outcome.round.median_ms for outcome in side) for side in (our_side, their_side)
         )
@@ -96,7 +96,7 @@ def track(plan, threads, arguments):
         if arguments.cases:
             times = f"{duration(ours_ms):>9} {duration(theirs_ms):>9}"
             print(f"{theirs_ms / ours_ms:6.2f}x {times} t{threads} {line} [{their.kernel}]", flush=True)
-        return Heat(problem.driver, line, theirs_ms / ours_ms, their.kernel, min(ours_ms, theirs_ms), share)
+        return Race(problem.driver, line, theirs_ms / ours_ms, their.kernel, min(ours_ms, theirs_ms), share)
 
     with ours, theirs, hold(cores, exclusive=True):
         with prober:
@@ -104,20 +104,22 @@ def track(plan, threads, arguments):
         yield race
 
 
-def _mean(heats):
+def _mean(results):
     return (
-        f"{statistics.geometric_mean(heat.ratio for heat in heats):.2f}x ({len(heats)})" if heats else "none"
+        f"{statistics.geometric_mean(result.ratio for result in results):.2f}x ({len(results)})"
+        if results
+        else "none"
     )
 
 
 def summarise(name, group):
-    tuned = [heat for heat in group if not FALLBACK.search(heat.their_kernel)]
-    worst = min(group, key=lambda heat: heat.ratio)
-    shares = [heat.peak_share for heat in group if heat.peak_share]
+    tuned = [result for result in group if not FALLBACK.search(result.their_kernel)]
+    worst = min(group, key=lambda result: result.ratio)
+    shares = [result.peak_share for result in group if result.peak_share]
     print(
         f"{name}: geometric mean {_mean(group)}, without fallbacks {_mean(tuned)}, "
-        f"of those over {duration(LONG_MS)} {_mean([heat for heat in tuned if heat.ms > LONG_MS])}, "
-        f"{sum(heat.ratio < 0.5 for heat in group)} under 0.5x"
+        f"of those over {duration(LONG_MS)} {_mean([result for result in tuned if result.ms > LONG_MS])}, "
+        f"{sum(result.ratio < 0.5 for result in group)} under 0.5x"
         + (f", {statistics.geometric_mean(shares):.0%} of peak" if shares else "")
         + f"\n  worst {worst.ratio:.2f}x: {worst.problem} [{worst.their_kernel}]"
     )

@@ -198,7 +198,7 @@ COPY = copy_line("4x8", 1)
         (COPY.replace("cpu", "cpu2gpu"), "ran on 'cpu2gpu'"),
         (COPY.replace("dst:f32", "dst:f8_e4m3"), "f8_e4m3"),
         (COPY.replace("blocked:ba", "rnn_packed:"), "dst has a layout that is private"),
-        (COPY.replace("ba::f0", "ba::f4"), "dst carries sums"),
+        (COPY.replace("ba::f0", "ba::f4"), "dst carries compensation"),
         (COPY.replace(",,,", ",attr-post-ops:quantization_quantize,,"), "unknown post-op"),
         (COPY.replace(",,,", ",attr-post-ops:eltwise_relu,,"), "takes no post-op relu"),
         (COPY.replace(",,,", ",attr-novelty:1,,"), "attr-novelty"),

@@ -17,7 +17,7 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 
-# A copy whose every call lasts as long as `pace.py` beside it says. It also acts out what that file names.
+# A copy whose every call lasts as long as `pace.py` beside it says. That file can also make it wrong.
 PACED_PLUGIN = """
 import os, pathlib, time
 import opsweep

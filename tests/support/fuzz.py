@@ -3,7 +3,7 @@
     python tests/support/fuzz.py PARSER FOLDER -max_total_time=30
 
 PARSER is a name in `parsers.PARSERS`, and further arguments go to libFuzzer. FOLDER keeps the corpus for the
-next run, and one file for each place in which a parser went wrong. A find belongs in `test_parsers.FINDS`.
+next run, and one file for each place in which a parser went wrong. Add such inputs to `test_parsers.FINDS`.
 """
 
 import os
@@ -36,7 +36,7 @@ def main(name, folder, *arguments):
     warnings.simplefilter("error")
 
     def mutate(data, limit, seed):
-        """Most changes of a byte only misspell a word, and most of the corpus is refused at once."""
+        """Mostly edit whole words: changing a byte tends to misspell one, which is refused at once."""
         rng = random.Random(seed)
         if rng.random() < 0.2:
             return atheris.Mutate(data, limit)

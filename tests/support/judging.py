@@ -1,4 +1,4 @@
-"""Ways to put problems to an implementation, for the drivers' tests."""
+"""Ways to check an implementation on many problems, for the drivers' tests."""
 
 from collections import Counter
 
@@ -17,13 +17,13 @@ def statuses(lines, name="numba", threads=(1,)):
     """How many problems end in each status. None may fail, and numba may refuse none that is valid."""
     counts = Counter()
     for number, line in enumerate(lines):
-        problem, team = parse(line), threads[number % len(threads)]
+        problem, count = parse(line), threads[number % len(threads)]
         try:
-            verdict = check(problem, REGISTRY.implementation(problem.driver, name).prepare, team)
+            verdict = check(problem, REGISTRY.implementation(problem.driver, name).prepare, count)
         except (Invalid, Unsupported) as refusal:
             assert name != "numba" or isinstance(refusal, Invalid), line
             continue
-        assert verdict.status is not Status.FAILED, f"{line} on {team}: {verdict.reason}\n{verdict.detail}"
+        assert verdict.status is not Status.FAILED, f"{line} on {count}: {verdict.reason}\n{verdict.detail}"
         counts[verdict.status] += 1
     return counts
 

@@ -10,7 +10,7 @@ from opsweep.scheduler.planning.batches.batch import read_batches
 from support import ROOT, write
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-# benchmarks/install.py does what installs, and test_dashboard.py what serves.
+# benchmarks/install.py covers the commands that install, and test_dashboard.py those that serve.
 NOT_RUN = re.compile(r"(make|pip|micromamba|export|\.) |opsweep (dashboard|demo)\b")
 
 

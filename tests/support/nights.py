@@ -1,4 +1,4 @@
-"""Made-up nights, stored by the real writer and judged by the real analysis."""
+"""Simulated nights, stored by the real writer and judged by the real analysis."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -87,11 +87,11 @@ class Nights:
         return run
 
     def steady(self, count, outcomes, **more):
-        """With half a percent of wobble."""
+        """Nights whose times vary by half a percent."""
         for _ in range(count):
-            wobble = 1 + 0.005 * ((self.count * 7) % 5 - 2) / 2
+            jitter = 1 + 0.005 * ((self.count * 7) % 5 - 2) / 2
             run = self.add(
-                {key: value if isinstance(value, str) else value * wobble for key, value in outcomes.items()},
+                {key: value if isinstance(value, str) else value * jitter for key, value in outcomes.items()},
                 **more,
             )
         return run

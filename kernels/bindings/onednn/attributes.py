@@ -17,7 +17,7 @@ from .memory import descriptor, host_scalar, memory
 
 QUANTITY_FLAGS = {"scales": 4096, "zero_points": 8192}
 FUSED_CONVOLUTION = 16384
-POST_OP_BASE = 32768  # times one more than the post-op's place in oneDNN's chain
+POST_OP_BASE = 32768  # a post-op's arguments carry POST_OP_BASE * (its index + 1)
 DROPOUT_OFFSET, DROPOUT_MASK, DROPOUT_PROBABILITY, DROPOUT_SEED = 507, 509, 510, 511
 QUANTISED_ARGUMENTS = {
     "src": ARGUMENTS["src"],
@@ -35,7 +35,7 @@ class Attributes:
     def __init__(self, tensors: Tensors) -> None:
         self.handle = Handle("primitive_attr", "primitive_attr_create")
         self.arguments: dict[int, Handle | str] = {}
-        self.for_packing: Handle | None = None  # what the reorder that packs weights must know, as in an RNN
+        self.for_packing: Handle | None = None  # attributes for the reorder that packs weights (int8 RNN)
         self._tensors = tensors
         self._chain = Handle("post_ops", "post_ops_create")
 
@@ -47,9 +47,9 @@ class Attributes:
         dst = self._tensors.specs.get("dst")
         if problem.rounding != "nearest" and dst and is_integer(dst.dtype):
             raise Unsupported("oneDNN 3 only rounds to nearest")
-        self._steer(problem)
+        self._set_modes(problem)
         if problem.dropout:
-            self._drop_out(problem.dropout)
+            self._set_dropout(problem.dropout)
         for kind, quantities in (("scales", problem.scales), ("zero_points", problem.zero_points)):
             for quantity in quantities:
                 self._quantise(kind, quantity, problem.mask(quantity.arg, quantity.policy))
@@ -104,7 +104,7 @@ class Attributes:
             case _:
                 raise Unsupported(f"oneDNN has no post-op {op}")
 
-    def _steer(self, problem: Attributed) -> None:
+    def _set_modes(self, problem: Attributed) -> None:
         """Only what is asked for is set, since early versions lack some of these functions."""
         self.set("scratchpad_mode", f"scratchpad_mode_{problem.scratchpad}")
         mode, _, for_integers = problem.fpmath.partition(":")
@@ -117,7 +117,7 @@ class Attributes:
         if problem.deterministic:
             self.set("deterministic", 1)
 
-    def _drop_out(self, dropout: Dropout) -> None:
+    def _set_dropout(self, dropout: Dropout) -> None:
         if spec := self._tensors.specs.get("dropout_mask"):
             mask = descriptor(spec)
         else:

@@ -1,9 +1,8 @@
-"""What a driver's `onednn.py` is written with: describe the tensors, plan a primitive, bind its arguments.
+"""What a driver's `onednn.py` is written with. `pd` is a primitive descriptor, as in oneDNN's manual.
 
 dnn = Binding(problem, tensors)
-plan = dnn.plan("resampling_forward", propagation(problem.dir), "resampling_linear", None,
-                *dnn.describe_all("src", "dst"))
-return dnn.bind(plan, src="src", dst="dst")
+pd = dnn.create_pd("matmul", *dnn.describe_all("src", "wei", "bia", "dst"))
+return dnn.bind(pd, src="src", weights="wei", bias="bia", dst="dst")
 """
 
 import ctypes
@@ -24,20 +23,20 @@ QUERY_KERNEL, QUERY_ARGUMENT = 8, 255
 
 
 def propagation(direction: str) -> str:
-    """The `prop_kind` of a forward primitive. Under a backward direction, that is the hint's."""
+    """The `prop_kind` of a forward primitive. For a backward direction, that of its forward hint."""
     return "forward_inference" if direction == "FWD_I" else "forward_training"
 
 
-def kernel_of(plan: Handle) -> str:
+def kernel_of(pd: Handle) -> str:
     name = c_char_p()
-    call("primitive_desc_query", plan, QUERY_KERNEL, 0, byref(name))
+    call("primitive_desc_query", pd, QUERY_KERNEL, 0, byref(name))
     return (name.value or b"").decode()
 
 
-def wanted(plan: Handle, argument: str | int) -> Handle:
-    """The descriptor that a plan has settled on for one of its arguments."""
+def query_md(pd: Handle, argument: str | int) -> Handle:
+    """The memory descriptor that a primitive has chosen for one of its arguments."""
     number = ARGUMENTS[argument] if isinstance(argument, str) else argument
-    borrowed = c_void_p(invoke("primitive_desc_query_md", plan, QUERY_ARGUMENT, number))
+    borrowed = c_void_p(invoke("primitive_desc_query_md", pd, QUERY_ARGUMENT, number))
     return Handle("memory_desc", "memory_desc_clone", borrowed)
 
 
@@ -55,20 +54,20 @@ class _Argument(ctypes.Structure):
     _fields_ = (("number", c_int), ("memory", c_void_p))
 
 
-def _executor(plan: Handle, memories: Mapping[int, Handle], threads: int) -> Callable[[], None]:
-    """A function that runs a primitive. It owns all that the primitive needs, which goes when it does."""
-    if dims_of(scratchpad := wanted(plan, "scratchpad")):
+def _executor(pd: Handle, memories: Mapping[int, Handle], threads: int) -> Callable[[], None]:
+    """A function that runs a primitive. It keeps the primitive and its memory objects alive."""
+    if dims_of(scratchpad := query_md(pd, "scratchpad")):
         memories = {**memories, ARGUMENTS["scratchpad"]: memory(scratchpad)}
-    primitive = Handle("primitive", "primitive_create", plan, keeps=memories)
+    primitive = Handle("primitive", "primitive_create", pd, keeps=memories)
     rows = [_Argument(number, held._as_parameter_) for number, held in memories.items()]
     table = (_Argument * len(rows))(*rows)
     # Converted here, once: ctypes would otherwise spend longer on them than on the call.
     handle, stream, entries = map(c_void_p.from_param, (primitive, library().stream, table))
-    count, team = c_int.from_param(len(memories)), c_int.from_param(threads)
+    count, thread_count = c_int.from_param(len(memories)), c_int.from_param(threads)
     execute, set_threads = library().c.dnnl_primitive_execute, library().c.omp_set_num_threads
 
     def run(_owned: object = (primitive, table)) -> None:
-        set_threads(team)  # the setting is shared with every other user of OpenMP in this process
+        set_threads(thread_count)  # the setting is shared with every other user of OpenMP in this process
         if status := execute(handle, stream, count, entries):  # on OpenMP it returns when the work is done
             check(status, "primitive_execute")
 
@@ -76,7 +75,7 @@ def _executor(plan: Handle, memories: Mapping[int, Handle], threads: int) -> Cal
 
 
 class Binding:
-    """One problem on its way to oneDNN, with its attributes already translated."""
+    """Builds oneDNN's primitive for one problem. The attributes are translated on construction."""
 
     def __init__(self, problem: Problem, tensors: Tensors, *, output_scale_on: str = "") -> None:
         """`output_scale_on` names an argument whose scale means the same as the older output scale."""
@@ -97,20 +96,20 @@ class Binding:
     def describe_all(self, *names: str) -> list[Handle | None]:
         return [self.describe(name) for name in names]
 
-    def plan(self, kind: str, *arguments: object) -> Handle:
-        """Call `dnnl_KIND_primitive_desc_create` with what stands between its engine and its attributes.
+    def create_pd(self, kind: str, *arguments: object) -> Handle:
+        """Call `dnnl_KIND_primitive_desc_create` with the arguments between the engine and the attributes.
 
         Write constants as text, dims as tuples, and C's floats as floats. `KIND_v2` calls that version.
         """
-        plan = _create(kind, *arguments, self.attributes.handle)
-        while not self._allows(kernel_of(plan)):
-            if (status := invoke("primitive_desc_next_impl", plan)) == LAST_IMPL_REACHED:
+        pd = _create(kind, *arguments, self.attributes.handle)
+        while not self._allows(kernel_of(pd)):
+            if (status := invoke("primitive_desc_next_impl", pd)) == LAST_IMPL_REACHED:
                 raise FilteredOut("skip-impl or impl leaves none of oneDNN's kernels")
             check(status, "primitive_desc_next_impl")
-        return plan
+        return pd
 
     def hint(self, kind: str, *arguments: object) -> Handle:
-        """As `plan`, for the forward primitive that a backward one names: any kernel will do."""
+        """As `create_pd`, for the forward hint of a backward primitive. It ignores skip-impl and impl."""
         return _create(kind, *arguments, self.attributes.handle)
 
     def _allows(self, kernel: str) -> bool:
@@ -121,26 +120,26 @@ class Binding:
             return False
         return any(item in kernel for item in required.split(","))
 
-    def bind(self, plan: Handle, **arguments: str | Handle) -> Callable[[], None]:
+    def bind(self, pd: Handle, **arguments: str | Handle) -> Callable[[], None]:
         """The function to time. A keyword is a `DNNL_ARG_` name, and its value is a tensor's name.
 
-        Tensors that the problem lacks are passed over. A workspace that is not given is allocated.
+        Tensors that the problem lacks are skipped. A workspace that is not given is allocated.
         """
-        self._tensors.kernel = kernel_of(plan)
-        return _executor(plan, self._memories(plan, arguments, timed=True), self._tensors.threads)
+        self._tensors.kernel = kernel_of(pd)
+        return _executor(pd, self._memories(pd, arguments, timed=True), self._tensors.threads)
 
-    def run_forward(self, plan: Handle, *outputs: str, **inputs: str | Handle) -> dict[str, Handle]:
-        """Run a forward plan now, on parameters. Returns its outputs and `workspace`, ready for `bind`."""
-        results = {name: memory(wanted(plan, name)) for name in (*outputs, "workspace")}
-        _executor(plan, self._memories(plan, {**inputs, **results}, timed=False), self._tensors.threads)()
+    def run_forward(self, pd: Handle, *outputs: str, **inputs: str | Handle) -> dict[str, Handle]:
+        """Run a forward primitive once, untimed. Returns its outputs and `workspace`, ready for `bind`."""
+        results = {name: memory(query_md(pd, name)) for name in (*outputs, "workspace")}
+        _executor(pd, self._memories(pd, {**inputs, **results}, timed=False), self._tensors.threads)()
         return results
 
-    def _memories(self, plan: Handle, named: Mapping[str, str | Handle], timed: bool) -> dict[int, Handle]:
+    def _memories(self, pd: Handle, named: Mapping[str, str | Handle], timed: bool) -> dict[int, Handle]:
         arguments = {ARGUMENTS[name]: value for name, value in named.items()} | self.attributes.arguments
-        if "workspace" not in named and dims_of(workspace := wanted(plan, "workspace")):
+        if "workspace" not in named and dims_of(workspace := query_md(pd, "workspace")):
             arguments[ARGUMENTS["workspace"]] = memory(workspace)
         return {
-            number: value if isinstance(value, Handle) else self._memory(value, wanted(plan, number), timed)
+            number: value if isinstance(value, Handle) else self._memory(value, query_md(pd, number), timed)
             for number, value in arguments.items()
             if isinstance(value, Handle) or value in self._tensors
         }
@@ -159,10 +158,10 @@ class Binding:
         return memory(described, tensors[name])
 
     def _packed(self, name: str, described: Handle) -> Handle:
-        """A parameter in oneDNN's own format, which may be opaque or carry sums, made by its own reorder."""
+        """Reorder a parameter into oneDNN's own format, which may be opaque or hold compensation."""
         spec, packed = self._tensors.specs[name], memory(described)
         plain = descriptor(replace(spec, tag=spec.layout.tag))
         memories = {ARGUMENTS["src"]: memory(plain, self._tensors[name]), ARGUMENTS["dst"]: packed}
-        plan = _create("reorder", plain, described, self.attributes.for_packing)
-        _executor(plan, memories, self._tensors.threads)()
+        pd = _create("reorder", plain, described, self.attributes.for_packing)
+        _executor(pd, memories, self._tensors.threads)()
         return packed

@@ -22,17 +22,17 @@ S8S8_FLAG, ZERO_POINT_FLAG = 1, 8
 
 
 def descriptor(tensor: Tensor, runtime_mask: int = 0) -> Handle:
-    """oneDNN learns the dims in `runtime_mask` only when it runs."""
+    """The dims in `runtime_mask` are run-time dims, which oneDNN is given only at execution."""
     dims = [RUNTIME_DIM if runtime_mask >> dim & 1 else size for dim, size in enumerate(tensor.dims)]
     layout: object
     if tensor.is_open:
-        way, layout = "tag", ANY_TAG
+        variant, layout = "tag", ANY_TAG
     elif tensor.strides:
-        way, layout = "strides", tensor.strides
+        variant, layout = "strides", tensor.strides
     else:
-        # Exported for benchdnn though not in the header. The enum of tags lacks many valid ones.
-        way, layout = "string_tag", tensor.layout.tag.encode()
-    return Handle("memory_desc", f"memory_desc_create_with_{way}", len(dims), dims, tensor.dtype, layout)
+        # Exported for benchdnn though not in the header. The public enum lacks many valid tags.
+        variant, layout = "string_tag", tensor.layout.tag.encode()
+    return Handle("memory_desc", f"memory_desc_create_with_{variant}", len(dims), dims, tensor.dtype, layout)
 
 
 def size_of(described: Handle) -> int:
@@ -87,7 +87,7 @@ def matches(described: Handle, layout: Layout) -> bool:
 
 
 def with_compensation(described: Handle, s8s8_mask: int | None, zero_point_mask: int | None) -> Handle:
-    """A descriptor of weights that are followed by their sums.
+    """A descriptor of weights that are followed by their int8 compensation.
 
     The API has no setter for that, so this edits a serialised descriptor, in the one format that we know.
     The caller confirms the edit by the size of the result.

@@ -14,7 +14,7 @@ from ...spec.attributes.postops import Binary, Depthwise, Eltwise, PostOp, Prelu
 from ...spec.dtypes import is_integer
 
 TorchTensor = Any  # PyTorch is optional, so its types are not checked
-Step = Callable[[TorchTensor], object]  # changes a result in place
+InPlaceOp = Callable[[TorchTensor], object]
 
 # Each takes two tensors and `out=`.
 BINARY = {
@@ -46,7 +46,7 @@ def require_one_float_type(*names: str) -> None:
 
 
 def require_usual_layout(out: TorchTensor) -> None:
-    """Some operators write their `out` in one of two layouts, whichever it has."""
+    """Some operators write only a contiguous or a channels-last `out`."""
     if not (out.is_contiguous() or out.is_contiguous(memory_format=torch.channels_last)):
         raise Unsupported("PyTorch's operator writes abx, or axb with two spatial dims")
 
@@ -70,7 +70,7 @@ def eltwise(algorithm: str, a: float, b: float) -> Callable[[TorchTensor, TorchT
     if name in ("tanh", "exp", "log", "sqrt", "square", "abs", "round", "logistic"):
         operator = torch.sigmoid if name == "logistic" else getattr(torch, name)
         return lambda x, out: operator(x, out=out)
-    usual_hard_gate = isclose(a, 1 / 6, rel_tol=2**-24) and b == 0.5
+    has_torch_constants = isclose(a, 1 / 6, rel_tol=2**-24) and b == 0.5
     # Whether PyTorch has the function with these parameters, the operator, and its further arguments.
     candidates: dict[str, tuple[bool, Any, dict[str, object]]] = {
         "relu": (True, aten.leaky_relu.out, {"negative_slope": a}) if a else (True, torch.clamp, {"min": 0}),
@@ -83,8 +83,8 @@ def eltwise(algorithm: str, a: float, b: float) -> Callable[[TorchTensor, TorchT
         "mish": (True, aten.mish.out, {}),
         "gelu_erf": (True, aten.gelu.out, {}),
         "gelu_tanh": (True, aten.gelu.out, {"approximate": "tanh"}),
-        "hardsigmoid": (usual_hard_gate, aten.hardsigmoid.out, {}),
-        "hardswish": (usual_hard_gate, aten.hardswish.out, {}),
+        "hardsigmoid": (has_torch_constants, aten.hardsigmoid.out, {}),
+        "hardswish": (has_torch_constants, aten.hardswish.out, {}),
     }
     exists, operator, keywords = candidates[name]
     if not exists:
@@ -92,7 +92,7 @@ def eltwise(algorithm: str, a: float, b: float) -> Callable[[TorchTensor, TorchT
     return lambda x, out: operator(x, **keywords, out=out)
 
 
-def _steps(op: PostOp, index: int, tensors: Tensors) -> list[Step]:
+def _in_place_ops(op: PostOp, index: int, tensors: Tensors) -> list[InPlaceOp]:
     other = view(tensors, operand(index))
     match op:
         case Sum(zero_point=0, dtype=""):
@@ -117,14 +117,14 @@ def _steps(op: PostOp, index: int, tensors: Tensors) -> list[Step]:
     raise Unsupported(f"PyTorch has no operator for the post-op {op}")
 
 
-def _scaling(op: Eltwise) -> list[Step]:
+def _scaling(op: Eltwise) -> list[InPlaceOp]:
     return [] if op.scale == 1 else [lambda v: v.mul_(op.scale)]
 
 
 def bind_with_post_ops(
     problem: Attributed, tensors: Tensors, kernel: str, compute: Callable[[TorchTensor], TorchTensor]
 ) -> Callable[[], object]:
-    """As `bind`, for the result that goes to `dst`, with an operator for each post-op, as a model has.
+    """As `bind`, for a result that goes to `dst`. Each post-op is a separate operator, as in eager mode.
 
     `compute(out)` returns the result. It writes to `out` if its operator can; else the copy is timed too.
     """
@@ -132,16 +132,16 @@ def bind_with_post_ops(
         raise Unsupported("PyTorch's plain operators do not quantise")
     if problem.dropout:
         raise Unsupported("PyTorch's dropout draws other random numbers")
-    steps = [step for index, op in enumerate(problem.post_ops) for step in _steps(op, index, tensors)]
+    chain = [one for index, op in enumerate(problem.post_ops) for one in _in_place_ops(op, index, tensors)]
     dst = view(tensors, "dst")
-    if steps and any(tensors.specs[name].dtype != "f32" for name in ("src", "dst")):
+    if chain and any(tensors.specs[name].dtype != "f32" for name in ("src", "dst")):
         raise Unsupported("PyTorch would round between the post-ops, except in f32")
     out = torch.empty_like(dst) if problem.post_ops.sums else dst
 
     def run() -> None:
         result = compute(out)
-        for step in steps:
-            step(result)
+        for apply in chain:
+            apply(result)
         if result is not dst:
             dst.copy_(result)
 

@@ -1,4 +1,4 @@
-"""PyTorch's normalisations speak of 1 / sqrt(variance + eps), where ours speak of the variance."""
+"""PyTorch's normalisations save 1 / sqrt(variance + eps), where the drivers save the variance."""
 
 from collections.abc import Callable, Sequence
 

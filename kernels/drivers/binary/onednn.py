@@ -11,7 +11,7 @@ def prepare(problem: Binary, tensors: Tensors) -> Callable[[], None]:
     dnn = Binding(problem, tensors)
     if "condition" in tensors:  # oneDNN does not choose this layout
         tensors.choose("condition", tensors.layout("src").tag)
-    plan = dnn.plan(
+    pd = dnn.create_pd(
         "binary_v2", f"binary_{problem.alg}", *dnn.describe_all("src", "src1", "condition", "dst")
     )
-    return dnn.bind(plan, src="src", src_1="src1", src_2="condition", dst="dst")
+    return dnn.bind(pd, src="src", src_1="src1", src_2="condition", dst="dst")

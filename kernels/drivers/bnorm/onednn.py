@@ -18,22 +18,22 @@ KIND = "batch_normalization_{}"
 def prepare(problem: BatchNorm, tensors: Tensors) -> Callable[[], None]:
     dnn, rest = Binding(problem, tensors), (problem.epsilon, flag_bits(problem.letters))
     if problem.is_forward:
-        plan = dnn.plan(
+        pd = dnn.create_pd(
             KIND.format("forward"), propagation(problem.dir), *dnn.describe_all("src", "dst"), *rest
         )
-        return dnn.bind(plan, **FORWARD)
+        return dnn.bind(pd, **FORWARD)
     dx, dy, x = dnn.describe_all("diff_src", "diff_dst", "src")
     hint = dnn.hint(KIND.format("forward"), "forward_training", x, dy, *rest)
-    wanted = "backward" if problem.dir == "BWD_DW" else "backward_data"
-    plan = dnn.plan(KIND.format("backward"), wanted, dx, dy, x, *rest, hint)
+    prop_kind = "backward" if problem.dir == "BWD_DW" else "backward_data"
+    pd = dnn.create_pd(KIND.format("backward"), prop_kind, dx, dy, x, *rest, hint)
     channels, arguments = Tensor((problem.shape.ic,)), dict[str, str | Handle](BACKWARD)
-    if problem.dir == "BWD_D":  # oneDNN wants room for these gradients, though it need not work them out
+    if problem.dir == "BWD_D":  # oneDNN requires buffers for these gradients, though it need not fill them
         unused = (name for name, flag in (("diff_scale", "C"), ("diff_shift", "H")) if problem.has(flag))
         arguments |= {name: memory(descriptor(channels)) for name in unused}
     if "dst" not in tensors:
-        return dnn.bind(plan, **arguments)
-    # A forward pass that changes nothing notes where dst is positive, in oneDNN's own format.
+        return dnn.bind(pd, **arguments)
+    # The fused ReLU's mask has a private format. An identity forward pass on dst writes it.
     identity = dnn.hint(KIND.format("forward"), "forward_training", dy, dy, 0.0, flag_bits("GR"))
     mean, variance = (memory(descriptor(channels), np.full(channels.dims, v, np.float32)) for v in (0, 1))
     saved = dnn.run_forward(identity, "dst", src="dst", mean=mean, variance=variance)
-    return dnn.bind(plan, **arguments, workspace=saved["workspace"])
+    return dnn.bind(pd, **arguments, workspace=saved["workspace"])

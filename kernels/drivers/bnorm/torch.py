@@ -1,4 +1,4 @@
-"""bnorm by PyTorch, with an operator for each fused step, as a model has."""
+"""bnorm by PyTorch, with a separate operator for the fused add and ReLU, as in eager mode."""
 
 from collections.abc import Callable
 

@@ -16,15 +16,15 @@ def prepare(problem: Conv, tensors: Tensors) -> Callable[[], None]:
     src, wei, bia, dst = (
         dnn.describe(name) or dnn.describe(f"diff_{name}") for name in ("src", "wei", "bia", "dst")
     )
-    if problem.fused_shape:  # oneDNN is told the first stage's result, and works out the second's
+    if problem.fused_shape:  # oneDNN takes the dst before the dw post-op, and derives the final one
         dst = descriptor(Tensor(problem.shape.dst_dims, problem.dt.dst, problem.dtag))
     if problem.is_forward:
-        plan = dnn.plan(
+        pd = dnn.create_pd(
             "convolution_forward", propagation(problem.dir), algorithm, src, wei, bia, dst, *window
         )
-        return dnn.bind(plan, src="src", weights="wei", bias="bia", dst="dst")
-    if problem.dir == "BWD_D":  # a processor's kernels need no forward plan as a hint
-        plan = dnn.plan("convolution_backward_data", algorithm, src, wei, dst, *window, None)
-        return dnn.bind(plan, diff_src="diff_src", weights="wei", diff_dst="diff_dst")
-    plan = dnn.plan("convolution_backward_weights", algorithm, src, wei, bia, dst, *window, None)
-    return dnn.bind(plan, src="src", diff_weights="diff_wei", diff_bias="diff_bia", diff_dst="diff_dst")
+        return dnn.bind(pd, src="src", weights="wei", bias="bia", dst="dst")
+    if problem.dir == "BWD_D":  # oneDNN's CPU kernels need no forward hint
+        pd = dnn.create_pd("convolution_backward_data", algorithm, src, wei, dst, *window, None)
+        return dnn.bind(pd, diff_src="diff_src", weights="wei", diff_dst="diff_dst")
+    pd = dnn.create_pd("convolution_backward_weights", algorithm, src, wei, bia, dst, *window, None)
+    return dnn.bind(pd, src="src", diff_weights="diff_wei", diff_bias="diff_bia", diff_dst="diff_dst")

@@ -18,7 +18,7 @@ def prepare(problem: Conv, tensors: Tensors) -> Callable[[], object]:
         raise Unsupported("PyTorch convolves one float type, the bias included")
     if problem.alg == "wino" or problem.fused_shape:
         raise Unsupported("PyTorch has no operator for Winograd's algorithm or for dw")
-    # Its one pad serves both ends, and whatever no window reaches is left out.
+    # PyTorch has one pad for both ends, and ignores trailing padding that no window reaches.
     if any(axis.pad < 0 or not 0 <= axis.pad - axis.trailing_pad < axis.stride for axis in shape.axes):
         raise Unsupported("PyTorch pads both ends alike")
     src, wei, bia, dst = (

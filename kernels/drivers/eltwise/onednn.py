@@ -20,7 +20,7 @@ def prepare(problem: Eltwise, tensors: Tensors) -> Callable[[], None]:
         problem.beta,
     )
     if problem.is_forward:
-        return dnn.bind(dnn.plan(*forward), src="src", dst="dst")
+        return dnn.bind(dnn.create_pd(*forward), src="src", dst="dst")
     hint = dnn.hint(*forward)
-    plan = dnn.plan("eltwise_backward", algorithm, data, data, data, problem.alpha, problem.beta, hint)
-    return dnn.bind(plan, src="src", dst="dst", diff_dst="diff_dst", diff_src="diff_src")
+    pd = dnn.create_pd("eltwise_backward", algorithm, data, data, data, problem.alpha, problem.beta, hint)
+    return dnn.bind(pd, src="src", dst="dst", diff_dst="diff_dst", diff_src="diff_src")

@@ -11,11 +11,13 @@ def prepare(problem: InnerProduct, tensors: Tensors) -> Callable[[], None]:
     dnn = Binding(problem, tensors)
     if problem.is_forward:
         described = dnn.describe_all("src", "wei", "bia", "dst")
-        plan = dnn.plan("inner_product_forward", propagation(problem.dir), *described)
-        return dnn.bind(plan, src="src", weights="wei", bias="bia", dst="dst")
-    if problem.dir == "BWD_D":  # a processor's kernels need no forward plan as a hint
-        plan = dnn.plan("inner_product_backward_data", *dnn.describe_all("diff_src", "wei", "diff_dst"), None)
-        return dnn.bind(plan, diff_src="diff_src", weights="wei", diff_dst="diff_dst")
+        pd = dnn.create_pd("inner_product_forward", propagation(problem.dir), *described)
+        return dnn.bind(pd, src="src", weights="wei", bias="bia", dst="dst")
+    if problem.dir == "BWD_D":  # oneDNN's CPU kernels need no forward hint
+        pd = dnn.create_pd(
+            "inner_product_backward_data", *dnn.describe_all("diff_src", "wei", "diff_dst"), None
+        )
+        return dnn.bind(pd, diff_src="diff_src", weights="wei", diff_dst="diff_dst")
     described = dnn.describe_all("src", "diff_wei", "diff_bia", "diff_dst")
-    plan = dnn.plan("inner_product_backward_weights", *described, None)
-    return dnn.bind(plan, src="src", diff_weights="diff_wei", diff_bias="diff_bia", diff_dst="diff_dst")
+    pd = dnn.create_pd("inner_product_backward_weights", *described, None)
+    return dnn.bind(pd, src="src", diff_weights="diff_wei", diff_bias="diff_bia", diff_dst="diff_dst")

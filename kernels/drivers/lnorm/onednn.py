@@ -18,7 +18,7 @@ KIND = "layer_normalization_{}_v2"
 
 
 def _describe(dnn: Binding, tensors: Tensors, name: str) -> Handle | None:
-    """Where only dims of 1 are out of order, as `abx`. Else oneDNN misreads the operands of post-ops."""
+    """As `abx` if the layout differs from it only in dims of 1, or oneDNN would misread post-op operands."""
     spec = tensors.specs[name]
     plain = descriptor(replace(spec, tag="abx"))
     return plain if not spec.is_open and matches(plain, spec.layout) else dnn.describe(name)
@@ -32,10 +32,10 @@ def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:
     rest = problem.ss_dt, problem.epsilon, flag_bits(problem.letters)
     if problem.is_forward:
         described = (_describe(dnn, tensors, name) for name in ("src", "dst"))
-        plan = dnn.plan(KIND.format("forward"), propagation(problem.dir), *described, statistics, *rest)
-        return dnn.bind(plan, **FORWARD)
+        pd = dnn.create_pd(KIND.format("forward"), propagation(problem.dir), *described, statistics, *rest)
+        return dnn.bind(pd, **FORWARD)
     dx, dy, x = dnn.describe_all("diff_src", "diff_dst", "src")
     hint = dnn.hint(KIND.format("forward"), "forward_training", x, dy, statistics, *rest)
-    wanted = "backward" if problem.dir == "BWD_DW" else "backward_data"
-    plan = dnn.plan(KIND.format("backward"), wanted, dx, dy, x, statistics, problem.ss_dt, *rest, hint)
-    return dnn.bind(plan, **BACKWARD)
+    prop_kind = "backward" if problem.dir == "BWD_DW" else "backward_data"
+    pd = dnn.create_pd(KIND.format("backward"), prop_kind, dx, dy, x, statistics, problem.ss_dt, *rest, hint)
+    return dnn.bind(pd, **BACKWARD)

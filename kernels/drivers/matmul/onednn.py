@@ -13,5 +13,5 @@ def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
     rows, columns = 1 << problem.rank - 2, 1 << problem.rank - 1
     dst = (src | wei) & rows - 1 | src & rows | wei & columns
     masks = {"src": src, "wei": wei, "bia": dst & problem.bia_mask, "dst": dst}
-    plan = dnn.plan("matmul", *(dnn.describe(name, mask) for name, mask in masks.items()))
-    return dnn.bind(plan, src="src", weights="wei", bias="bia", dst="dst")
+    pd = dnn.create_pd("matmul", *(dnn.describe(name, mask) for name, mask in masks.items()))
+    return dnn.bind(pd, src="src", weights="wei", bias="bia", dst="dst")

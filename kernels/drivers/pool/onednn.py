@@ -12,10 +12,10 @@ def prepare(problem: Pool, tensors: Tensors) -> Callable[[], None]:
     window = [problem.shape.each(field) for field in ("stride", "kernel", "dilation", "pad", "trailing_pad")]
     if problem.is_forward:
         described = dnn.describe_all("src", "dst")
-        plan = dnn.plan("pooling_forward", propagation(problem.dir), algorithm, *described, *window)
-        return dnn.bind(plan, src="src", dst="dst")
+        pd = dnn.create_pd("pooling_forward", propagation(problem.dir), algorithm, *described, *window)
+        return dnn.bind(pd, src="src", dst="dst")
     described = dnn.describe_all("diff_src", "diff_dst")
     hint = dnn.hint("pooling_forward", "forward_training", algorithm, *described, *window)
-    plan = dnn.plan("pooling_backward", algorithm, *described, *window, hint)
+    pd = dnn.create_pd("pooling_backward", algorithm, *described, *window, hint)
     saved = {"workspace": dnn.run_forward(hint, "dst", src="src")["workspace"]} if "src" in tensors else {}
-    return dnn.bind(plan, diff_src="diff_src", diff_dst="diff_dst", **saved)
+    return dnn.bind(pd, diff_src="diff_src", diff_dst="diff_dst", **saved)

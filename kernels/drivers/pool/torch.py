@@ -1,4 +1,4 @@
-"""pool by PyTorch, where its even padding gives the same windows."""
+"""pool by PyTorch, where its symmetric padding gives the same windows."""
 
 import math
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def _rounds_up(axes: tuple[Axis, ...]) -> bool:
 
 def prepare(problem: Pool, tensors: Tensors) -> Callable[[], object]:
     require_one_float_type(*problem.dt)
-    flat = len(problem.shape.axes) == 1  # its operators take two axes or three
+    flat = len(problem.shape.axes) == 1  # PyTorch's operators take two or three spatial axes
     axes = problem.shape.dhw[-2:] if flat else problem.shape.axes
     kernel, stride, pad, step = (
         [getattr(a, field) for a in axes] for field in ("kernel", "stride", "pad", "step")

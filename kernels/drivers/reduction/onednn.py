@@ -10,5 +10,5 @@ from .problem import Reduction
 def prepare(problem: Reduction, tensors: Tensors) -> Callable[[], None]:
     dnn = Binding(problem, tensors)
     described = dnn.describe_all("src", "dst")
-    plan = dnn.plan("reduction", f"reduction_{problem.alg}", *described, problem.p, problem.eps)
-    return dnn.bind(plan, src="src", dst="dst")
+    pd = dnn.create_pd("reduction", f"reduction_{problem.alg}", *described, problem.p, problem.eps)
+    return dnn.bind(pd, src="src", dst="dst")

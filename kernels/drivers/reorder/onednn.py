@@ -23,7 +23,7 @@ def _refuse_other_meanings(problem: Reorder, dst_tag: str) -> None:
     depthwise = problem.shape[1:3] == (1, 1)
     grouped = len(problem.shape) >= 4 and re.match("aBC|abc|.*cab$" + "|Abc" * depthwise, dst_tag)
     if any(flag.mask != 1 and not (flag.mask == 3 and grouped) for flag in problem.oflag):
-        raise Unsupported("oneDNN sums weights under mask 1, or under mask 3 in a layout of grouped weights")
+        raise Unsupported("oneDNN's compensation needs mask 1, or mask 3 in a layout of grouped weights")
 
 
 def prepare(problem: Reorder, tensors: Tensors) -> Callable[[], None]:
@@ -34,5 +34,5 @@ def prepare(problem: Reorder, tensors: Tensors) -> Callable[[], None]:
         dst = with_compensation(dst, masks.get("s8s8_comp"), masks.get("zp_comp"))
         tensors.memory("dst")
         if size_of(dst) != tensors.blocks["dst"].data.size:
-            raise Unsupported("oneDNN does not store these sums directly after the weights")
-    return dnn.bind(dnn.plan("reorder", src, dst), src="src", dst="dst")
+            raise Unsupported("oneDNN does not store this compensation directly after the weights")
+    return dnn.bind(dnn.create_pd("reorder", src, dst), src="src", dst="dst")

@@ -12,6 +12,6 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     src, dst = (dnn.describe(name) or dnn.describe(f"diff_{name}") for name in ("src", "dst"))
     forward = "resampling_forward", propagation(problem.dir), algorithm, None, src, dst
     if problem.is_forward:
-        return dnn.bind(dnn.plan(*forward), src="src", dst="dst")
-    plan = dnn.plan("resampling_backward", algorithm, None, src, dst, dnn.hint(*forward))
-    return dnn.bind(plan, diff_src="diff_src", diff_dst="diff_dst")
+        return dnn.bind(dnn.create_pd(*forward), src="src", dst="dst")
+    pd = dnn.create_pd("resampling_backward", algorithm, None, src, dst, dnn.hint(*forward))
+    return dnn.bind(pd, diff_src="diff_src", diff_dst="diff_dst")

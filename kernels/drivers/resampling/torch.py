@@ -31,7 +31,7 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], object]:
         raise Unsupported("PyTorch rounds the ratio of these sizes, and so samples other positions")
     rank, sizes = len(shape.axes), shape.each("output")
     name = f"upsample_{LINEAR[rank - 1]}{rank}d" if linear else f"_upsample_nearest_exact{rank}d"
-    corners = (False,) * linear  # they are not aligned
+    corners = (False,) * linear  # align_corners
     if problem.is_forward:
         operator, src = getattr(torch.ops.aten, name).out, view(tensors, "src")
         return bind_with_post_ops(problem, tensors, name, lambda out: operator(src, sizes, *corners, out=out))

@@ -36,27 +36,27 @@ def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], None]:
     specs = problem.forward_tensors()
     described = [descriptor(specs[name]) if name in specs else None for name in (*inputs, *outputs)]
     if not problem.is_backward:
-        plan = dnn.plan(f"{kind}_forward", propagation(problem.prop), *head, *described, 0, *slopes)
-        return dnn.bind(plan, **{name: name for name in (*inputs, *outputs)})
+        pd = dnn.create_pd(f"{kind}_forward", propagation(problem.prop), *head, *described, 0, *slopes)
+        return dnn.bind(pd, **{name: name for name in (*inputs, *outputs)})
 
     hint = dnn.hint(f"{kind}_forward", propagation(problem.prop), *head, *described, 0, *slopes)
     gradients = [f"diff_{name}" for name in (*inputs, *outputs)]
     flags = OVERWRITE_FLAG if problem.overwrite else 0
     arguments = *described, *dnn.describe_all(*gradients), flags, *slopes, hint
-    plan = dnn.plan(f"{kind}_backward", "backward", *head, *arguments)
+    pd = dnn.create_pd(f"{kind}_backward", "backward", *head, *arguments)
     saved = dnn.run_forward(hint, *outputs, **{name: name for name in inputs})
-    return dnn.bind(plan, **saved, **{name: name for name in (*inputs, *gradients)})
+    return dnn.bind(pd, **saved, **{name: name for name in (*inputs, *gradients)})
 
 
 def _refuse_known_faults(problem: Rnn) -> None:
-    """A later version gets its chance to pass the check."""
+    """Only up to LAST_FAULTY_VERSION: a later one may have fixed them, so it runs and is checked."""
     fault = known_fault(problem)
     if fault and tuple(map(int, library().version.split(".")[:2])) <= LAST_FAULTY_VERSION:
         raise Unsupported(f"oneDNN {fault}")
 
 
 def known_fault(problem: Rnn) -> str:
-    """What oneDNN gets wrong here, if anything. benchdnn's own checks do not bring these out."""
+    """What oneDNN gets wrong here, if anything. benchdnn's own checks do not reveal these."""
     infers_packed = problem.prop == "FWD_I" and problem.tag.split(":")[1] in OPEN
     faults = {
         "turns the negative states of an s8 LSTM into 0": problem.types.layer == "s8" and problem.is_lstm,

@@ -1,4 +1,4 @@
-"""rnn by PyTorch, for the networks that its layers can state."""
+"""rnn by PyTorch, for the networks that its layers can express."""
 
 from collections.abc import Callable
 from itertools import product
@@ -16,7 +16,7 @@ OPERATORS = {"VANILLA_RNN": "rnn_tanh", "VANILLA_LSTM": "lstm", "LBR_GRU": "gru"
 
 def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], object]:
     _require_a_layer(problem)
-    sizes, stacks, operator = problem.shape, len(problem.time_orders), OPERATORS[problem.alg]
+    sizes, directions, operator = problem.shape, len(problem.time_orders), OPERATORS[problem.alg]
     states = ("iter", "iter_c")[: 1 + problem.is_lstm]
     sources = ["src_layer", *(f"src_{name}" for name in states)]
     results = ["dst_layer", *(f"dst_{name}" for name in states)]
@@ -25,18 +25,18 @@ def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], object]:
         given = {name: tensor.requires_grad_() for name, tensor in given.items()}
     weights = [
         part.requires_grad_(problem.prop != "FWD_I")
-        for at in product(range(sizes.l), range(stacks))
+        for at in product(range(sizes.l), range(directions))
         for part in _layer_weights(problem, {name: given[name][at] for name in PARAMETERS if name in given})
     ]
 
     def forward() -> list[TorchTensor]:
         state = [given[name].flatten(0, 1) for name in sources[1:]]
-        settings = True, sizes.l, 0.0, problem.prop != "FWD_I", stacks == 2, False
+        settings = True, sizes.l, 0.0, problem.prop != "FWD_I", directions == 2, False
         run = getattr(torch, operator)
         output, *finals = run(given["src_layer"], state if problem.is_lstm else state[0], weights, *settings)
         if problem.direction == "sum":
             output = output[..., : sizes.dic] + output[..., sizes.dic :]
-        return [output, *(final.unflatten(0, (sizes.l, stacks)) for final in finals)]
+        return [output, *(final.unflatten(0, (sizes.l, directions)) for final in finals)]
 
     if not problem.is_backward:
         targets = [view(tensors, name) for name in results]
@@ -47,11 +47,11 @@ def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], object]:
 
         return bind(tensors, operator, compute)
 
-    outputs, above = forward(), [view(tensors, f"diff_{name}") for name in results]
+    outputs, diff_outputs = forward(), [view(tensors, f"diff_{name}") for name in results]
     gradients = {name: view(tensors, f"diff_{name}") for name in given}
 
     def differentiate() -> None:
-        found = torch.autograd.grad(outputs, list(given.values()), above, retain_graph=True)
+        found = torch.autograd.grad(outputs, list(given.values()), diff_outputs, retain_graph=True)
         for (name, target), gradient in zip(gradients.items(), found, strict=True):
             (target.add_ if name in PARAMETERS and not problem.overwrite else target.copy_)(gradient)
 
@@ -67,7 +67,10 @@ def _require_a_layer(problem: Rnn) -> None:
         (problem.skip_nonlinear, "linear gates"),
         (problem.cfg not in ("f32", "bf16", "f16"), "recurrent layer of mixed types"),
         (problem.direction == "right2left", "right2left layer"),
-        (len(problem.time_orders) == 2 and sizes.l > 1, "directions that merge only above the top layer"),
+        (
+            len(problem.time_orders) == 2 and sizes.l > 1,
+            "directions that merge only diff_outputs the top layer",
+        ),
         (sizes.sic != sizes.dic, "initial state of another width than the output"),
         (problem.with_projection and sizes.dic >= sizes.dhc, "projection that does not narrow"),
     ):

@@ -17,10 +17,10 @@ def prepare(problem: Softmax, tensors: Tensors) -> Callable[[], object]:
     order = [axis.dim for axis in layout.axes]
     axis, name = order.index(problem.axis), "_log_softmax" if problem.is_log else "_softmax"
     if problem.sdt != "f32" and (problem.is_log or not problem.is_forward or axis != len(order) - 1):
-        raise Unsupported("PyTorch rounds this one's intermediate results to the tensor's type")
+        raise Unsupported("PyTorch rounds this problem's intermediate results to the tensor's type")
 
     def as_stored(name: str) -> TorchTensor:
-        """Its operators want contiguous tensors."""
+        """With its dims in memory order, as PyTorch's operators need contiguous tensors."""
         tensor = view(tensors, name, layout.tag).permute(order)
         if not tensor.is_contiguous():
             raise Unsupported("PyTorch's softmax does not change the layout")

@@ -1,4 +1,4 @@
-"""A log's executions become layers with weights, and the layers a batch."""
+"""Merge a log's executions into layers, each with its calls and time, and write them as a batch."""
 
 import re
 import textwrap
@@ -10,9 +10,9 @@ from typing import TypeVar
 import yaml
 
 from ...errors import InputError, Invalid, Unsupported, at
+from ...kernels.bindings.onednn.log import Record, Tally, execution, tally
 from ...kernels.spec.problem import Problem
 from ...units import counted, duration, printable
-from .log import Record, Tally, execution, tally
 from .problems import problem_of
 
 K = TypeVar("K")
@@ -84,8 +84,8 @@ def _problem(record: Record) -> Problem:
             raise InputError(f"unsupported: {error}") from None
 
 
-def _add(sums: dict[K, Tally], key: K, more: Tally) -> None:
-    sums[key] = sums[key] + more if key in sums else more
+def _add(totals: dict[K, Tally], key: K, more: Tally) -> None:
+    totals[key] = totals[key] + more if key in totals else more
 
 
 def model_name(text: str) -> str:

@@ -131,8 +131,10 @@ def test_onednn_chooses_layouts_and_packs_weights(onednn):
         dnn = Binding(problem, tensors)
         described = dnn.describe_all("src", "wei", "bia", "dst")
         steps = ((1, 1), (0, 0), (0, 0), (0, 0))
-        plan = dnn.plan("convolution_forward", "forward_inference", "convolution_direct", *described, *steps)
-        return dnn.bind(plan, src="src", weights="wei", bias="bia", dst="dst")
+        pd = dnn.create_pd(
+            "convolution_forward", "forward_inference", "convolution_direct", *described, *steps
+        )
+        return dnn.bind(pd, src="src", weights="wei", bias="bia", dst="dst")
 
     trial = Trial(Pointwise(shape=(2, 20, 3, 3)), prepare)
     assert verdict(trial) == PASSED
@@ -161,9 +163,9 @@ def test_a_backward_primitive_gets_the_workspace_of_a_forward_run(onednn):
         dnn, window = Binding(problem, tensors), ((1,), problem.shape[-1:], (0,), (0,), (0,))
         described = dnn.describe_all("src", "diff_dst")
         hint = dnn.hint("pooling_forward", "forward_training", "pooling_max", *described, *window)
-        plan = dnn.plan("pooling_backward", "pooling_max", *described, *window, hint)
+        pd = dnn.create_pd("pooling_backward", "pooling_max", *described, *window, hint)
         saved = dnn.run_forward(hint, "dst", src="src")
-        return dnn.bind(plan, diff_src="diff_src", diff_dst="diff_dst", workspace=saved["workspace"])
+        return dnn.bind(pd, diff_src="diff_src", diff_dst="diff_dst", workspace=saved["workspace"])
 
     assert check(MaxBackward(shape=(3, 5, 4)), prepare) == PASSED
 

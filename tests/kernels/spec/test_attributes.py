@@ -57,8 +57,8 @@ def affine(options):
 
 def by_onednn(problem, tensors):
     dnn = Binding(problem, tensors)
-    plan = dnn.plan("matmul", *dnn.describe_all("src", "wei", "bia", "dst"))
-    return dnn.bind(plan, src="src", weights="wei", bias="bia", dst="dst")
+    pd = dnn.create_pd("matmul", *dnn.describe_all("src", "wei", "bia", "dst"))
+    return dnn.bind(pd, src="src", weights="wei", bias="bia", dst="dst")
 
 
 def by_torch(problem, tensors):

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ...errors import InputError, quoted
+from opsweep.errors import InputError, quoted
 
-# It need not begin its line: a progress bar or a job's prefix may come first.
+# A record need not begin its line: a progress bar or a job's prefix may come first.
 EXECUTION = re.compile(r"(onednn|dnnl|mkldnn)_verbose,(?:v[0-9]+,)?(?:[0-9.]+,)?(?:(\w+),)?exec,(.*)")
 TIME = re.compile(r"[0-9]{1,12}(\.[0-9]*)?(e[-+]?[0-9]{1,2})?")
 COLUMNS = ("engine", "kind", "kernel", "prop", "tensors", "attributes", "auxiliary", "descriptor")
@@ -31,7 +31,7 @@ OLDER_NAMES = {"in": ("src",), "out": ("dst",), "data": ("src", "dst")}
 class Tally:
     count: int
     ms: float
-    line: int  # the first
+    line: int  # the number of the first line that it counts
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.count + other.count, self.ms + other.ms, min(self.line, other.line))
@@ -50,7 +50,7 @@ class Record:
 class Memory:
     dtype: str
     tag: str  # "" for a layout that only oneDNN knows
-    is_chosen: bool = False  # the program asked for `any`
+    is_chosen: bool = False  # by oneDNN, as the program asked for `any`
     strides: str = ""  # only where there are gaps
     extra: str = ""  # flags, and the masks of a bias or of compensation
 
@@ -67,17 +67,17 @@ class Execution:
 
 def tally(lines: Iterable[str]) -> dict[Record, Tally]:
     """Merge repeats as the lines go by, so that memory grows with the problems and not with the log."""
-    sums: dict[tuple[str, ...], list[float]] = {}
+    totals: dict[tuple[str, ...], list[float]] = {}
     for number, line in enumerate(lines, 1):
         if "_verbose," not in line or not (match := EXECUTION.search(line)):
             continue
         text, _, time = match[3].strip().rpartition(",")
         if not TIME.fullmatch(time):
             text, time = "", "0"
-        found = sums.setdefault((match[1], match[2] or "primitive", text), [0, 0.0, number])
+        found = totals.setdefault((match[1], match[2] or "primitive", text), [0, 0.0, number])
         found[0] += 1
         found[1] += float(time)
-    return {Record(*key): Tally(int(count), ms, int(first)) for key, (count, ms, first) in sums.items()}
+    return {Record(*key): Tally(int(count), ms, int(first)) for key, (count, ms, first) in totals.items()}
 
 
 def execution(record: Record) -> Execution:

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable
 
-from ...kernels.spec.attributes.postops import post_ops
-from ...kernels.spec.attributes.quantisation import SCALE_POLICIES
+from ...spec.attributes.postops import post_ops
+from ...spec.attributes.quantisation import SCALE_POLICIES
 
-# Today's logs have no values, and the values of old ones would hide a wrong answer behind zeros and keep
-# equal layers apart. These take their place.
+# Fixed values for every captured problem. Current logs hold none. Those in old logs may be zeros, which would
+# hide a wrong answer, and differ between layers that are otherwise the same problem.
 SCALE, DST_SCALE, ZERO_POINT, DROPOUT = "0.5", "2", "1", "0.5"
 VALUE = re.compile(r"\*|-?nan|-?[0-9.]+(e[-+]?[0-9]+)?")
 # Before version 3 these had fixed parameters, and logged zeros.
-ONCE_FIXED = {"soft_relu:0:0": "soft_relu:1", "hardswish:0:0": "hardswish:0.166667:0.5"}
+FIXED_BEFORE_V3 = {"soft_relu:0:0": "soft_relu:1", "hardswish:0:0": "hardswish:0.166667:0.5"}
 OLDER_NAMES = {"scratchpad-mode": "scratchpad", "fpmath-mode": "fpmath"}
 
 
@@ -21,14 +21,14 @@ def attribute_options(text: str) -> dict[str, str]:
     for written, value in re.findall(r"([^ ;:]+):?('[^']*'|[^ ;]*)", text):
         name = written.removeprefix("attr-").replace("_", "-")
         name = OLDER_NAMES.get(name, name)
-        if name != "scratchpad":  # who owns spare memory changes neither the work nor its time
+        if name != "scratchpad":  # who allocates the scratchpad changes neither the work nor its time
             options[f"attr-{name}"] = READERS.get(name, str)(value)
     return options
 
 
 def _items(text: str) -> list[list[str]]:
-    joint = r";|_(?=src:|wei:|dst:)" if text.startswith("'") else r"(?<![0-9]e)\+"
-    return [item.split(":") for item in re.split(joint, text.strip("'")) if item]
+    separator = r";|_(?=src:|wei:|dst:)" if text.startswith("'") else r"(?<![0-9]e)\+"
+    return [item.split(":") for item in re.split(separator, text.strip("'")) if item]
 
 
 def _quantities(text: str, value_of: Callable[[str], str]) -> str:
@@ -44,11 +44,11 @@ def _quantities(text: str, value_of: Callable[[str], str]) -> str:
 
 
 def eltwise(algorithm: str, alpha: str = "0", beta: str = "0", *rest: str) -> str:
-    """A function of any version, as a post-op of today."""
+    """An eltwise function from a log of any version, in the current post-op syntax."""
     name = algorithm.removeprefix("eltwise_").replace("_use_dst_for_bwd", "_dst")
     name = name.replace("soft_relu_v2", "soft_relu")
     text = f"{name}:{alpha}:{beta}"
-    return str(post_ops(":".join([ONCE_FIXED.get(text, text), *rest])))
+    return str(post_ops(":".join([FIXED_BEFORE_V3.get(text, text), *rest])))
 
 
 def _post_op(kind: str, *fields: str) -> str:

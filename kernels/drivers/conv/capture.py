@@ -1,0 +1,5 @@
+"""conv in oneDNN's log."""
+
+from ...bindings.onednn.forms import amend_window, weighted
+
+FORM = weighted("convolution", strides="src wei dst", amend=amend_window)
