@@ -29,6 +29,8 @@ class Problem:
     older: ClassVar[Mapping[str, Respelling]] = {}
     # The fields that benchdnn's `csv` report has for this driver.
     csv_fields: ClassVar[tuple[str, ...]] = ()
+    # What the numbers of its %DESC% stand for. A capital stands for three: depth, height and width.
+    desc_fields: ClassVar[str] = ""
 
     __hash__: ClassVar[Any]  # without this line, mypy denies that the class itself can be a cache key
 

@@ -81,9 +81,9 @@ def import_files(
 ) -> None:
     archives = [path for path in paths if os.path.isfile(path) and zipfile.is_zipfile(path)]  # noqa: PTH113
     with new_staging(partial(identify, lru_cache(2**16)(partial(_parse, registry)))) as staging:
-        csv_fields = {name: registry.driver(name).csv_fields for name in registry.driver_names}
+        drivers = {name: registry.driver(name) for name in registry.driver_names}
         for file in (file for path in paths if path not in archives for file in files_in(path)):
-            staging.add(file, read_file(file, hints, csv_fields))
+            staging.add(file, read_file(file, hints, drivers))
         for archive in archives:
             transfer.check_archive(archive)
         with open_database(db, create=True) as database:

@@ -18,7 +18,7 @@ from ..catalogue import Catalogue, SeriesKey, digest, store_defaults
 from ..database import Database, chunks, insert_many
 from ..read.hosts import machine_aliases
 from ..read.queries import results_of
-from .readers.benchdnn_log import is_benchdnn_log, read_log
+from .readers.benchdnn_log import Driver, is_benchdnn_log, read_log
 from .readers.json_tools import read_json
 from .readers.reading import EXTERNAL, Hints, ImportedRun, Reading
 from .readers.table import csv_rows, read_table, rows_of_objects
@@ -40,7 +40,7 @@ def files_in(path: Path) -> list[Path]:
     return found
 
 
-def read_file(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]]) -> Iterator[Reading]:
+def read_file(path: Path, hints: Hints, drivers: Mapping[str, Driver]) -> Iterator[Reading]:
     if path.suffix.lower() == ".parquet":
         return _read_parquet(path, hints)
     try:
@@ -55,7 +55,7 @@ def read_file(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]])
     if re.match(r"\s*(\{|\[\s*[{\]])", head):
         return read_json(path, hints)
     if hints.template or is_benchdnn_log(head):
-        return read_log(path, hints, csv_fields)
+        return read_log(path, hints, drivers)
     if rows := csv_rows(path, head):
         return read_table(path, rows, hints)
     raise InputError(

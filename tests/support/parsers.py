@@ -175,8 +175,8 @@ def benchdnn_command(text):
 
 
 def _readings(path, hints=HINTS):
-    fields = {name: REGISTRY.driver(name).csv_fields for name in REGISTRY.driver_names}
-    readings = list(read_file(path, hints, fields))
+    drivers = {name: REGISTRY.driver(name) for name in REGISTRY.driver_names}
+    readings = list(read_file(path, hints, drivers))
     assert all(one.time_ms is None or 0 < one.time_ms < math.inf for one in readings)
     assert all(one.run.started.tzinfo and one.source.threads > 0 for one in readings)
     return readings

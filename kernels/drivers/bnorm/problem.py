@@ -19,6 +19,7 @@ from ...spec.tensors import Axes, Tensor
 @dataclass(frozen=True, kw_only=True)
 class BatchNorm(Minibatched, Normalisation):
     csv_fields = ("dir", "dt", "tag", "flags")
+    desc_fields = "mb ic I eps"
     takes_post_ops = (Eltwise,)
 
     shape: Spatial

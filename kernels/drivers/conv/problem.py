@@ -35,6 +35,7 @@ _algorithm = Choice(
 @dataclass(frozen=True, kw_only=True)
 class Conv(Weighted):
     csv_fields = ("dir", "sdt", "stag", "wtag", "dtag", "alg")
+    desc_fields = "g mb ic I oc O K S P D"
     takes_scales = tuple(arg for arg in ARGUMENTS if arg != "src1")
     takes_zero_points = ("src", "dst")
     takes_post_ops = (Sum, *POINTWISE, FusedConv, Binarization)

@@ -14,6 +14,7 @@ from ...spec.tensors import Tensor
 @dataclass(frozen=True, kw_only=True)
 class InnerProduct(Weighted):
     csv_fields = ("dir", "sdt", "stag", "wtag", "dtag")
+    desc_fields = "mb oc ic I"
     takes_scales = ("src", "wei", "dst")
     takes_post_ops = (Sum, *POINTWISE, Binarization)
     takes_output_scale = True

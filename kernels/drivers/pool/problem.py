@@ -26,6 +26,7 @@ _algorithm = Choice("algorithm", *LONG_NAMES, aliases={long: short for short, lo
 class Pool(Minibatched, Directed):
     older: ClassVar[Mapping[str, Respelling]] = {**Directed.older, "cfg": lambda text: {"dt": text}}
     csv_fields = ("dir", "sdt", "tag", "alg")
+    desc_fields = "mb ic I O K S P D"
     takes_post_ops = POINTWISE
 
     shape: Spatial

@@ -23,6 +23,7 @@ _algorithm = Choice(
 @dataclass(frozen=True, kw_only=True)
 class Resampling(Attributed, Minibatched):
     csv_fields = ("dir", "sdt", "ddt", "tag", "alg")
+    desc_fields = "mb ic I O"
     takes_post_ops = (Sum, *POINTWISE, Binarization)
 
     shape: Spatial

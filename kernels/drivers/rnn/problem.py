@@ -56,6 +56,7 @@ def _three_tags(text: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Rnn(Minibatched, Attributed):
     csv_fields = ("prop", "cfg", "stag", "alg", "activation", "direction")
+    desc_fields = "l t mb sic slc dhc dic"
 
     shape: Shape
     prop: str = option(_propagation, "FWD_I")

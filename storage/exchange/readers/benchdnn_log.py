@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from opsweep.errors import InputError, at, quoted
 from opsweep.files import unreadable
@@ -28,16 +29,14 @@ STATUSES = {
     "FAILED": Status.FAILED,
     "UNTESTED_FAILED": Status.FAILED,
 }
-# What the numbers of %DESC% stand for. A capital stands for three: depth, height and width.
-DESC_KEYS = {
-    "bnorm": "mb ic I eps",
-    "conv": "g mb ic I oc O K S P D",
-    "ip": "mb oc ic I",
-    "pool": "mb ic I O K S P D",
-    "resampling": "mb ic I O",
-    "rnn": "l t mb sic slc dhc dic",
-}
 MAX_LINE = 5000
+
+
+class Driver(Protocol):
+    """What the reader needs of a driver's `Problem` class, which storage may not import."""
+
+    csv_fields: tuple[str, ...]
+    desc_fields: str
 
 
 def is_benchdnn_log(head: str) -> bool:
@@ -95,8 +94,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         raise unreadable(path, error) from None
 
 
-def read_log(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]]) -> Iterator[Reading]:
-    """`csv_fields` gives the fields of each driver's `csv` template."""
+def read_log(path: Path, hints: Hints, drivers: Mapping[str, Driver]) -> Iterator[Reading]:
     with at(path):
         run = ImportedRun(needed(hints.date, "its date", "--date"), hints.revision)
         machine, threads = (
@@ -122,9 +120,12 @@ def read_log(path: Path, hints: Hints, csv_fields: Mapping[str, Sequence[str]]) 
                 continue
             elif len(line) <= MAX_LINE and (row := template.read(line)):
                 texts, numbers = row
-                driver = hints.driver or _driver_of(texts, csv_fields) or usual_driver
-                problem = _problem(texts, driver)
-                if problem not in texts.values() and not texts.keys() >= set(csv_fields.get(driver, ())):
+                driver = hints.driver or _driver_of(texts, drivers) or usual_driver
+                known = drivers.get(driver)
+                problem = _problem(texts, driver, known.desc_fields if known else "")
+                if problem not in texts.values() and not texts.keys() >= set(
+                    known.csv_fields if known else ()
+                ):
                     if problem in vague:
                         raise InputError(
                             "this row's problem is an earlier row's too; the template needs %prb%"
@@ -179,13 +180,13 @@ def _status_reading(
     )
 
 
-def _driver_of(texts: Mapping[str, str], csv_fields: Mapping[str, Sequence[str]]) -> str:
+def _driver_of(texts: Mapping[str, str], drivers: Mapping[str, Driver]) -> str:
     options = [name for name in texts if name not in NOT_OPTIONS]
-    fitting = [driver for driver, fields in csv_fields.items() if list(fields) == options]
+    fitting = [name for name, driver in drivers.items() if list(driver.csv_fields) == options]
     return texts.get("driver") or (fitting[0] if len(fitting) == 1 else "")
 
 
-def _problem(texts: Mapping[str, str], driver: str) -> str:
+def _problem(texts: Mapping[str, str], driver: str, desc_fields: str) -> str:
     """The row's problem as a command line. Its fields go by the report's names, which `identify` knows."""
     line = texts.get("prb") or texts.get("desc") or texts.get("DESC", "")
     if re.search(r"(^| )--\w+ ", line):
@@ -193,16 +194,15 @@ def _problem(texts: Mapping[str, str], driver: str) -> str:
     needed(driver, "the driver of this row", "--driver")
     if not line:
         raise InputError("the problem is empty")
-    if re.fullmatch(rf"{NUMBER}(,{NUMBER})+", line) or (line.isdecimal() and driver in DESC_KEYS):
-        line = _descriptor(line.split(","), driver)
+    if re.fullmatch(rf"{NUMBER}(,{NUMBER})+", line) or (line.isdecimal() and desc_fields):
+        line = _descriptor(line.split(","), driver, desc_fields.split())
     fields = [f"%{name}={value}" for name, value in texts.items() if name not in NOT_OPTIONS and value]
     engine = [f"--engine={texts['engine']}"] if not texts.get("engine", "cpu").startswith("cpu") else []
     return " ".join([f"--{driver}", *engine, *fields, *texts.get("attr", "").split(), line])
 
 
-def _descriptor(numbers: Sequence[str], driver: str) -> str:
+def _descriptor(numbers: Sequence[str], driver: str, words: Sequence[str]) -> str:
     """From %DESC%. Its numbers are counted, as those of a row that was cut short would pass for its times."""
-    words = DESC_KEYS.get(driver, "").split()
     keys = [
         key
         for word in words
