@@ -58,7 +58,7 @@ NARROW = [(19, 1, 1), (300, 1, 1), (9, 4, 4)]
 
 @pytest.fixture
 def any_size_is_shared(monkeypatch):
-    monkeypatch.setattr("opsweep.kernels.drivers.conv.kernel.staging.CYCLES_FOR_A_TEAM", 0)
+    monkeypatch.setattr("opsweep.kernels.drivers.conv.kernel.common.images.CYCLES_FOR_A_TEAM", 0)
 
 
 @pytest.mark.usefixtures("any_size_is_shared")
@@ -82,13 +82,13 @@ def test_random_problems_agree_with_the_reference(options):
 @pytest.fixture
 def any_size_is_large(monkeypatch, any_size_is_shared):
     """Small problems then take the ways of those that outgrow the caches."""
-    for module in (".direct", "", ".narrow.tiling"):
+    for module in (".direct.planning", "", ".narrow.tiling"):
         monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel{module}.UNCACHED_BYTES", 0)
     for name in ("epilogue.program", "drivers.conv.kernel.narrow.data"):
         monkeypatch.setattr(f"opsweep.kernels.{name}.FUSED_ELEMENTS", 0)
-    for name in ("direct.BAND_BYTES", "gradients.BAND_BYTES"):
+    for name in ("direct.planning.BAND_BYTES", "backward_weights.planning.BAND_BYTES"):
         monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel.{name}", 16 << 10)
-    for name in ("gradients.STEPS", "narrow.data.CHUNK_VECTORS", "narrow.data.BAND_VECTORS"):
+    for name in ("backward_weights.planning.STEPS", "narrow.data.CHUNK_VECTORS", "narrow.data.BAND_VECTORS"):
         monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel.{name}", 16)
 
 

@@ -14,14 +14,15 @@ from opsweep.kernels.simd import LANES, buffer, in_turn
 from opsweep.kernels.spec.dtypes import Array
 
 from ..problem import Conv
-from . import gradients, pointwise, winograd
-from .direct import add_direct
+from . import pointwise, winograd
+from .backward_weights import planning as gradients
+from .common.images import Steps, for_one_image, scratch
+from .common.passes import UNCACHED_BYTES, Pass, Target
+from .direct.planning import add_direct
 from .layouts import choose_layouts
-from .narrow import gradients as narrow_gradients
+from .narrow import backward_weights as narrow_gradients
 from .narrow.data import add_narrow
 from .narrow.groups import groups_of
-from .passes import UNCACHED_BYTES, Pass, Target
-from .staging import Steps, for_one_image, scratch
 
 Algorithm = Callable[[Steps, Pass, Target], None]
 

@@ -6,8 +6,9 @@ from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.simd import LANES
 
 from ..problem import Conv
-from .pointwise import LONG_ROW, is_pointwise
-from .sources import source_tag
+from .common.passes import is_pointwise
+from .direct.sources import source_tag
+from .pointwise import LONG_ROW
 
 BLOCKED = f"aBx{LANES}b"
 

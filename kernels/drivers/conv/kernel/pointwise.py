@@ -7,18 +7,13 @@ from opsweep.kernels.gemm.matrices import Matrices
 from opsweep.kernels.gemm.product import product
 from opsweep.kernels.gemm.results import Result
 from opsweep.kernels.simd import LANES
-from opsweep.kernels.spec.spatial import Axis, Spatial
 
-from .passes import Pass
-from .staging import Steps
+from .common.images import Steps
+from .common.passes import Pass, is_pointwise
 
 LONG_ROW = 16 * LANES  # pixels, which then fill vectors well enough to be the columns
 FEW_COLUMNS = LANES // 4
 FEWEST_STEPS = LANES // 2  # for vectors to run along them
-
-
-def is_pointwise(shape: Spatial) -> bool:
-    return all(axis == Axis(axis.input, axis.input, dilation=axis.dilation) for axis in shape.axes)
 
 
 def grid_for(work: Pass, output: Operand) -> Grid | None:

@@ -34,8 +34,8 @@ from opsweep.kernels.simd import (
 from opsweep.kernels.spec.dtypes import Array, is_integer
 
 from ..problem import products
-from .passes import STEPS_TO_STORE, UNCACHED_BYTES, Pass, Target
-from .staging import Steps, in_place, staged
+from .common.images import Steps, in_place, staged
+from .common.passes import STEPS_TO_STORE, UNCACHED_BYTES, Pass, Target
 
 RESULTS, POINTS = 4, 6  # along a side of a patch
 PLANES, PATCH = POINTS**2, RESULTS**2

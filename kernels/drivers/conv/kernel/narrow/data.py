@@ -40,10 +40,10 @@ from opsweep.kernels.simd import (
 )
 from opsweep.kernels.spec.dtypes import Array
 
-from ..passes import STEPS_TO_STORE, Pass, Target
-from ..schedule import reads_of
-from ..staging import Steps, in_place, in_runs
-from ..weights import compensation, pack_side_by_side
+from ..common.images import Steps, in_place, in_runs
+from ..common.passes import STEPS_TO_STORE, Pass, Target
+from ..common.schedule import reads_of
+from ..common.weights import compensation, pack_as, packing_letters
 from .groups import Groups, groups_of, panel_edges
 from .tiling import (
     HEIGHT,
@@ -212,7 +212,9 @@ def add_narrow(steps: Steps, work: Pass, target: Target) -> None:
     source = in_runs(steps, work.source, groups.channels)
     slide = slide_of(shape.dhw[-1], groups, work.backward)
     tiling, tiles = tiling_of(shape.dhw, source, output.array, slide, work.backward)
-    packed, starts, classes = pack_side_by_side(steps, work, groups), target.bias, np.zeros(0, np.int64)
+    tag, firsts = groups.weights_tag(*packing_letters(work)[1:]), np.arange(0, columns, LANES)
+    packed = pack_as(steps, work, groups.arithmetic, tag, firsts, LANES, groups.words)
+    starts, classes = target.bias, np.zeros(0, np.int64)
     if groups.arithmetic.shift or work.zero_points is not None:
         reads = reads_of(shape.dhw, source.dhw, backward=False)
         starts, classes = compensation(steps, work, packed, reads.has_tap), reads.classes

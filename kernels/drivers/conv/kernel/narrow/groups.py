@@ -8,8 +8,8 @@ from opsweep.kernels import gemm
 from opsweep.kernels.simd import LANES, Ptr, Vec, bitcast, load, shuffle, view
 from opsweep.kernels.spec.dtypes import EXACT_IN_F32, NUMPY, Array
 
-from ..passes import Pass
-from ..staging import Images
+from ..common.images import Images
+from ..common.passes import Pass
 
 F32 = gemm.arithmetic("f32", "f32")
 LARGEST_PRODUCT = 255 * 128  # of two bytes

@@ -16,9 +16,9 @@ from opsweep.kernels.simd import REGISTERS, Ptr, Vec, loop, pointer, prefetch, s
 from opsweep.kernels.spec.dtypes import Array
 from opsweep.kernels.spec.spatial import Axis
 
-from ..passes import UNCACHED_BYTES
-from ..schedule import reads_of
-from ..staging import Images
+from ..common.images import Images
+from ..common.passes import UNCACHED_BYTES
+from ..common.schedule import reads_of
 from .groups import Groups, spread
 
 HEIGHT = 8  # results in a tile, at most

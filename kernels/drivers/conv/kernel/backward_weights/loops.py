@@ -10,9 +10,9 @@ from opsweep.kernels import gemm
 from opsweep.kernels.gemm import WORD
 from opsweep.kernels.simd import LANES, Ptr, Team, address, barrier, compiled, length, store, view, zeros
 
+from ..common.partials import Partials, collect
+from ..common.schedule import CHUNK, CLASS, END_OF_RUNS, FIRST_ROW, FIRST_RUN, RUN
 from .gathering import Gathering, first_pixel, gather
-from .partials import Partials, collect
-from .schedule import CHUNK, CLASS, END_OF_RUNS, FIRST_ROW, FIRST_RUN, RUN
 
 VECTOR = LANES * WORD
 # What is prefetched during a chunk: bytes of the gradient, and then of the source.

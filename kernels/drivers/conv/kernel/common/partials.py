@@ -21,7 +21,7 @@ from opsweep.kernels.simd import (
     view,
 )
 
-from .staging import scratch
+from .images import scratch
 
 
 class Partials(NamedTuple):

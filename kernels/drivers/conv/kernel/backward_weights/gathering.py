@@ -36,8 +36,8 @@ from opsweep.kernels.simd import (
 )
 from opsweep.kernels.spec.dtypes import Array
 
-from .schedule import CHUNK, CLASS, FIRST_ROW, ORIGIN, ROWS, RUN, Schedule
-from .staging import Images
+from ..common.images import Images
+from ..common.schedule import CHUNK, CLASS, FIRST_ROW, ORIGIN, ROWS, RUN, Schedule
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,13 @@ from opsweep.kernels.simd import CACHE_LINE, LANES, launch, pointer
 from opsweep.kernels.spec.dtypes import Array
 from opsweep.kernels.spec.spatial import Axis, Spatial
 
-from ..problem import products
-from .correlation import VECTOR, Band, Block, Plan, correlate
+from ...problem import products
+from ..common.images import Images, Steps, in_runs, with_padding
+from ..common.partials import partials
+from ..common.passes import STEPS_TO_STORE, is_pointwise, weights_letters
+from ..common.schedule import END_OF_RUNS, FIRST_RUN, NEXT, PIXELS, ROWS, Reads, Schedule, reads_of, schedule
 from .gathering import Strips, gathering, strips_of
-from .partials import partials
-from .passes import STEPS_TO_STORE, weights_letters
-from .pointwise import is_pointwise
-from .schedule import END_OF_RUNS, FIRST_RUN, NEXT, PIXELS, ROWS, Reads, Schedule, reads_of, schedule
-from .staging import Images, Steps, in_runs, with_padding
+from .loops import VECTOR, Band, Block, Plan, correlate
 
 STEPS = 128  # between two visits to the sums
 BLOCK_STRIPS = 6  # whose rows fill whole tiles

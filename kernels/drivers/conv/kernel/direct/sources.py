@@ -10,8 +10,8 @@ from opsweep.kernels.gemm import WORD
 from opsweep.kernels.simd import LANES
 from opsweep.kernels.spec.dtypes import Array
 
-from .passes import Pass
-from .staging import Images, Steps, in_place, staged
+from ..common.images import Images, Steps, in_place, staged
+from ..common.passes import Pass
 
 COPY_COST = 0.5  # of a word, in steps of a tile that use it
 IN_PLACE_LOSS = 0.05  # of the speed of tiles, where channels are not all adjacent

@@ -8,7 +8,19 @@ from opsweep.kernels.gemm import WORD
 from opsweep.kernels.gemm.finishing import Finishing, finish
 from opsweep.kernels.simd import CACHE_LINE, Ptr, Team, compiled, fence, prefetch, view
 
-from .schedule import CHUNK, CLASS, END_OF_RUNS, FIRST_ROW, FIRST_RUN, NEXT, ORIGIN, PIXEL, PIXELS, ROWS, RUN
+from ..common.schedule import (
+    CHUNK,
+    CLASS,
+    END_OF_RUNS,
+    FIRST_ROW,
+    FIRST_RUN,
+    NEXT,
+    ORIGIN,
+    PIXEL,
+    PIXELS,
+    ROWS,
+    RUN,
+)
 
 WEIGHTS, COLUMN, COLUMNS, SOURCE, AHEAD, FETCHES_NEXT, PANEL = range(7)  # a panel's fields, and their number
 

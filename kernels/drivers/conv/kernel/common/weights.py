@@ -23,9 +23,8 @@ from opsweep.kernels.simd import (
 )
 from opsweep.kernels.spec.dtypes import NUMPY, Array
 
-from .narrow.groups import Groups
+from .images import Steps, scratch
 from .passes import Pass, weights_letters
-from .staging import Steps, scratch
 
 
 @dataclass(frozen=True)
@@ -39,26 +38,20 @@ class Packed:
 
 def pack(steps: Steps, work: Pass, arithmetic: gemm.Arithmetic, width: int, block: int) -> Packed:
     """[group, panel, tap, step, column]. The depth is padded to whole blocks, which hold whole words."""
-    group, column, depth, taps = _letters(work)
+    group, column, depth, taps = packing_letters(work)
     words, word = block // arithmetic.per_word, f"{arithmetic.per_word}{depth}" * (arithmetic.per_word > 1)
     tag = f"{group}{column.upper()}{taps}{depth.upper()}{words}{depth}{width}{column}{word}"
     firsts = np.add.outer(np.arange(work.groups) * work.columns, np.arange(0, work.columns, width)).ravel()
-    return _packed(steps, work, arithmetic, tag, firsts, width, -(-work.depth // block) * words)
+    return pack_as(steps, work, arithmetic, tag, firsts, width, -(-work.depth // block) * words)
 
 
-def pack_side_by_side(steps: Steps, work: Pass, groups: Groups) -> Packed:
-    """With panels of one vector, which has several groups."""
-    tag, firsts = groups.weights_tag(*_letters(work)[1:]), np.arange(0, work.groups * work.columns, LANES)
-    return _packed(steps, work, groups.arithmetic, tag, firsts, LANES, groups.words)
-
-
-def _letters(work: Pass) -> tuple[str, str, str, str]:
+def packing_letters(work: Pass) -> tuple[str, str, str, str]:
     """Of the weights' groups, columns, depth and taps."""
     group, outputs, inputs, taps = weights_letters(work.shape)
     return (group, inputs, outputs, taps) if work.backward else (group, outputs, inputs, taps)
 
 
-def _packed(
+def pack_as(
     steps: Steps, work: Pass, arithmetic: gemm.Arithmetic, tag: str, firsts: Array, width: int, words: int
 ) -> Packed:
     packed, tap_bytes = scratch(work.weights.layout.dims, arithmetic.b, tag), words * width * WORD

@@ -11,12 +11,12 @@ from opsweep.kernels.gemm.finishing import finishing_tiles
 from opsweep.kernels.simd import LANES, buffer, launch, pointer
 from opsweep.kernels.spec.dtypes import Array
 
-from .passes import STEPS_TO_STORE, UNCACHED_BYTES, Pass, Target
-from .schedule import PIXELS, Reads, reads_of, schedule, shares, tap_lists
+from ..common.images import Images, Steps
+from ..common.passes import STEPS_TO_STORE, UNCACHED_BYTES, Pass, Target
+from ..common.schedule import PIXELS, Reads, reads_of, schedule, shares, tap_lists
+from ..common.weights import Packed, compensation, pack
+from .loops import WEIGHTS, Output, Plan, convolve
 from .sources import source_of
-from .staging import Images, Steps
-from .weights import Packed, compensation, pack
-from .windows import WEIGHTS, Output, Plan, convolve
 
 FETCHED_CHUNK = 32  # the fewest pixels that repay the set-up of a chunk
 PLAIN_CHUNK = 96  # pixels whose sums stay in the first cache

@@ -39,9 +39,9 @@ from opsweep.kernels.simd import (
 )
 from opsweep.kernels.spec.spatial import Spatial
 
-from ..partials import Partials, collect, partials
-from ..passes import weights_letters
-from ..staging import Steps, in_runs, staged
+from ..common.images import Steps, in_runs, staged
+from ..common.partials import Partials, collect, partials
+from ..common.passes import weights_letters
 from .groups import F32, Groups, panel_edges
 from .tiling import (
     HEIGHT,

@@ -9,11 +9,15 @@ from opsweep.kernels.epilogue import Epilogue, Grid, Operand
 from opsweep.kernels.epilogue.chain import Operation
 from opsweep.kernels.epilogue.program import assemble
 from opsweep.kernels.spec.dtypes import Array
-from opsweep.kernels.spec.spatial import Spatial
+from opsweep.kernels.spec.spatial import Axis, Spatial
 from opsweep.kernels.spec.tags import LETTERS
 
 STEPS_TO_STORE = 8  # what finishing a vector costs
 UNCACHED_BYTES = 16 << 20  # a smaller tensor is in some cache, and prefetching it only costs
+
+
+def is_pointwise(shape: Spatial) -> bool:
+    return all(axis == Axis(axis.input, axis.input, dilation=axis.dilation) for axis in shape.axes)
 
 
 def weights_letters(shape: Spatial) -> tuple[str, str, str, str]:

@@ -1,0 +1,1 @@
+"""The gradient by weights and bias, on the GEMM microkernels."""

@@ -1,0 +1,1 @@
+"""What the algorithms share: the description of a pass, its tensors, and the order of its pixels."""

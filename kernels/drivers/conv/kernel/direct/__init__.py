@@ -1,0 +1,1 @@
+"""Direct convolution, forward and backward by data, on the GEMM microkernels."""
