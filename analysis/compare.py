@@ -32,7 +32,7 @@ class Comparison:
     pairs: list[Row]  # the cases on both sides, the most slowed first
     only_before: int
     only_after: int
-    notices: Sequence[str] = ()  # of hosts that were not as usual in either run
+    notices: Sequence[str] = ()  # about hosts that were unusually slow or fast in either run
 
     @cached_property
     def changes(self) -> list[float]:
@@ -69,7 +69,9 @@ def _margin(row: Row) -> float:
 
 
 def _judge(before: Row, after: Row, least: float) -> tuple[str, float | None, float | None, float | None]:
-    """Slower or faster needs a change past the threshold, and an interval well clear of none."""
+    """The verdict, the change and its interval. Slower or faster needs a change past the threshold, and an
+    interval clear of half of it.
+    """
     if not (before["time_ms"] and after["time_ms"]):
         return "inconclusive", None, None, None
     jump, margin = math.log(after["time_ms"] / before["time_ms"]), math.hypot(_margin(before), _margin(after))
@@ -77,13 +79,6 @@ def _judge(before: Row, after: Row, least: float) -> tuple[str, float | None, fl
     if abs(jump) >= least and abs(jump) - margin >= least / 2:
         verdict = "slower" if jump > 0 else "faster"
     return verdict, math.expm1(jump), math.expm1(jump - margin), math.expm1(jump + margin)
-
-
-def compare_rows(
-    names: tuple[str, str], before: Iterable[Row], after: Iterable[Row], side: str, threshold: float
-) -> Comparison:
-    """Pair results that differ only in `side`."""
-    return _paired(names, before, after, [name for name in CASE if name != side], threshold)
 
 
 def _paired(
@@ -109,13 +104,20 @@ def _paired(
                     **dict(zip(DESCRIPTION, describe(new), strict=True)),
                 }
             )
-    # A case that has lost its time comes first of all.
+    # Cases that were timed before but not after come first.
     pairs.sort(
         key=lambda pair: (
             -pair["change"] if pair["change"] is not None else -math.inf if pair["before_ms"] else math.inf
         )
     )
     return Comparison(*names, pairs, len(earlier) - len(pairs), len(later) - len(pairs))
+
+
+def compare_rows(
+    names: tuple[str, str], before: Iterable[Row], after: Iterable[Row], side: str, threshold: float
+) -> Comparison:
+    """Pair results that differ only in `side`."""
+    return _paired(names, before, after, [name for name in CASE if name != side], threshold)
 
 
 def side_named(database: Database, before: str, after: str) -> str:

@@ -81,7 +81,9 @@ def compare_models(pairs: Iterable[Row]) -> list[Row]:
 
 
 def model_totals(database: Database, model: str) -> list[Row]:
-    """In each main-line run that timed all of its layers: a partial sum would pass for a speed-up."""
+    """The model's total in each main-line run that timed all its layers: a partial sum would look like a
+    speed-up.
+    """
     weights = {
         id: weight
         for id, labels in queries.labels_with(database, f"{model}:").items()

@@ -1,4 +1,4 @@
-"""Start Streamlit with safe settings: its own listen on every interface and send usage statistics."""
+"""Start Streamlit with safe settings: by default it listens on all interfaces and sends usage statistics."""
 
 import os
 import socket
@@ -42,7 +42,7 @@ def serve(
         "server.address": address,
         "server.port": port,
         "server.headless": True,
-        "server.allowedHosts": names,  # any other Host header is a web page that tries to reach us
+        "server.allowedHosts": names,  # refusing other Host headers stops DNS rebinding
         "server.fileWatcherType": "none",
         "browser.serverAddress": names[0],
         "browser.gatherUsageStats": False,

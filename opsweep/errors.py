@@ -41,7 +41,7 @@ class NotEnoughMemory(Unsupported):
 
 
 class Invalid(Exception):
-    """A well-spelt problem that has no meaning."""
+    """A problem that parses, but whose options or shapes contradict each other."""
 
 
 def quoted(word: str) -> str:

@@ -30,7 +30,7 @@ def unreadable(path: Path, error: Exception) -> InputError:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft beside `path`, which takes its place only once it is whole. A link stays a link."""
+    """Write atomically: yields a temporary path that then replaces `path`, or the target of a symlink."""
     if path.is_dir():
         raise InputError(f"{path} is a folder")
     if path.exists() and not path.is_file():

@@ -14,7 +14,7 @@ def cache_folder() -> Path:
 
 
 def state_folder() -> Path:
-    """Results that wait for their database."""
+    """Holds the spool: results that could not be written to their database yet."""
     if chosen := os.environ.get("OPSWEEP_STATE"):
         return Path(chosen).absolute()
     from platformdirs import user_state_path

@@ -237,7 +237,7 @@ class Triage(StrEnum):
     OPEN = "open"
     ACKNOWLEDGED = "acknowledged"
     EXPECTED = "expected"  # the new baseline
-    MUTED = "muted"  # and so are the series' later findings of this kind
+    MUTED = "muted"  # the series' later findings of this kind begin as muted too
     FIXED = "fixed"
 
 
@@ -268,6 +268,5 @@ class Level:
     last_run: int
     host: int | None  # of its last result
     jump: float = 0.0  # log size of its opening step, if a finding or a change of host accounts for that
-    # Of the latest level: how far its results' intervals usual_range, all but the odd one. A time in there
-    # is no news.
+    # The times that the latest level's intervals span, without outliers. One inside it is never a finding.
     usual_range: tuple[float, float] | None = None

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +13,9 @@ from . import schema
 from .database import chunks, clean, insert_new
 
 SeriesKey = tuple[Case, str]  # with the machine's name
+
+
+_settings = attrgetter(*schema.SERIES_KEY[2:])  # the fields of a case that its series' key holds as they are
 
 
 def digest(*texts: str) -> str:
@@ -97,15 +101,7 @@ class Catalogue:
         for name, id in _ids(connection, schema.problem, "digest", rows).items():
             self._problems[cases[name].problem] = id
         wanted = [
-            (
-                self._problems[case.problem],
-                machines[machine],
-                case.impl,
-                case.threads,
-                case.cache,
-                case.statistic,
-            )
-            for case, machine in keys
+            (self._problems[case.problem], machines[machine], *_settings(case)) for case, machine in keys
         ]
         query = sa.select(schema.series.c.id, *schema.series.c[schema.SERIES_KEY]).where(
             schema.series.c.problem_id.in_({columns[0] for columns in wanted})

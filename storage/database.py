@@ -85,10 +85,10 @@ class Database:
             sa.event.listen(self.engine, "connect", _set_up_sqlite)
             return
         # The keepalives turn a server that has silently gone into an error, not a hang.
-        patience = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 20, "tcp_user_timeout": 60_000}
+        timeouts = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 20, "tcp_user_timeout": 60_000}
         try:
             self.engine = sa.create_engine(
-                self.url, pool_pre_ping=True, connect_args=patience | dict(self.url.query)
+                self.url, pool_pre_ping=True, connect_args=timeouts | dict(self.url.query)
             )
         except ImportError:
             raise InputError("PostgreSQL needs its driver: pip install 'opsweep[postgres]'") from None
@@ -105,7 +105,7 @@ class Database:
             self.engine.dispose()
 
     def _raise_if_damaged(self) -> None:
-        """Tell a damaged row from a fault of ours, which keeps its traceback."""
+        """Report a damaged row as bad input. A bug in opsweep keeps its traceback."""
         with self.read() as connection:
             if column := next(damaged_columns(connection), None):
                 raise InputError(f"{self.name}: a value in {column} is damaged; restore a backup") from None
@@ -146,7 +146,7 @@ class Database:
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
-        """Outside any transaction. The database's errors become ours."""
+        """Outside any transaction. Turns the driver's errors into InputError or Unavailable."""
         try:
             with self.engine.connect() as connection:
                 yield connection
@@ -179,6 +179,15 @@ class Database:
     def rows(self, query: Executable) -> list[Row]:
         with self.read() as connection:
             return rows_of(connection, query)
+
+    def rows_among(
+        self, query: sa.Select[Any], column: sa.ColumnElement[Any], values: Iterable[Any]
+    ) -> list[Row]:
+        """The rows whose `column` has one of `values`, which may be more than one statement can hold."""
+        with self.read() as connection:
+            return [
+                row for some in chunks(values) for row in rows_of(connection, query.where(column.in_(some)))
+            ]
 
     def stream(self, query: Executable) -> Iterator[Row]:
         with self.read() as connection:
@@ -244,7 +253,7 @@ def _all_of(kind: type, values: Iterable[Any]) -> list[Any]:
 
 
 def clean(text: str | None) -> str | None:
-    """Text that both databases take. A crash's output may hold NUL, and a file name half a character."""
+    """Text that both databases take. A crash's output may hold NUL, and a file name a lone surrogate."""
     return text.replace("\0", "\ufffd").encode(errors="replace").decode() if text else None
 
 
@@ -263,7 +272,7 @@ def _set_up_postgres(connection: Any, _: object) -> None:
     connection.execute("SET jit = off")  # compiling a plan takes longer than any of our queries
     # With the default of 8, a filter on series would be applied only after all results had been joined.
     connection.execute("SET join_collapse_limit = 12; SET from_collapse_limit = 12; SET geqo = off")
-    # A series has its results on as many pages, so ask the disk for several at once. 0 means that it cannot.
+    # Each result of a series lies on another page, so prefetch. 0 means that the platform cannot.
     ahead = "effective_io_concurrency"
     connection.execute(f"SELECT set_config('{ahead}', '256', false) WHERE current_setting('{ahead}') <> '0'")
     connection.commit()

@@ -56,7 +56,7 @@ class Filter:
 
     def on_series(self) -> list[Condition]:
         """Conditions on `SERIES`."""
-        conditions = _among(
+        conditions = among(
             (problem.c.driver, self.driver),
             (series.c.impl, self.impl),
             (machine.c.name, self.machine),
@@ -74,7 +74,7 @@ class Filter:
         return conditions + [_has_option(name, values) for name, values in self.options.items()]
 
     def on_run(self) -> list[Condition]:
-        conditions = _among((run.c.id, self.run), (run.c.batch, self.batch), (run.c.branch, self.branch))
+        conditions = among((run.c.id, self.run), (run.c.batch, self.batch), (run.c.branch, self.branch))
         if self.revision:
             starts = [
                 run.c.revision.startswith(name, autoescape=True) for name in self.revision if len(name) >= 7
@@ -93,13 +93,13 @@ class Filter:
 
         `series_ids` are the answer to `on_series`, if that is known.
         """
-        conditions = _among((result.c.status, self.status)) + (of_series(series_ids) if series_ids else [])
+        conditions = among((result.c.status, self.status)) + (of_series(series_ids) if series_ids else [])
         series_id: ColumnElement[int] = result.c.series_id
         if self.is_rare:
             conditions.append(sa.literal_column(f"({schema.IS_RARE})"))
-            series_id = series_id + 0  # or SQLite would look for each series in each run
+            series_id = series_id + 0  # keeps SQLite from probing the primary key for each series and run
         named = schema.host.c.name.in_(self.host)
-        # No index leads from a host to its results, so a mistyped one must leave no run to search.
+        # Results have no index by host. This makes an unknown host match no run, and so avoids a scan.
         on_run = [*self.on_run(), *[sa.exists().where(named).correlate(None)] * bool(self.host)]
         for column, source, ids, inner in (
             (series_id, SERIES, series.c.id, [] if series_ids else self.on_series()),
@@ -126,19 +126,19 @@ EVERYTHING = Filter()
 
 
 def of_series(ids: Sequence[int]) -> list[Condition]:
-    """`ids` ascend. To read a stretch of a run's results is quicker than to look up most of them."""
+    """For ascending `ids`. Where they are dense, a range scan is quicker than looking each one up."""
     column = result.c.series_id
     if len(ids) == 1 or ids[-1] - ids[0] > 4 * len(ids):
         return [column.in_(ids)]
     return [column.between(ids[0], ids[-1]), *[(column + 0).in_(ids)] * (ids[-1] - ids[0] >= len(ids))]
 
 
-def _among(*pairs: tuple[ColumnElement[Any], Sequence[Any]]) -> list[Condition]:
+def among(*pairs: tuple[ColumnElement[Any], Sequence[Any]]) -> list[Condition]:
     return [column.in_(values) for column, values in pairs if values]
 
 
-def _holds(column: ColumnElement[str], part: str) -> Condition:
-    """LIKE would ignore case in SQLite only, and case matters in a tag."""
+def _contains(column: ColumnElement[str], part: str) -> Condition:
+    """Case-sensitive on both databases, as case matters in a tag. LIKE ignores it in SQLite."""
     return sa.func.replace(column, part, "") != column
 
 
@@ -147,15 +147,17 @@ def _matches(column: ColumnElement[str], pattern: str) -> Condition:
         is_plain = literally(pattern) == regular_expression(pattern).pattern
     except InputError:
         is_plain = True
-    return _holds(column, pattern) if is_plain else _holds(column, pattern) | column.regexp_match(pattern)
+    return (
+        _contains(column, pattern) if is_plain else _contains(column, pattern) | column.regexp_match(pattern)
+    )
 
 
 def _has_option(name: str, values: Sequence[str]) -> Condition:
     by_default = sa.select(option_default.c.driver).where(
         option_default.c.name == name, option_default.c.value.in_(values)
     )
-    written = [_holds(problem.c.text, f" --{name}={value} ") for value in values]
-    return sa.or_(*written, problem.c.driver.in_(by_default) & ~_holds(problem.c.text, f" --{name}="))
+    written = [_contains(problem.c.text, f" --{name}={value} ") for value in values]
+    return sa.or_(*written, problem.c.driver.in_(by_default) & ~_contains(problem.c.text, f" --{name}="))
 
 
 def option_values(text: str, defaults: Mapping[str, str]) -> dict[str, str]:

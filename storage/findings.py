@@ -13,14 +13,17 @@ from sqlalchemy import Connection
 
 from ..errors import InputError, quoted
 from ..records import REGRESSIONS, Basis, Finding, Kind, Triage
-from .database import Database, Row, chunks, clean, rows_of
-from .filters import SERIES, SERIES_COLUMNS, Filter
+from .database import Database, Row, chunks, clean
+from .filters import SERIES, SERIES_COLUMNS, Filter, among
 from .schema import finding, result, run, series, triage
 
 UNRESOLVED = (Triage.OPEN, Triage.ACKNOWLEDGED)
 MAX_NOTE = 10_000
 IS_TRIAGED = sa.exists().where(triage.c.finding_id == finding.c.id, triage.c.who.is_not(None))
 _NUMBERS = ("before_ms", "after_ms", "change", "change_low", "change_high")
+# The column of each field of `Finding`, other than its enums.
+_COLUMNS = {"series": "series_id", "run": "run_id", "last_good_run": "last_good_run_id"}
+_COLUMNS |= {"fixed_in": "fixed_run_id", **{name: name for name in _NUMBERS}}
 
 
 @dataclass(frozen=True)
@@ -42,41 +45,23 @@ def read_stored(database: Database, ids: Collection[int]) -> dict[int, list[Stor
         IS_TRIAGED.label("by_hand"),
     ).join(run, run.c.id == finding.c.run_id)
     stored = defaultdict(list)
-    with database.read() as connection:
-        for some in chunks(ids):
-            for row in rows_of(connection, query.where(finding.c.series_id.in_(some)).order_by(finding.c.id)):
-                facts = Finding(
-                    row["series_id"],
-                    Kind(row["kind"]),
-                    Basis(row["basis"]),
-                    row["run_id"],
-                    row["last_good_run_id"],
-                    fixed_in=row["fixed_run_id"],
-                    **{name: row[name] for name in _NUMBERS},
-                )
-                stored[facts.series].append(
-                    StoredFinding(
-                        row["id"],
-                        facts,
-                        Triage(row["state"]),
-                        row["main_line"],
-                        row["branch"],
-                        row["by_hand"],
-                    )
-                )
+    for row in database.rows_among(query.order_by(finding.c.id), finding.c.series_id, ids):
+        facts = Finding(
+            kind=Kind(row["kind"]),
+            basis=Basis(row["basis"]),
+            **{name: row[column] for name, column in _COLUMNS.items()},
+        )
+        stored[facts.series].append(
+            StoredFinding(
+                row["id"], facts, Triage(row["state"]), row["main_line"], row["branch"], row["by_hand"]
+            )
+        )
     return stored
 
 
 def _columns(facts: Finding) -> Row:
-    return {
-        "series_id": facts.series,
-        "kind": facts.kind.value,
-        "basis": facts.basis.value,
-        "run_id": facts.run,
-        "last_good_run_id": facts.last_good_run,
-        "fixed_run_id": facts.fixed_in,
-        **{name: getattr(facts, name) for name in _NUMBERS},
-    }
+    plain = {column: getattr(facts, name) for name, column in _COLUMNS.items()}
+    return plain | {"kind": facts.kind.value, "basis": facts.basis.value}
 
 
 def add_findings(
@@ -201,11 +186,7 @@ def findings_query(
     conditions = [*where.on_series(), *replace(where, run=()).on_run()]
     if where.run:  # a step that is found late belongs both to its first run and to the run that found it
         conditions.append(finding.c.run_id.in_(where.run) | finding.c.found_run_id.in_(where.run))
-    conditions += [
-        column.in_(values)
-        for column, values in ((finding.c.kind, kinds), (finding.c.state, states), (finding.c.id, ids))
-        if values
-    ]
+    conditions += among((finding.c.kind, kinds), (finding.c.state, states), (finding.c.id, ids))
     severity = sa.case({kind.value: rank for rank, kind in enumerate(Kind)}, value=finding.c.kind)
     size = sa.func.abs(sa.func.coalesce(finding.c.change, 0))
     query = sa.select(*(column.label(name) for name, column in columns.items())).select_from(source)
@@ -215,7 +196,7 @@ def findings_query(
 
 
 def open_regressions_of_batch(database: Database, latest: Row, limit: int) -> tuple[list[Row], int]:
-    """The first so many open findings of a run's batch or on that run's series, and the number of all."""
+    """The first `limit` open regressions of a run's batch or on that run's series, and their total number."""
     where = Filter(main_line=True) if latest["main_line"] else Filter(run=[latest["run"]])
     in_run = sa.exists().where(result.c.run_id == latest["run"], result.c.series_id == finding.c.series_id)
     query = findings_query(where, REGRESSIONS, [Triage.OPEN]).where((run.c.batch == latest["batch"]) | in_run)

@@ -7,25 +7,21 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from ..records import Level
-from .database import Database, Row, chunks, rows_of
+from .database import Database, Row, chunks
 from .filters import Filter
 from .schema import host, level, machine, run, series, trend
 
 TrendKey = tuple[int, str, str]  # machine id, driver, implementation
 
 
+# The column of each field of `Level`, other than its range.
+_COLUMNS = {"series": "series_id", "run": "run_id", "last_run": "last_run_id", "host": "host_id"}
+_COLUMNS |= {name: name for name in ("time_ms", "noise", "points", "jump")}
+
+
 def _level(row: Row) -> Level:
-    return Level(
-        row["series_id"],
-        row["run_id"],
-        row["time_ms"],
-        row["noise"],
-        row["points"],
-        row["last_run_id"],
-        row["host_id"],
-        row["jump"],
-        (row["low_ms"], row["high_ms"]) if row["low_ms"] else None,
-    )
+    usual_range = (row["low_ms"], row["high_ms"]) if row["low_ms"] else None
+    return Level(**{name: row[column] for name, column in _COLUMNS.items()}, usual_range=usual_range)
 
 
 def read_levels(
@@ -34,13 +30,10 @@ def read_levels(
     """Each series' levels, oldest first."""
     query = sa.select(level).join(run, run.c.id == level.c.run_id).order_by(run.c.ordered_at, run.c.started)
     levels = defaultdict(list)
-    with database.read() as connection:
-        for some in chunks(ids):
-            for row in rows_of(
-                connection,
-                query.where(level.c.series_id.in_(some), level.c.latest if latest_only else sa.true()),
-            ):
-                levels[row["series_id"]].append(_level(row))
+    for row in database.rows_among(
+        query.where(level.c.latest) if latest_only else query, level.c.series_id, ids
+    ):
+        levels[row["series_id"]].append(_level(row))
     return levels
 
 
@@ -52,14 +45,7 @@ def write_levels(connection: Connection, levels: Mapping[int, Sequence[Level]], 
         )
     rows = [
         {
-            "series_id": one.series,
-            "run_id": one.run,
-            "time_ms": one.time_ms,
-            "noise": one.noise,
-            "points": one.points,
-            "last_run_id": one.last_run,
-            "host_id": one.host,
-            "jump": one.jump,
+            **{column: getattr(one, name) for name, column in _COLUMNS.items()},
             "low_ms": one.usual_range and one.usual_range[0],
             "high_ms": one.usual_range and one.usual_range[1],
             "latest": one is own[-1],
@@ -106,9 +92,4 @@ def read_trends(database: Database, where: Filter) -> list[Row]:
 def read_placements(database: Database, ids: Collection[int]) -> dict[int, tuple[str, float]]:
     """The host that each series last ran on, and what it cost there."""
     query = sa.select(series.c.id, host.c.name, series.c.cost_ms).join(host)
-    with database.read() as connection:
-        return {
-            id: (name, cost)
-            for some in chunks(ids)
-            for id, name, cost in connection.execute(query.where(series.c.id.in_(some)))
-        }
+    return {row["id"]: (row["name"], row["cost_ms"]) for row in database.rows_among(query, series.c.id, ids)}

@@ -22,6 +22,8 @@ HEARTBEAT_SECONDS = 5
 # After this, a run whose coordinator is on another host counts as interrupted.
 SILENCE = timedelta(seconds=60)
 run = schema.run.c
+_LISTED = ["batch", "origin", "started", "finished", "ordered_at", "revision", "branch"]
+_LISTED += ["dirty", "main_line", "filtered", "url", "planned"]
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def begin_run(connection: Connection, new: NewRun) -> int:
 
 
 def _alive() -> Row:
-    """What holds of a run that is taking results."""
+    """The column values of a run that this process is writing to."""
     process = [socket.gethostname(), os.getpid(), psutil.Process().create_time()]
     return {"heartbeat": datetime.now(UTC), "coordinator": process, "analysed": False, "pruned": False}
 
@@ -83,23 +85,15 @@ def _update(connection: Connection, id: int, **values: Any) -> None:
 
 
 def beat(connection: Connection, id: int) -> None:
-    """Say that this process is at work on the run, even if it has been taken for dead."""
+    """Record a heartbeat. This also reopens a run that was wrongly closed as abandoned."""
     _update(connection, id, state=RunState.RUNNING.value, finished=None, counts=None, **_alive())
 
 
 def end_run(
     connection: Connection, id: int, state: RunState, message: str = "", at: datetime | None = None
 ) -> None:
-    counts = _counts(connection, id)
-    _update(
-        connection,
-        id,
-        state=state.value,
-        message=clean(message),
-        counts=counts,
-        finished=at or datetime.now(UTC),
-        analysed=False,
-    )
+    outcome = {"state": state.value, "message": clean(message), "counts": _counts(connection, id)}
+    _update(connection, id, **outcome, finished=at or datetime.now(UTC), analysed=False)
 
 
 def recount(connection: Connection, ids: Collection[int]) -> None:
@@ -126,14 +120,11 @@ def store_plan(connection: Connection, id: int, plan: StoredPlan) -> None:
 
 def stored_plan(database: Database, id: int) -> StoredPlan | None:
     rows = database.rows(sa.select(schema.plan).where(schema.plan.c.run_id == id))
-    return next(
-        (
-            StoredPlan(
-                row["request"], row["digest"], row["machines"], unpack_ids(row["series"]), row["standalone"]
-            )
-            for row in rows
-        ),
-        None,
+    if not rows:
+        return None
+    [row] = rows
+    return StoredPlan(
+        row["request"], row["digest"], row["machines"], unpack_ids(row["series"]), row["standalone"]
     )
 
 
@@ -163,7 +154,7 @@ def _is_abandoned(row: Row) -> bool:
 def close_abandoned(database: Database) -> list[int]:
     """Mark the runs whose coordinator was killed as interrupted, and return them."""
     with database.write() as connection:
-        rows = rows_of(connection, sa.select(schema.run).where(run.state == RunState.RUNNING.value))
+        rows = rows_of(connection, sa.select(schema.run).where(~schema.HAS_ENDED))
         abandoned = [row for row in rows if _is_abandoned(row)]
         for row in abandoned:
             end_run(connection, row["id"], RunState.INTERRUPTED, "the coordinator stopped", row["heartbeat"])
@@ -183,11 +174,7 @@ def _described(connection: Connection, row: Row) -> Row:
     return {
         "run": row["id"],
         "state": RunState.INTERRUPTED.value if _is_abandoned(row) else row["state"],
-        **{
-            name: row[name]
-            for name in ("batch", "origin", "started", "finished", "ordered_at", "revision", "branch")
-        },
-        **{name: row[name] for name in ("dirty", "main_line", "filtered", "url", "planned")},
+        **{name: row[name] for name in _LISTED},
         "baseline": row["baseline_id"],
         "results": total,
         **{status.value: counts.get(status, 0) for status in Status},
@@ -223,7 +210,7 @@ def mark_analysed(connection: Connection, ids: Collection[int]) -> None:
 
 def awaiting_analysis(database: Database) -> list[Row]:
     """The runs that have ended and have no findings yet, in the order of history."""
-    query = sa.select(schema.run).where(~run.analysed, run.state != RunState.RUNNING.value)
+    query = sa.select(schema.run).where(~run.analysed, schema.HAS_ENDED)
     return database.rows(query.order_by(run.ordered_at, run.started, run.id))
 
 
@@ -237,16 +224,12 @@ def freshness(database: Database) -> tuple[Any, ...]:
 
 def recent_runs(database: Database, count: int) -> list[int]:
     """Of the main line."""
-    ended = run.main_line, run.state != RunState.RUNNING.value
-    return database.scalars(sa.select(run.id).where(*ended).order_by(run.ordered_at.desc()).limit(count))
+    query = sa.select(run.id).where(run.main_line, schema.HAS_ENDED)
+    return database.scalars(query.order_by(run.ordered_at.desc()).limit(count))
 
 
 def running(database: Database) -> list[Row]:
-    return [
-        row
-        for row in list_runs(database, run.state == RunState.RUNNING.value)
-        if row["state"] == RunState.RUNNING
-    ]
+    return [row for row in list_runs(database, ~schema.HAS_ENDED) if row["state"] == RunState.RUNNING]
 
 
 def is_simulated(database: Database) -> bool:
@@ -270,7 +253,9 @@ def run_column(database: Database, id: int, name: str) -> Any:
 
 
 def run_at_nearest(database: Database, ancestors: Collection[str], batch: str) -> int | None:
-    """The best main-line run at the first of `ancestors` that has one: of this batch, whole, and late."""
+    """A main-line run at one of `ancestors`. In order, it prefers this batch, an unfiltered run, the nearest
+    ancestor and the latest run.
+    """
     ended = run.state.in_([RunState.FINISHED.value, RunState.INCOMPLETE.value])
     rows = database.rows(
         sa.select(run.id, run.revision, run.batch, run.filtered).where(

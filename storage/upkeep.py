@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from ..errors import InputError, quoted, unknown
 from ..records import RunState
 from ..units import counted
-from . import runs
+from . import runs, schema
 from .database import Database, Row, clean, insert_new, rows_of
 from .findings import IS_TRIAGED
 from .schema import SERIES_KEY, finding, machine, machine_alias, probe, result, retest, run, series, triage
@@ -39,7 +39,7 @@ def remove_run(database: Database, name: str) -> PendingChange:
     def apply() -> Collection[int]:
         touched = runs.answered(database, id) if row["main_line"] else set()
         with database.write() as connection:
-            _hand_on_triaged(connection, row)
+            _move_triaged_findings(connection, row)
             connection.execute(run.delete().where(run.c.id == id))
         return touched
 
@@ -54,8 +54,8 @@ def remove_run(database: Database, name: str) -> PendingChange:
     )
 
 
-def _hand_on_triaged(connection: Connection, removed: Row) -> None:
-    """A step that outlasts its first run is the same step, and keeps what people have said of it."""
+def _move_triaged_findings(connection: Connection, removed: Row) -> None:
+    """Move the removed run's triaged findings to their series' next result, so that their triage survives."""
     for row in rows_of(connection, sa.select(finding).where(finding.c.run_id == removed["run"], IS_TRIAGED)):
         later = (
             sa.select(run.c.id)
@@ -66,9 +66,9 @@ def _hand_on_triaged(connection: Connection, removed: Row) -> None:
                 run.c.ordered_at > removed["ordered_at"],
             )
         )
-        heir = connection.scalar(later.order_by(run.c.ordered_at).limit(1))
-        if removed["main_line"] and heir and heir != row["fixed_run_id"]:
-            connection.execute(finding.update().where(finding.c.id == row["id"]).values(run_id=heir))
+        next_run = connection.scalar(later.order_by(run.c.ordered_at).limit(1))
+        if removed["main_line"] and next_run and next_run != row["fixed_run_id"]:
+            connection.execute(finding.update().where(finding.c.id == row["id"]).values(run_id=next_run))
 
 
 def rename_machine(database: Database, old: str, new: str) -> PendingChange:
@@ -138,8 +138,7 @@ def _merge(connection: Connection, old: int, new: int, twins: list[Row]) -> None
 
 
 def prune(database: Database, before: datetime) -> PendingChange:
-    ended = run.c.state != RunState.RUNNING.value
-    old = database.scalars(sa.select(run.c.id).where(run.c.started < before, ended, ~run.c.pruned))
+    old = database.scalars(sa.select(run.c.id).where(run.c.started < before, schema.HAS_ENDED, ~run.c.pruned))
     has_rounds = result.c.rounds.is_not(None)
     count = sum(_count(database, result, result.c.run_id == id, has_rounds) for id in old)
 
@@ -149,7 +148,7 @@ def prune(database: Database, before: datetime) -> PendingChange:
                 connection.execute(
                     result.update().where(result.c.run_id == id, has_rounds).values(rounds=None)
                 )
-                connection.execute(run.update().where(run.c.id == id, ended).values(pruned=True))
+                connection.execute(run.update().where(run.c.id == id, schema.HAS_ENDED).values(pruned=True))
         return ()
 
     return PendingChange(

@@ -1,4 +1,4 @@
-"""Store what a sweep or an import has to tell. Every write can be repeated without harm."""
+"""Store a run's results, probes and retests. Every write is idempotent."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -19,7 +19,7 @@ MAX_INTEGER = 2**63 - 1
 
 @dataclass
 class Delivery:
-    """News of one run, stored in one transaction."""
+    """New records of one run, stored in one transaction."""
 
     results: list[Result] = field(default_factory=list)
     environments: list[Environment] = field(default_factory=list)
@@ -32,16 +32,13 @@ class Delivery:
 def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Delivery) -> None:
     names = [one.host for one in delivery.environments] + [one.host for one in delivery.shifts]
     hosts = host_ids(connection, [*names, *(host.name for host, _ in delivery.probes)])
-    rows = store_results(connection, catalogue, run, delivery.results)
+    rows = _store_results(connection, catalogue, run, delivery.results)
     _remember_placement(connection, rows)
-    insert_new(
-        connection,
-        schema.environment,
-        [
-            {"run_id": run, "host_id": hosts[one.host], "impl": one.impl, "versions": one.versions}
-            for one in delivery.environments
-        ],
-    )
+    versions = [
+        {"run_id": run, "host_id": hosts[one.host], "impl": one.impl, "versions": one.versions}
+        for one in delivery.environments
+    ]
+    insert_new(connection, schema.environment, versions)
     describe_machines(connection, [host for host, _ in delivery.probes])
     for host, probe in delivery.probes:
         facts = asdict(probe)
@@ -49,11 +46,8 @@ def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Deli
             f"all_{name}": value for name, value in facts.pop("all_cores").items()
         }
         machine = machine_ids(connection, [host.machine])[host.machine]
-        insert_new(
-            connection,
-            schema.probe,
-            [{"run_id": run, "host_id": hosts[host.name], "machine_id": machine, **peaks, **facts}],
-        )
+        ids = {"run_id": run, "host_id": hosts[host.name], "machine_id": machine}
+        insert_new(connection, schema.probe, [ids | peaks | facts])
     retests = [asdict(retest) for retest in delivery.retests]
     insert_new(
         connection, schema.retest, [{"run_id": run, "series_id": row.pop("series"), **row} for row in retests]
@@ -69,7 +63,7 @@ def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Deli
         end_run(connection, run, *delivery.ending)
 
 
-def store_results(
+def _store_results(
     connection: Connection, catalogue: Catalogue, run: int, results: Sequence[Result]
 ) -> list[Row]:
     """A series keeps the first result that it gets in a run."""

@@ -36,15 +36,13 @@ def judge_without_history(database: Database, series: Mapping[int, Row], run: Ro
             ):
                 changes.revise(old, replace(old.finding, fixed_in=run["id"]))
     for one in found:
-        if not any(_tells_the_same(old, one, run["main_line"]) for old in stored[one.series]):
-            changes.add(one, stored[one.series], state=_settled_on_branch(stored[one.series], one, run))
+        if not any(_is_duplicate(old, one, run["main_line"]) for old in stored[one.series]):
+            changes.add(one, stored[one.series], state=_inherited_triage(stored[one.series], one, run))
     return changes
 
 
-def _settled_on_branch(stored: Sequence[StoredFinding], new: Finding, run: Row) -> Triage | None:
-    """A change that was called expected on a branch is so in that branch's later runs too, if it has not
-    grown.
-    """
+def _inherited_triage(stored: Sequence[StoredFinding], new: Finding, run: Row) -> Triage | None:
+    """A change triaged as expected on a branch stays so in its later runs, unless it has grown."""
     is_settled = any(
         old.state is Triage.EXPECTED
         and not old.main_line
@@ -56,7 +54,7 @@ def _settled_on_branch(stored: Sequence[StoredFinding], new: Finding, run: Row) 
     return Triage.EXPECTED if is_settled and not run["main_line"] else None
 
 
-def _tells_the_same(old: StoredFinding, new: Finding, on_main_line: bool) -> bool:
+def _is_duplicate(old: StoredFinding, new: Finding, on_main_line: bool) -> bool:
     facts = old.finding
     if (facts.kind, facts.run) == (new.kind, new.run):
         return True
@@ -81,7 +79,7 @@ def _against_baseline(database: Database, run: Row) -> list[Finding]:
             )
         )
     if run["main_line"]:
-        return found  # its own history has judged the statuses
+        return found  # status changes on the main line are found from history
     before = defaultdict(list)
     for row in queries.results_of(database, baseline, columns) if baseline else []:
         before[row["series"]].append((baseline, Status(row["status"])))

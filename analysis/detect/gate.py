@@ -14,7 +14,8 @@ from ...units import counted
 from .steps import MIN_POINTS
 from .suspects import Expectation
 
-MAX_YOUNG_NOISE = 0.1  # more than this, over a few results, may be a step that nothing has confirmed
+# A level with few results and more noise than this may contain an unconfirmed step.
+MAX_YOUNG_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Gate:
 
 
 def open_regressions(database: Database, run: Row) -> list[Row]:
-    """Of the run's series. On the main line they stand until someone triages them, through any rerun."""
+    """Those on the run's series. On the main line they hold every rerun until someone triages them."""
     where = Filter(main_line=True) if run["main_line"] else Filter(run=[run["run"]])
     answered = runs.answered(database, run["run"])
     return [
@@ -64,7 +65,9 @@ def judge_gate(database: Database, run: Row, judged: Mapping[int, Expectation], 
 def _may_hide(
     database: Database, series: int, expected: Expectation, time_ms: float | None, threshold: float
 ) -> bool:
-    """Older commits that are swept late can mix two levels into one, in whose noise any time would pass."""
+    """Whether a short, noisy level may hide a slowdown. Old commits that are swept late can mix two levels
+    into one, with so much noise that any time passes.
+    """
     if not time_ms or expected.points >= 2 * MIN_POINTS or expected.noise <= MAX_YOUNG_NOISE:
         return False
     before = queries.results_of(database, expected.run, ("time_ms",), Filter(series=[series]))

@@ -55,13 +55,13 @@ class Traits:
         return self._sets[trait]
 
     def group(self, affected: Collection[int], population: Collection[int]) -> dict[str, list[int]]:
-        """Cover the affected series with few descriptions, each of which fits few of the others."""
+        """Greedy set cover: a few descriptions that together fit all affected series, and few others."""
         everyone, hit = self._set({*population, *affected}), self._set(affected)
         groups: dict[str, list[int]] = defaultdict(list)
         left = list(affected)
         while left:
             chosen, cover = (
-                self._narrowed(left, hit, everyone) if len(groups) < MAX_GROUPS else ([], everyone)
+                self._best_traits(left, hit, everyone) if len(groups) < MAX_GROUPS else ([], everyone)
             )
             if (cover & hit).bit_count() < MIN_PURITY * cover.bit_count():
                 chosen = []
@@ -71,8 +71,8 @@ class Traits:
             left = [one for one in left if one not in members]
         return groups
 
-    def _narrowed(self, left: list[int], hit: int, everyone: int) -> tuple[list[Trait], int]:
-        """Add traits one by one, for as long as the description gets better."""
+    def _best_traits(self, left: list[int], hit: int, everyone: int) -> tuple[list[Trait], int]:
+        """The traits that best describe `left`, added greedily, and the set of series that have them all."""
         wanted = self._set(left)
         counts = Counter(trait for one in left for trait in self._of[one])
         candidates = [trait for trait, count in counts.most_common(300) if count > 1]
@@ -97,9 +97,9 @@ class Traits:
                 chosen[index] = max([chosen[index], *candidates], key=lambda trait: score([*others, trait]))
             return chosen
 
-        # Many options mean something only within a driver, so the commonest drivers are beginnings too.
-        beginnings = [[], *[[trait] for trait in candidates if trait[0] == "driver"][:2]]
-        chosen = max(map(grown, beginnings), key=score)
+        # Many options mean something only within a driver, so also start from the two commonest drivers.
+        starts = [[], *[[trait] for trait in candidates if trait[0] == "driver"][:2]]
+        chosen = max(map(grown, starts), key=score)
         return chosen, cover(chosen)
 
 
@@ -114,7 +114,7 @@ def _describe(chosen: list[Trait], common: Mapping[str, str]) -> str:
 
 
 @dataclass(frozen=True)
-class Group:
+class FindingGroup:
     run: int
     kind: Kind
     basis: Basis
@@ -135,13 +135,13 @@ class Group:
         return ", ".join(filter(None, [counted(count, "case"), shared, percent(self.change), creep]))
 
 
-def groups_of(findings: Iterable[Row]) -> list[Group]:
+def groups_of(findings: Iterable[Row]) -> list[FindingGroup]:
     """Stored findings in their groups, the worst first."""
     members: dict[tuple[int, str, str, str], list[Row]] = defaultdict(list)
     for row in findings:
         members[row["run"], row["kind"], row["basis"], row["shared"] or ""].append(row)
     groups = [
-        Group(run, Kind(kind), Basis(basis), shared, rows)
+        FindingGroup(run, Kind(kind), Basis(basis), shared, rows)
         for (run, kind, basis, shared), rows in members.items()
     ]
     return sorted(

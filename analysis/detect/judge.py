@@ -27,9 +27,8 @@ from .series import (
 from .steps import MIN_POINTS
 from .trends import Trends, trend_key
 
-UNCORRECTED_SERIES = (
-    100  # series; in a larger sweep each step needs more evidence, so that false ones stay as rare
-)
+# With more series than this, each step needs more evidence, so that false ones stay as rare.
+UNCORRECTED_SERIES = 100
 BROKEN = (Kind.FAILING, Kind.MISSING)
 
 
@@ -44,11 +43,11 @@ def analyse(database: Database) -> list[int]:
         new = [run["id"] for run in on_main]
         order = [run["id"] for run in history]
         touched = runs.answered(database, *new)
-        # What an import brings belongs to its own nights. What a sweep finds is news of that sweep.
+        # A sweep's findings are all credited to that sweep. Imported ones are each credited to their own run.
         found_in = new[-1] if new and (len(new) == 1 or on_main[-1]["origin"] == "sweep") else None
         if order[len(order) - len(new) :] != new:  # they have come out of order
             _analyse_again(
-                database, series, history, touched, _place(history, on_main[0]["ordered_at"]), found_in
+                database, series, history, touched, _index_at(history, on_main[0]["ordered_at"]), found_in
             )
         elif new:
             _analyse_latest(database, series, history, touched, set(new), found_in)
@@ -68,11 +67,12 @@ def reanalyse(database: Database, ids: Collection[int] | None = None, since: dat
     """Judge some series, or all, afresh: throughout, or for a change at `since`. Triage survives."""
     with database.analysis_lock():
         series, history = queries.all_series(database), main_line(database)
-        changed = _place(history, since) if since else 0
+        changed = _index_at(history, since) if since else 0
         _analyse_again(database, series, history, series if ids is None else ids, changed, None)
 
 
-def _place(history: Sequence[Row], moment: datetime) -> int:
+def _index_at(history: Sequence[Row], moment: datetime) -> int:
+    """How many runs of `history` come before `moment`."""
     return sum(row["ordered_at"] < moment for row in history)
 
 
@@ -89,7 +89,7 @@ def _save(
     *,
     whole: bool = False,
 ) -> set[int]:
-    """Returns the runs whose groups are out of date."""
+    """Store the changes and levels, and return the runs whose findings must be grouped again."""
     also = also_changed(database, [finding for finding, _ in changes.new])
     with database.write() as connection:
         write_levels(connection, levels, whole=whole)
@@ -108,7 +108,7 @@ def _on_main_line(stored: Sequence[StoredFinding]) -> list[StoredFinding]:
 
 
 def _window(history: Sequence[Row], start: int) -> list[int]:
-    """The runs from the place `start` on, the last before them, and the last of each of their batches."""
+    """The runs from index `start` on, the WINDOW runs before them, and as many of each of their batches."""
     earlier, later = history[:start], history[start:]
     read = {row["id"] for row in later}
     for batch in (None, *{row["batch"] for row in later}):
@@ -119,7 +119,9 @@ def _window(history: Sequence[Row], start: int) -> list[int]:
 def _statuses(
     database: Database, history: Sequence[Row], track: Track, broken: Sequence[Finding]
 ) -> list[tuple[int, Status]]:
-    """Only a check clears a wrong answer. An old finding does not say if it was one, but its results do."""
+    """An unchecked result clears a crash but not a wrong answer. A finding from before the window does not
+    say which it was, so then the whole series is read.
+    """
     points = status_points(track, broken)
     is_old = any(one.kind is Kind.FAILING and one.run not in track.runs for one in broken)
     if is_old and any(status is Status.UNCHECKED for _, status in points):
@@ -139,7 +141,7 @@ def _analyse_latest(
     """Judge the runs at the end of history from a window and the stored levels, however long history is."""
     window, penalty = _window(history, len(history) - len(new)), _bonferroni_penalty(len(ids))
     thresholds = {row["id"]: Thresholds(**row["thresholds"]) for row in history if row["id"] in new}
-    pinned = _Pinned.read(database, history, thresholds[history[-1]["id"]])
+    pinned = _PinnedRun.read(database, history, thresholds[history[-1]["id"]])
     trends, stale = Trends({trend_key(series[id]) for id in ids}, window), set()
 
     for tracks in read_tracks(database, ids, window):
@@ -148,19 +150,19 @@ def _analyse_latest(
         changes, new_levels = FindingChanges(), {}
         for track in tracks:
             earlier, known = old_levels[track.series], _on_main_line(stored[track.series])
-            standing = [old.finding for old in known if not old.finding.fixed_in]
+            unfixed = [old.finding for old in known if not old.finding.fixed_in]
             threshold = thresholds[int(track.runs[-1])].step
             levels, found = judge_times(track, earlier[-1] if earlier else None, threshold, penalty)
             if pinned and not found:
-                found = pinned.creep(track, [*earlier[:-1], *levels], standing)
+                found = pinned.creep(track, [*earlier[:-1], *levels], unfixed)
             found = [with_recovery(one, track, levels, threshold) for one in found]
-            found += [now for one in standing if (now := with_recovery(one, track, levels, threshold)) != one]
-            broken = [one for one in standing if one.kind in BROKEN and one.run not in new]
+            found += [now for one in unfixed if (now := with_recovery(one, track, levels, threshold)) != one]
+            broken = [one for one in unfixed if one.kind in BROKEN and one.run not in new]
             points = _statuses(database, history, track, broken)
             found += [
                 one for one in judge_statuses(track.series, points) if one.run in new or one.fixed_in in new
             ]
-            changes.merge(found, known, {})  # these steps are new, or are stored ones in their own place
+            changes.merge(found, known, {})  # no positions: a stored step matches only at its own run
             if levels:
                 new_levels[track.series] = levels
             trends.add(trend_key(series[track.series]), track)
@@ -171,33 +173,33 @@ def _analyse_latest(
 
 
 @dataclass(frozen=True)
-class _Pinned:
+class _PinnedRun:
     """The run that a batch measures creep against."""
 
     run: int
     times: Mapping[int, float]  # by series
     later: Collection[int]  # the runs after it
     threshold: float
-    tonight: int
+    latest_run: int
 
     @staticmethod
-    def read(database: Database, history: Sequence[Row], thresholds: Thresholds) -> "_Pinned | None":
+    def read(database: Database, history: Sequence[Row], thresholds: Thresholds) -> "_PinnedRun | None":
         if not thresholds.pinned:
             return None
         order = [row["id"] for row in history]
         later = order[order.index(thresholds.pinned) + 1 :] if thresholds.pinned in order else order
         rows = queries.results_of(database, thresholds.pinned, ("series", "time_ms"))
         times = {row["series"]: row["time_ms"] for row in rows if row["time_ms"]}
-        return _Pinned(thresholds.pinned, times, set(later), thresholds.creep, order[-1])
+        return _PinnedRun(thresholds.pinned, times, set(later), thresholds.creep, order[-1])
 
-    def creep(self, track: Track, levels: Sequence[Level], standing: Sequence[Finding]) -> list[Finding]:
+    def creep(self, track: Track, levels: Sequence[Level], unfixed: Sequence[Finding]) -> list[Finding]:
         if track.series not in self.times:
             return []
-        told = [one for one in standing if one.basis is Basis.PINNED and one.last_good_run == self.run]
+        reported = [one for one in unfixed if one.basis is Basis.PINNED and one.last_good_run == self.run]
         explained = sum(level.jump for level in levels if level.run in self.later)
-        explained += sum(math.log1p(one.change or 0) for one in told)
+        explained += sum(math.log1p(one.change or 0) for one in reported)
         found = judge_creep(track, (self.run, self.times[track.series]), explained, self.threshold)
-        return [found] if found and found.run == self.tonight else []
+        return [found] if found and found.run == self.latest_run else []
 
 
 def _analyse_again(
@@ -208,7 +210,9 @@ def _analyse_again(
     changed: int,
     found_in: int | None,
 ) -> None:
-    """History has changed at the place `changed`. What was concluded a window before that still holds."""
+    """Judge again after history has changed at index `changed`. Conclusions about runs more than a window
+    before it are kept.
+    """
     start = max(changed - WINDOW, 0)
     order, window = [row["id"] for row in history], _window(history, start)
     settled, tail, left = set(order[:start]), set(order[start:]), set(ids)
@@ -224,7 +228,7 @@ def _analyse_again(
         changes, levels = _judge_again(database, history, own, settled, penalty)
         stale |= _save(database, changes, found_in, levels, whole=True)
         left.difference_update(levels)
-    # The window did not show where these series stood, so they are judged from their beginning.
+    # The window held too little of these series, so they are judged from their first result.
     for tracks in read_tracks(database, left, order):
         changes, levels = _judge_again(database, history, tracks, set(), penalty)
         stale |= _save(database, changes, found_in, levels, whole=True)
@@ -236,7 +240,9 @@ def _analyse_again(
 def _judge_again(
     database: Database, history: Sequence[Row], tracks: Sequence[Track], settled: Set[int], penalty: float
 ) -> tuple[FindingChanges, dict[int, list[Level]]]:
-    """All that follows the `settled` runs, for the tracks that show where they stood by then."""
+    """Findings and levels after the `settled` runs. A track whose window holds too little of its last settled
+    level is left out, for the caller to read in full.
+    """
     some = [track.series for track in tracks]
     old_levels, stored = read_levels(database, some), read_stored(database, some)
     thresholds = {row["id"]: row["thresholds"] for row in history}
@@ -248,13 +254,13 @@ def _judge_again(
         if settled and not is_shown:
             continue
         threshold = Thresholds(**thresholds[int(track.runs[-1])]).step
-        going_on = replace(kept.pop(), last_run=timed[-1]) if kept else None
-        levels, found = judge_times(track, going_on, threshold, penalty)
+        continued = replace(kept.pop(), last_run=timed[-1]) if kept else None
+        levels, found = judge_times(track, continued, threshold, penalty)
         known = _on_main_line(stored[track.series])
-        standing, steps = _standing_after(settled, known), {one.run for one in found}
-        found += [one for one in standing if one.kind is Kind.SLOWER and one.run not in steps]
+        unfixed, steps = _unfixed_after(settled, known), {one.run for one in found}
+        found += [one for one in unfixed if one.kind is Kind.SLOWER and one.run not in steps]
         found = [with_recovery(one, track, levels, threshold) for one in found]
-        points = _statuses(database, history, track, [one for one in standing if one.kind in BROKEN])
+        points = _statuses(database, history, track, [one for one in unfixed if one.kind in BROKEN])
         found += [
             one
             for one in judge_statuses(track.series, points)
@@ -265,7 +271,7 @@ def _judge_again(
     return changes, new_levels
 
 
-def _standing_after(settled: Set[int], known: Sequence[StoredFinding]) -> list[Finding]:
+def _unfixed_after(settled: Set[int], known: Sequence[StoredFinding]) -> list[Finding]:
     """The findings that had begun, and not ended, by the last of the `settled` runs."""
     return [
         replace(one, fixed_in=None)

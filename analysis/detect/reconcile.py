@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ...records import Basis, Finding, Kind, Triage
 from ...storage.findings import StoredFinding
 
-NEAR = 3  # results: with more data, a step's best place may move this far
+NEAR = 3  # with more data a step may move by this many results, and still be the same finding
 
 
 @dataclass
@@ -85,6 +85,6 @@ def _distance(old: Finding, new: Finding, places: Mapping[int, int]) -> int:
     if old.run not in places or new.run not in places:
         return NEAR + 1
     was, now = places[old.run], places[new.run]
-    # However many late results have filled the gap before a finding, its change is still in that gap.
+    # Late results may narrow the range between a finding's last good and first bad run by any amount.
     is_narrowed = places.get(old.last_good_run or 0, was) < now < was
     return min(was - now, NEAR) if is_narrowed else abs(was - now)

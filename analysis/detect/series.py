@@ -12,11 +12,11 @@ from ...storage.read.tracks import STATUSES, Track
 from .steps import MEDIAN_ERROR, MIN_POINTS, Floats, log_steps, median, white_noise
 
 WINDOW = 40  # runs that a night reads, and points that describe a level
-# A short level is taken to have this noise, with the weight of so many points.
+# The prior for a level's noise, and its weight in points. It matters for a short level.
 USUAL_NOISE, USUAL_WEIGHT = 0.02, 6
 Z_90 = 1.645
 OFF_LEVEL = 2.5  # standard deviations
-# The status codes that the history treats alike.
+# By status code: whether the case counts as solved.
 _GOOD = np.array([status in SOLVED for status in STATUSES])
 
 
@@ -24,17 +24,19 @@ def _noise(logs: Floats, centre: float, inherited: float) -> float:
     """Measured within the level, so that an old step cannot hide a new one."""
     count = len(logs)
     away = np.sort(np.abs(logs - centre))
-    # The second term sees a rarer second mode, but not the odd spike.
+    # Two quantile estimates of sigma. The 90% one catches a rare second mode, but not a single spike.
     spread = max(away[int(0.68 * count)], away[int(0.9 * count) - 1] / Z_90)
     usual = max(USUAL_NOISE, inherited) if count < 2 * MIN_POINTS else USUAL_NOISE
     return math.sqrt((USUAL_WEIGHT * usual**2 + (count - 1) * spread**2) / (USUAL_WEIGHT + count - 1))
 
 
 def _usual_range(intervals: Floats) -> tuple[float, float] | None:
-    """A second mode shows in the rounds of many nights before it makes up a whole night."""
+    """The times that the results' intervals span, less the outer tenth. A second mode shows in single rounds
+    long before it shows in a night's median.
+    """
     known = np.sort(intervals[np.isfinite(intervals[:, 0])], axis=0)
-    odd = min(max(len(known) // 10, 1), (len(known) - 1) // 2)
-    return (math.exp(known[odd, 0]), math.exp(known[-1 - odd, 1])) if len(known) else None
+    trimmed = min(max(len(known) // 10, 1), (len(known) - 1) // 2)
+    return (math.exp(known[trimmed, 0]), math.exp(known[-1 - trimmed, 1])) if len(known) else None
 
 
 def step_finding(
@@ -76,13 +78,12 @@ def usable_points(track: Track, latest: Level | None) -> tuple[list[int], Floats
 
 
 def _onset(logs: Floats, threshold: float) -> int:
-    """Where in a level the change began that its last point has confirmed.
-
-    A night that was cut short, or that could not decide, may have shown it first. 0 means that the level has
-    it already, as when two sweeps at once both confirm it.
+    """The index in a level at which the change began that its last point confirmed. An interrupted or
+    inconclusive night may have shown it earlier. 0 means that the level already includes the change, as when
+    two concurrent sweeps both confirm it.
     """
     least, centre = math.log1p(threshold), median(logs[:-1])
-    # The median of a long level has moved a little since the sweep was set against it.
+    # A long level's median may have moved since the sweep was compared with it, so ask for only half.
     if abs(logs[-1] - centre) < (least if len(logs) <= MIN_POINTS else least / 2):
         return 0
     off_level = max(least, OFF_LEVEL * white_noise(logs[:-1]) if len(logs) > 2 * MIN_POINTS else 0)
@@ -136,12 +137,14 @@ def judge_times(
         if not levels:
             levels.append(replace(level, run=latest.run, jump=latest.jump) if latest else level)
             continue
-        before, opening = levels[-1], logs[start : min(start + WINDOW, end)]
-        jump = median(opening) - math.log(before.time_ms)
+        before, first_points = levels[-1], logs[start : min(start + WINDOW, end)]
+        jump = median(first_points) - math.log(before.time_ms)
         is_new_host = track.verdicts.get(runs[start]) is RetestVerdict.HOST
         is_large = start in certain or abs(jump) >= math.log1p(threshold)
         if is_large and not is_new_host:
-            error = MEDIAN_ERROR * math.hypot(before.noise / before.points**0.5, noise / len(opening) ** 0.5)
+            error = MEDIAN_ERROR * math.hypot(
+                before.noise / before.points**0.5, noise / len(first_points) ** 0.5
+            )
             # On another host, only the difference from what was expected there counts against the code.
             expected = track.expected.get(runs[start]) if hosts[start] != hosts[start - 1] else None
             times = expected or before.time_ms, before.time_ms * math.exp(jump)
@@ -154,7 +157,9 @@ def judge_times(
 
 
 def with_recovery(finding: Finding, track: Track, levels: Sequence[Level], threshold: float) -> Finding:
-    """A slowdown is over at the first later level that is back: within the threshold, and half way."""
+    """Mark a slowdown as fixed at the first later level where what is left of it is under both the threshold
+    and half of its size.
+    """
     if finding.kind is not Kind.SLOWER or not finding.before_ms or finding.fixed_in:
         return finding
     starts = [level.run for level in levels]
@@ -192,33 +197,33 @@ def judge_statuses(
 ) -> list[Finding]:
     """A finding at each run where the case starts failing, stops being solved, or comes back."""
     findings: list[Finding] = []
-    standing: list[Finding] = []
+    unfixed: list[Finding] = []
     last_good, was_wrong = None, False
     for run, status in points:
         # Only a check clears a wrong answer.
         if status in SOLVED and not (was_wrong and status is Status.UNCHECKED):
-            findings += [replace(one, fixed_in=run) for one in standing]
-            findings += [Finding(series, Kind.RECOVERED, basis, run, last_good)] * bool(standing)
-            standing, last_good, was_wrong = [], run, False
+            findings += [replace(one, fixed_in=run) for one in unfixed]
+            findings += [Finding(series, Kind.RECOVERED, basis, run, last_good)] * bool(unfixed)
+            unfixed, last_good, was_wrong = [], run, False
         elif status not in SOLVED:
             kind = Kind.FAILING if status in FAILING else Kind.MISSING
             was_wrong |= status is Status.FAILED
-            # A case that was never solved is not missed.
-            if all(one.kind is not kind for one in standing) and (kind is Kind.FAILING or last_good):
-                standing.append(Finding(series, kind, basis, run, last_good))
-    return findings + standing
+            # Only a case that was once solved can be missing.
+            if all(one.kind is not kind for one in unfixed) and (kind is Kind.FAILING or last_good):
+                unfixed.append(Finding(series, kind, basis, run, last_good))
+    return findings + unfixed
 
 
-def status_points(track: Track, standing: Sequence[Finding] = ()) -> list[tuple[int, Status]]:
-    """The track's statuses, after those of any standing finding that began before it."""
-    if not standing and _GOOD[track.statuses].all():
+def status_points(track: Track, unfixed: Sequence[Finding] = ()) -> list[tuple[int, Status]]:
+    """The track's statuses, preceded by those that unfixed findings from before the track imply."""
+    if not unfixed and _GOOD[track.statuses].all():
         return []
     points = [
         (run, STATUSES[code]) for run, code in zip(track.runs.tolist(), track.statuses.tolist(), strict=True)
     ]
     inside = set(track.runs.tolist())
     earlier: list[tuple[int, Status]] = []
-    for one in standing:
+    for one in unfixed:
         earlier += [(one.last_good_run, Status.PASSED)] if one.last_good_run and not earlier else []
         earlier.append((one.run, Status.CRASHED if one.kind is Kind.FAILING else Status.UNSUPPORTED))
     return [point for point in earlier if point[0] not in inside] + points

@@ -2,7 +2,7 @@
 
 1. Spikes are clipped to a running median, which leaves steps as they are.
 2. Binary segmentation proposes steps generously, as if the noise were white.
-3. Real noise also wanders, and wandering looks like steps. So the proposals are fitted together with
+3. Real noise also drifts, and drift looks like steps. So the proposals are fitted together with
    a family of noise models, from white to slowly drifting, and a step stays only if no model explains
    the series as well without it. The cosine transform makes all of those models diagonal, and the fit cheap.
 4. The fit takes the noise to be the same throughout. So each step must also show between the medians of its
@@ -21,18 +21,18 @@ Floats = NDArray[np.float64]
 MIN_POINTS = 5  # of a level: anything shorter is a spike
 MIN_STEP = math.log(1.016)  # a step of 2% is often measured as a little less
 MEDIAN_WINDOW = 9
-CLIP, SPIKE = 2.0, 4.0  # standard deviations
+CLIP, SPIKE = 2.0, 4.0  # standard deviations at which a residual is clipped, and zeroed
 TWO_MODES = 0.76  # share of the variance that a split in two explains; for one normal mode it is 0.64
 MIN_MODE_POINTS = 30
 PROPOSAL_GAIN = 10.0  # twice the log likelihood that a proposal gains, under white noise
 MAX_PROPOSALS = 12
-EVIDENCE = 19.5  # the same for a step that stays, under the best noise model
+EVIDENCE = 19.5  # the same for a step to be kept, under the best noise model
 NOISE_FLOOR = 1e-4
-MEDIAN_ERROR = 1.25  # the standard error of a median, in those of a mean
-CLEAR = 2.5  # standard errors between the medians of two levels
-# Drift is a first-order autoregression, given by its memory and by its variance beside the white noise's.
+MEDIAN_ERROR = 1.25  # the standard error of a median, relative to that of a mean
+MIN_SEPARATION = 2.5  # standard errors between the medians of two levels
+# AR(1) noise models: the autocorrelation, and the variance relative to that of the white noise.
 DRIFTS = ((0.0, 0.0), (0.7, 0.5), (0.9, 0.3), (0.85, 1.0), (0.95, 0.4), (0.95, 1.0))
-DRIFT_COST = 1.0
+DRIFT_COST = 1.0  # the penalty for a model with drift, in twice the log likelihood
 BLOCK, MARGIN = 240, 30  # a longer series is taken a block at a time, with a margin on each side
 
 
@@ -60,15 +60,17 @@ def log_steps(logs: Floats, penalty: float = 0.0) -> list[int]:
     smooth = logs[_windows(len(logs))]
     smooth.sort(axis=1)
     smooth = smooth[:, MEDIAN_WINDOW // 2]
-    tamed = smooth + _tamed(logs - smooth, noise)
-    steps = _fitted(tamed, noise, penalty)
+    clipped = smooth + _clip_outliers(logs - smooth, noise)
+    steps = _fitted(clipped, noise, penalty)
     # Where the noise has two modes, a second fit with one folded onto the other sees smaller steps.
     lengths = np.diff([0, *steps, len(logs)])
-    centres = np.repeat(np.add.reduceat(tamed, [0, *steps]) / lengths, lengths)
-    if (folded := _folded(logs - centres, noise)) is None:
-        return _clear(logs, steps)
+    centres = np.repeat(np.add.reduceat(clipped, [0, *steps]) / lengths, lengths)
+    if (folded := _merge_modes(logs - centres, noise)) is None:
+        return _significant(logs, steps)
     noise = max(white_noise(folded), NOISE_FLOOR)
-    return _clear(centres + folded, _fitted(centres + _tamed(folded, 1.5 * noise), noise, penalty))
+    return _significant(
+        centres + folded, _fitted(centres + _clip_outliers(folded, 1.5 * noise), noise, penalty)
+    )
 
 
 def median(values: Floats) -> float:
@@ -76,21 +78,21 @@ def median(values: Floats) -> float:
     return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
-def _clear(logs: Floats, steps: list[int]) -> list[int]:
-    """Drop the least clear step until all are clear: a noisy stretch is no level."""
+def _significant(logs: Floats, steps: list[int]) -> list[int]:
+    """Drop the least significant step until each stands out from its two levels' own noise."""
     while steps:
         levels = np.split(logs, steps)
         jumps = np.abs(np.diff([median(level) for level in levels]))
         errors = np.array([MEDIAN_ERROR * white_noise(level) / len(level) ** 0.5 for level in levels])
-        clarity = jumps / np.maximum(CLEAR * np.hypot(errors[1:], errors[:-1]), MIN_STEP)
-        if clarity.min() >= 1:
+        significance = jumps / np.maximum(MIN_SEPARATION * np.hypot(errors[1:], errors[:-1]), MIN_STEP)
+        if significance.min() >= 1:
             break
-        del steps[int(clarity.argmin())]
+        del steps[int(significance.argmin())]
     return steps
 
 
-def _tamed(excess: Floats, noise: float) -> Floats:
-    """Clip what is far out, and forget what is very far out."""
+def _clip_outliers(excess: Floats, noise: float) -> Floats:
+    """Clip outliers, and zero the spikes."""
     return np.where(
         np.abs(excess) > SPIKE * noise, 0, np.minimum(np.maximum(excess, -CLIP * noise), CLIP * noise)
     )
@@ -98,11 +100,11 @@ def _tamed(excess: Floats, noise: float) -> Floats:
 
 def _fitted(logs: Floats, noise: float, penalty: float) -> list[int]:
     sums = np.concatenate(([0.0], np.cumsum(logs)))
-    steps = _placed(sums, _proposed(sums, PROPOSAL_GAIN * noise**2))
-    return _placed(sums, _pruned(logs, steps, EVIDENCE + penalty)) if steps else []
+    steps = _refine_positions(sums, _binary_segmentation(sums, PROPOSAL_GAIN * noise**2))
+    return _refine_positions(sums, _pruned(logs, steps, EVIDENCE + penalty)) if steps else []
 
 
-def _folded(residuals: Floats, noise: float) -> Floats | None:
+def _merge_modes(residuals: Floats, noise: float) -> Floats | None:
     """The residuals with the mean of their own mode taken off, if they have two clear modes."""
     ordered = np.sort(residuals[np.abs(residuals) < 3 * noise])
     if len(ordered) < MIN_MODE_POINTS:
@@ -145,7 +147,7 @@ def _best_split(sums: Floats, start: int, end: int) -> tuple[float, int]:
     return float(gains[best]), start + MIN_POINTS + best
 
 
-def _proposed(sums: Floats, min_gain: float) -> list[int]:
+def _binary_segmentation(sums: Floats, min_gain: float) -> list[int]:
     count = len(sums) - 1
     steps: list[int] = []
     best, splits = 0.0, [(*_best_split(sums, 0, count), 0, count)]
@@ -161,7 +163,7 @@ def _proposed(sums: Floats, min_gain: float) -> list[int]:
     return sorted(steps) if best >= min_gain else []
 
 
-def _placed(sums: Floats, steps: list[int]) -> list[int]:
+def _refine_positions(sums: Floats, steps: list[int]) -> list[int]:
     """Move each step to its best place between its neighbours."""
     edges = [0, *steps, len(sums) - 1]
     for index in range(1, len(edges) - 1):
@@ -171,7 +173,9 @@ def _placed(sums: Floats, steps: list[int]) -> list[int]:
 
 @lru_cache(maxsize=64)
 def _spectra(count: int) -> tuple[Floats, Floats, Floats, Floats]:
-    """The cosine basis less its constant, its sums from each point on, and each model's weights and cost."""
+    """The DCT basis without its constant term, the transform of a unit step at each point, and each noise
+    model's inverse power spectrum and log determinant.
+    """
     frequencies = np.pi * np.arange(1, count) / count
     basis = np.cos(np.outer(np.arange(count) + 0.5, frequencies)) * math.sqrt(2 / count)
     power = np.array(
@@ -185,7 +189,9 @@ def _spectra(count: int) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def _pruned(logs: Floats, steps: list[int], evidence: float) -> list[int]:
-    """Drop the weakest step, and fit again, until all that are left are large and certain enough."""
+    """Backward elimination by generalised least squares: drop the weakest step and refit, until all that are
+    left are large and significant.
+    """
     count = len(logs)
     basis, step_shapes, weights, costs = _spectra(count)
     data, shapes = logs @ basis, step_shapes[steps]

@@ -17,19 +17,19 @@ from .series import USUAL_NOISE, USUAL_WEIGHT
 SUSPECT_DEVIATIONS = 2.5  # generous, as a suspect costs only a second measurement
 FALSE_DISCOVERY_RATE = 0.05
 MIN_HOST_SHIFT = 0.02
-MIN_WITNESSES = 5  # series that must agree before their host is blamed
+MIN_SHIFTED_SERIES = 5  # series that must agree before their host is blamed
 USUAL_PROBES = 10
 PROBED = {"f32_gflops": 0.015, "memory_gbs": 0.05}  # each with its usual scatter from night to night
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """What a series should do tonight."""
+    """The time that a series is expected to have in this sweep."""
 
     time_ms: float
     noise: float
     points: int
-    host: str | None  # where, when and at what it last ran
+    host: str | None  # these three are of its last result
     run: int
     revision: str | None
     usual_range: tuple[float, float] | None = None  # of its level
@@ -86,7 +86,7 @@ def expectations(
 
 
 def usual_probes(database: Database) -> dict[str, list[Row]]:
-    """Each host's latest probes, of nights on which it was as usual."""
+    """Each host's latest probes, from nights on which it had its usual speed."""
     usual: dict[str, list[Row]] = {}
     for row in hosts.probes(database, Filter(), limit=20_000):
         if not row["shift"] and len(usual.setdefault(row["host"], [])) < USUAL_PROBES:
@@ -95,8 +95,8 @@ def usual_probes(database: Database) -> dict[str, list[Row]]:
 
 
 def common_shift(deviations: Sequence[float]) -> float:
-    """What a host's cases did together, if three in four of them did it."""
-    if len(deviations) < MIN_WITNESSES or abs(shift := statistics.median(deviations)) < MIN_HOST_SHIFT:
+    """The median deviation of a host's cases, if three in four show at least half of it; else 0."""
+    if len(deviations) < MIN_SHIFTED_SERIES or abs(shift := statistics.median(deviations)) < MIN_HOST_SHIFT:
         return 0.0
     return (
         shift if sum(deviation / shift >= 0.5 for deviation in deviations) >= 0.75 * len(deviations) else 0.0
@@ -104,7 +104,7 @@ def common_shift(deviations: Sequence[float]) -> float:
 
 
 def probed_shift(common: float, usual: Sequence[Row], tonight: Sequence[Peaks]) -> float:
-    """A common shift, if the host's probes bear out most of it. They do not run the code under test."""
+    """The `common` shift if the host's probes, which run no code under test, show most of it; else 0."""
     for name in PROBED if common and usual and tonight else ():
         speeds = [math.log(row[name]) for row in usual]
         centre = statistics.median(speeds)
@@ -150,45 +150,48 @@ class Evidence:
         return min(abs(self.first), self.sign * self.again[0]) if self.again else 0.0
 
     @property
-    def assured(self) -> float:
-        """The same for the nearer end of the second measurement's interval."""
+    def lower_bound(self) -> float:
+        """The deviation of the end of the second interval that is nearer to the expected time."""
         return min(self.sign * end for end in self.again) if self.again else 0.0
 
     @property
-    def seen_before(self) -> float:
-        """How far in this direction the series has been on its usual nights."""
+    def usual_extent(self) -> float:
+        """How far the series' usual range extends in the direction of this deviation."""
         return max(
             (self.sign * self.expected.deviation(end) for end in self.expected.usual_range or ()), default=0.0
         )
 
 
 def verdicts(evidence: Mapping[int, Evidence], judged: int, threshold: float) -> dict[int, RetestVerdict]:
-    """Confirm what has repeated, and is too large for chance among `judged` series (Benjamini-Hochberg)."""
+    """Confirm what has repeated, and is too large for chance among `judged` series."""
     least = math.log1p(threshold)
-    chances = {id: _chance(one) for id, one in evidence.items() if one.repeated >= least}
-    ranked = enumerate(sorted(chances.values()), 1)
-    cutoff = max(
-        (chance for rank, chance in ranked if chance <= FALSE_DISCOVERY_RATE * rank / judged), default=-1
-    )
+    significant = _significant({id: one for id, one in evidence.items() if one.repeated >= least}, judged)
 
     def verdict(id: int, one: Evidence) -> RetestVerdict:
         if one.again and one.repeated < least / 2:
             return RetestVerdict.REFUTED
-        is_everywhere = one.peer is None or one.sign * one.peer >= one.repeated / 2
-        is_certain = chances.get(id, 1) <= cutoff and one.assured >= one.repeated / 2
-        is_news = one.repeated >= one.seen_before + least / 2
+        peer_agrees = one.peer is None or one.sign * one.peer >= one.repeated / 2
+        is_certain = id in significant and one.lower_bound >= one.repeated / 2
+        is_unusual = one.repeated >= one.usual_extent + least / 2
         return (
             RetestVerdict.CONFIRMED
-            if is_certain and is_news and is_everywhere
+            if is_certain and is_unusual and peer_agrees
             else RetestVerdict.INCONCLUSIVE
         )
 
     return {id: verdict(id, one) for id, one in evidence.items()}
 
 
-def _chance(evidence: Evidence) -> float:
-    """Of so large a deviation without a change. Both measurements share a night, so they count as one."""
-    from scipy.special import stdtr  # slow to import, and most sweeps have no suspect
+def _significant(evidence: Mapping[int, Evidence], judged: int) -> set[int]:
+    """A t-test of each, corrected by Benjamini-Hochberg. Two measurements on one night count as one."""
+    if not evidence:
+        return set()
+    from scipy import stats  # slow to import, and most sweeps have no suspect
 
-    expected = evidence.expected
-    return 2 * float(stdtr(USUAL_WEIGHT + expected.points - 1, -evidence.repeated / expected.error))
+    p_values = [
+        2 * stats.t.sf(one.repeated / one.expected.error, USUAL_WEIGHT + one.expected.points - 1)
+        for one in evidence.values()
+    ]
+    # The series that were never suspect count as tests too.
+    adjusted = stats.false_discovery_control(p_values + [1.0] * (judged - len(p_values)))
+    return {id for id, p_value in zip(evidence, adjusted, strict=False) if p_value <= FALSE_DISCOVERY_RATE}

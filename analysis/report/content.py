@@ -11,7 +11,7 @@ from ...storage.filters import Filter
 from ...storage.findings import findings_query
 from ...storage.read import hosts, queries
 from ..compare import Comparison, compare
-from ..detect.groups import Group, groups_of
+from ..detect.groups import FindingGroup, groups_of
 from .reproduce import reproducer
 
 SHOWN_FAILURES = 20
@@ -21,7 +21,7 @@ SHOWN_FAILURES = 20
 class Report:
     title: str
     run: Row  # the last, of a period
-    groups: list[Group]
+    groups: list[FindingGroup]
     failures: list[Row]  # the first few, each with a `reproducer`
     notices: list[str]
     comparison: Comparison | None = None
@@ -33,16 +33,16 @@ class Report:
 
 
 def nightlies(database: Database, batch: str | None, where: Filter, limit: int | None = None) -> list[Row]:
-    """The ended, whole, main-line runs of a batch, newest first. Only these stand for it."""
+    """The ended, unfiltered, main-line runs of a batch, newest first."""
     run = schema.run.c
-    conditions = [run.main_line, ~run.filtered, run.state != RunState.RUNNING.value, *where.on_run()]
+    conditions = [run.main_line, ~run.filtered, schema.HAS_ENDED, *where.on_run()]
     if batch is None and (latest := runs.list_runs(database, *conditions, limit=1)):
         batch = latest[0]["batch"]
     return runs.list_runs(database, *conditions, run.batch == batch, limit=limit)
 
 
 def run_before(database: Database, run: Row) -> int | None:
-    """What a run is set against: its baseline, or else the last run of its batch that has results."""
+    """The run to compare with: the baseline, or else the previous run of the batch that has results."""
     earlier = nightlies(database, run["batch"], Filter(until=run["started"]), limit=10)
     return run["baseline"] or next((row["run"] for row in earlier if row["results"]), None)
 

@@ -9,7 +9,7 @@ from .reproduce import reproducer
 
 
 def finding_facts(database: Database, finding: Row) -> dict[str, str]:
-    """Each under its name. What does not apply is left out."""
+    """Text by heading. What does not apply is left out."""
     result = queries.result_details(database, finding["run"], finding["series"]) or {}
     good = finding["last_good_run"]
     aside = ", with uncommitted edits" if has_edits(database, finding) else ", off the main line"
@@ -25,7 +25,7 @@ def finding_facts(database: Database, finding: Row) -> dict[str, str]:
 
 
 def finding_commands(database: Database, finding: Row) -> dict[str, str]:
-    """What to type next, each under its purpose."""
+    """Command lines by their purpose."""
     result = queries.result_details(database, finding["run"], finding["series"])
     has_range = finding["last_good_revision"] not in (None, finding["revision"])
     commands = {

@@ -37,7 +37,7 @@ class Notifier:
             self._say("A notification could not be delivered.")
 
     def notify_about(self, database: Database, analysed: Iterable[int]) -> None:
-        """One message for each run that did not finish, or that opened findings of bad news."""
+        """One message for each run that did not finish, blamed a host or opened a regression."""
         for id in analysed if self._services else ():
             run = runs.find_run(database, id)
             report = run_report(database, run, with_comparison=False)

@@ -1,4 +1,4 @@
-"""The state of a batch this morning."""
+"""The current state of a batch: its latest run, open findings and trends."""
 
 import math
 import statistics
@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from ...records import RunState
 from ...storage import runs, schema
 from ...storage.database import Database, Row
 from ...storage.filters import EVERYTHING, Filter
 from ...storage.findings import open_regressions_of_batch
 from ...storage.levels import read_trends
 from ...storage.read import hosts
-from ..detect.groups import Group, groups_of
+from ..detect.groups import FindingGroup, groups_of
 from .content import nightlies
 
 TREND_RUNS = 90
@@ -28,7 +27,7 @@ class Overview:
     latest: Row
     overdue_by: timedelta | None
     open_findings: int
-    groups: list[Group]  # of open bad news: the latest run's first, and the worst first
+    groups: list[FindingGroup]  # of open regressions: the latest run's first, and the worst first
     notices: list[str]
     trends: list[Row]  # `change` since the run before, and `total_change` since the first
 
@@ -39,7 +38,7 @@ class Overview:
 
 def batch_names(database: Database) -> list[str]:
     """The batch that has run most often of late comes first: that is the nightly."""
-    ended = runs.list_runs(database, schema.run.c.state != RunState.RUNNING.value, limit=500)
+    ended = runs.list_runs(database, schema.HAS_ENDED, limit=500)
     whole = [
         row["batch"]
         for row in ended

@@ -9,7 +9,7 @@ from ...storage.exchange.readers.reading import EXTERNAL
 
 
 def reproducer(database: Database, result: Row) -> str | None:
-    """None for an imported name, which is no problem of ours."""
+    """None for an imported benchmark that no driver can run."""
     if result["driver"] == EXTERNAL:
         return None
     impl, problem = result["impl"], result["problem"]

@@ -14,23 +14,16 @@ from ...storage.database import Row
 COLOURS = ["#2b8ccc", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#b8ad00", "#999999"]
 SLOWER, FASTER, GREY = "#d55e00", "#2b8ccc", "#8a8a8a"
 DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3], [10, 6], [1, 4]]
-SHAPES = [
-    "circle",
-    "square",
-    "triangle-up",
-    "diamond",
-    "triangle-down",
-    "triangle-right",
-    "triangle-left",
-    "cross",
-]
+SHAPES = ["circle", "square", "triangle-up", "diamond"]
+SHAPES += ["triangle-down", "triangle-right", "triangle-left", "cross"]
 LEGEND = alt.Legend(orient="top", title=None, labelLimit=420, symbolOpacity=1, columns=4)
-# By the largest unit that a tick begins. Vega's own would say ":45" and "01 PM" of one afternoon's runs.
+# By the largest unit of time that changes at a tick. Vega's defaults would show ":45" and "01 PM".
 TICK_FORMATS = {
     **dict.fromkeys(("milliseconds", "seconds"), "%H:%M:%S"),
     **dict.fromkeys(("minutes", "hours"), "%H:%M"),
     **dict.fromkeys(("date", "week", "month", "quarter"), "%b %d"),
 }
+MAX_BARS = 12
 Chart = Any  # Altair has a class for each way of composing
 
 
@@ -121,7 +114,7 @@ def history_lines(
 
 
 def ratio_spread(changes: Sequence[float]) -> Chart:
-    """Counted here, as a browser is slow with tens of thousands of points."""
+    """A histogram, binned here because a browser is slow with tens of thousands of points."""
     logs = [math.log1p(change) for change in changes]
     width = max(max(logs) - min(logs), 0.1) / 60
     counts = Counter(math.floor(value / width) for value in logs)

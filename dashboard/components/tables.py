@@ -11,6 +11,8 @@ from ...units import duration, short_revision
 from .widgets import remember
 
 ROW_HEIGHT = 30
+MAX_ROWS = 500
+CASE_COLUMNS = ("problem", "impl", "threads", "machine")
 
 
 def table(

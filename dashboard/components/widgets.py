@@ -20,7 +20,7 @@ PAGES = "pages"
 
 
 class BadLink(InputError):
-    """Showing the default in its place would pass for what the link meant."""
+    """A page's address names something that does not exist. Showing a default instead would mislead."""
 
 
 def remember(key: str, value: object, resets: Sequence[str] = ()) -> None:

@@ -13,24 +13,11 @@ from ...storage.read import queries
 from ...units import percent
 from ..components import charts
 from ..components.cache import cached, known
-from ..components.tables import table
+from ..components.tables import CASE_COLUMNS, MAX_ROWS, table
 from ..components.widgets import choose, choose_many, choose_run, link, number
 
-MAX_ROWS = 500
-MAX_BARS = 12
 SIDES = {"run": "Runs", "impl": "Implementations", "machine": "Machines"}
-COLUMNS = (
-    "verdict",
-    "change",
-    "before_ms",
-    "after_ms",
-    "problem",
-    "impl",
-    "threads",
-    "machine",
-    "before_status",
-    "after_status",
-)
+COLUMNS = ("verdict", "change", "before_ms", "after_ms", *CASE_COLUMNS, "before_status", "after_status")
 MARKS = {"slower": "▲ Slower", "faster": "▼ Faster", "same": "= Same", "inconclusive": "? Inconclusive"}
 
 
@@ -101,7 +88,7 @@ def _charts(database: Database, comparison: Comparison) -> None:
             ["driver", "machine", "impl", "threads", *(name for name in options if name != "impl")],
         )
         largest = sorted(breakdown(comparison.pairs, key, defaults), key=lambda row: -abs(row["change"]))
-        if rows := sorted(largest[:MAX_BARS], key=lambda row: -row["change"]):
+        if rows := sorted(largest[: charts.MAX_BARS], key=lambda row: -row["change"]):
             st.altair_chart(charts.change_bars(rows, key, "change", "Change in time"))
 
 

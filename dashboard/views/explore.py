@@ -23,25 +23,12 @@ from ...units import counted, option_words, words
 from ..components import charts
 from ..components.access import refuse, trusted_user
 from ..components.cache import known
-from ..components.tables import table
+from ..components.tables import CASE_COLUMNS, MAX_ROWS, table
 from ..components.widgets import BadLink, choose, choose_many, choose_run, problem_box, remember, text_box
 
-MAX_ROWS = 500
 MAX_DOWNLOAD = 200_000
 SQL_SECONDS = 10
-COLUMNS = (
-    "run",
-    "started",
-    "status",
-    "time_ms",
-    "problem",
-    "impl",
-    "threads",
-    "machine",
-    "host",
-    "revision",
-    "labels",
-)
+COLUMNS = ("run", "started", "status", "time_ms", *CASE_COLUMNS, "host", "revision", "labels")
 EXAMPLE = (
     "SELECT driver, machine, count(*) AS cases, avg(time_ms) AS mean_ms\n"
     "FROM results\nWHERE run = (SELECT max(run) FROM runs)\nGROUP BY driver, machine"

@@ -13,11 +13,10 @@ from ..components.access import refuse, trusted_user
 from ..components.cache import known
 from ..components.details import command_box, fact_list, finding_title, revision_link
 from ..components.series_chart import series_chart
-from ..components.tables import table
+from ..components.tables import CASE_COLUMNS, MAX_ROWS, table
 from ..components.widgets import choose_many, link, number, problem_box, remember
 
-MAX_ROWS = 500
-COLUMNS = ("finding", "kind", "change", "state", "off_main", "problem", "impl", "threads", "machine", "run")
+COLUMNS = ("finding", "kind", "change", "state", "off_main", *CASE_COLUMNS, "run")
 
 
 def draw(database: Database) -> None:

@@ -12,19 +12,8 @@ from ..components.tables import table
 from ..components.widgets import choose, choose_run
 
 MAX_PROBES = 20_000
-HOST_COLUMNS = (
-    "host",
-    "machine",
-    "CPU",
-    "cores",
-    "GFLOP/s",
-    "GB/s",
-    "night-to-night",
-    "steal",
-    "governor",
-    "turbo",
-    "last_run",
-)
+FIGURES = ("GFLOP/s", "GB/s", "night-to-night", "steal")
+HOST_COLUMNS = ("host", "machine", "CPU", "cores", *FIGURES, "governor", "turbo", "last_run")
 
 
 def draw(database: Database) -> None:
@@ -65,22 +54,15 @@ def draw(database: Database) -> None:
 
 
 def _shown(row: Row) -> Row:
-    turbo = {None: None, True: "on", False: "off"}[row["turbo"]]
-    figures = {
+    return row | {
         "CPU": row["cpu"],
         "GFLOP/s": round(row["f32_gflops"]),
         "GB/s": round(row["memory_gbs"], 1),
         "last_run": row["run"],
+        "night-to-night": row["scatter"] and f"±{row['scatter']:.1%}",
+        "steal": f"{row['steal']:.1%}",
+        "turbo": {None: None, True: "on", False: "off"}[row["turbo"]],
     }
-    return (
-        row
-        | figures
-        | {
-            "night-to-night": row["scatter"] and f"±{row['scatter']:.1%}",
-            "steal": f"{row['steal']:.1%}",
-            "turbo": turbo,
-        }
-    )
 
 
 def _roofline(database: Database, probe: Row, threads: int) -> None:

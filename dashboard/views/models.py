@@ -15,8 +15,7 @@ from ..components.cache import cached
 from ..components.tables import table
 from ..components.widgets import choose, choose_run
 
-MAX_BARS = 12
-OF_A_MODEL = ("setup", "before", "after")
+MODEL_PARAMS = ("setup", "before", "after")
 SETUP = ("impl", "threads", "machine", "statistic")
 
 
@@ -29,7 +28,7 @@ def draw(database: Database) -> None:
         return
     columns = st.columns([1.3, 1.7, 2, 2])
     with columns[0]:
-        model = choose("Model", "model", names, resets=OF_A_MODEL)
+        model = choose("Model", "model", names, resets=MODEL_PARAMS)
     if not (totals := cached(database, ("model", model), lambda: model_totals(database, model))):
         st.info("No run on the main line has timed all of this model's layers.")
         return
@@ -41,7 +40,7 @@ def draw(database: Database) -> None:
     else:
         st.altair_chart(charts.amount_bars(rows, "setup", "total", title))
     with columns[1]:
-        setup = choose("Layers of", "setup", sorted({row["setup"] for row in rows}), resets=OF_A_MODEL[1:])
+        setup = choose("Layers of", "setup", sorted({row["setup"] for row in rows}), resets=MODEL_PARAMS[1:])
     own = {row["run"]: row for row in rows if row["setup"] == setup}
     listed = [row for row in runs.list_runs(database) if row["run"] in own]
     with columns[2]:
@@ -68,13 +67,15 @@ def _layers(database: Database, model: str, setup: Row, before: int, after: int)
     if before == after:
         layers.sort(key=lambda layer: -layer["total_ms"])
         headline, changes = duration(total["after_ms"]), []
-        chart = charts.amount_bars(layers[:MAX_BARS], "layer", "total_ms", "Each layer's time (ms)")
+        chart = charts.amount_bars(layers[: charts.MAX_BARS], "layer", "total_ms", "Each layer's time (ms)")
     else:
         headline = (
             f"{duration(total['before_ms'])} → {duration(total['after_ms'])}, {percent(total['change'])}"
         )
         changes = ["share_of_change", "change"]
-        chart = charts.change_bars(layers[:MAX_BARS], "layer", changes[0], "Each layer's part of the change")
+        chart = charts.change_bars(
+            layers[: charts.MAX_BARS], "layer", changes[0], "Each layer's part of the change"
+        )
     st.subheader(f"{headline} over {counted(len(layers), 'layer')}", anchor=False)
     if (plan := runs.stored_plan(database, after)) and plan.request.get("match"):
         st.caption("This run was narrowed with `--match`, so some of the model's layers may be missing.")

@@ -5,7 +5,7 @@ import math
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from ...analysis.detect.groups import Group
+from ...analysis.detect.groups import FindingGroup
 from ...analysis.report.overview import Overview, batch_names, overview
 from ...analysis.report.render import status_counts
 from ...errors import Unavailable
@@ -115,7 +115,7 @@ def _findings(state: Overview) -> None:
         link("findings", f"All {state.open_findings:,} open findings", state="open")
 
 
-def _group(group: Group, latest: int) -> None:
+def _group(group: FindingGroup, latest: int) -> None:
     worst = group.findings[0]
     is_new = latest in (worst["run"], worst["found_in"])
     since = "New in this run" if is_new else f"Since run {group.run}, {worst['started']:%Y-%m-%d}"

@@ -10,43 +10,20 @@ from ...storage.filters import Filter
 from ...storage.read import queries
 from ...units import short_revision
 from ..components.details import result_panel, revision_link
-from ..components.tables import table
+from ..components.tables import CASE_COLUMNS, MAX_ROWS, table
 from ..components.widgets import choose, link, number, problem_box, remember
 
-MAX_ROWS = 500
-RUN_COLUMNS = (
-    "run",
-    "state",
-    "batch",
-    "started",
-    "revision",
-    "branch",
-    "main_line",
-    "filtered",
-    *map(str, Status),
-    "unanswered",
-)
-RESULT_COLUMNS = (
-    "status",
-    "time_ms",
-    "problem",
-    "impl",
-    "threads",
-    "machine",
-    "host",
-    "noisy",
-    "reason",
-    "labels",
-)
-OF_A_RUN = ("status", "series")
+COUNTS = (*map(str, Status), "unanswered")
+RUN_COLUMNS = ("run", "state", "batch", "started", "revision", "branch", "main_line", "filtered", *COUNTS)
+RESULT_COLUMNS = ("status", "time_ms", *CASE_COLUMNS, "host", "noisy", "reason", "labels")
+RUN_PARAMS = ("status", "series")
 
 
 def draw(database: Database) -> None:
     listed = [
-        row | {name: row[name] or None for name in (*Status, "unanswered")}
-        for row in runs.list_runs(database, limit=MAX_ROWS)
+        row | {name: row[name] or None for name in COUNTS} for row in runs.list_runs(database, limit=MAX_ROWS)
     ]
-    table(listed, RUN_COLUMNS, select=("run", "run"), resets=OF_A_RUN, height=215)
+    table(listed, RUN_COLUMNS, select=("run", "run"), resets=RUN_PARAMS, height=215)
     run = runs.find_run(database, number("run"))
     remember("run", run["run"])
     with st.container(horizontal=True, vertical_alignment="bottom"):

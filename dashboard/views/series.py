@@ -13,7 +13,7 @@ from ..components.series_chart import KEY, PICKED, series_chart, series_name
 from ..components.widgets import BadLink, choose, choose_many, link, number, problem_box, remember
 
 MAX_PROBLEMS = 300
-OF_A_PROBLEM = ("series", "overlay", "run", "point")
+PROBLEM_PARAMS = ("series", "overlay", "run", "point")
 
 
 def draw(database: Database) -> None:
@@ -27,7 +27,11 @@ def draw(database: Database) -> None:
     columns = st.columns([2, 3, 1, 1])
     with columns[0]:
         main = choose(
-            "Series", "series", list(siblings), lambda id: series_name(siblings[id]), resets=OF_A_PROBLEM[1:]
+            "Series",
+            "series",
+            list(siblings),
+            lambda id: series_name(siblings[id]),
+            resets=PROBLEM_PARAMS[1:],
         )
     with columns[1]:
         others = [id for id in siblings if id != main]
@@ -61,9 +65,9 @@ def _choose_problem(database: Database) -> str | None:
     first, second, third = st.columns([1, 1.4, 4.6])
     with first:
         drivers = known(database, "driver")
-        driver = choose_many("Driver", "driver", drivers, resets=OF_A_PROBLEM)
+        driver = choose_many("Driver", "driver", drivers, resets=PROBLEM_PARAMS)
     with second:
-        match = problem_box("Search", OF_A_PROBLEM)
+        match = problem_box("Search", PROBLEM_PARAMS)
     found = {
         row["problem"]: row["series"]
         for row in queries.problems(database, Filter(driver=driver, match=match), MAX_PROBLEMS)
@@ -82,7 +86,7 @@ def _choose_problem(database: Database) -> str | None:
         label,
         list(found),
         key="problem",
-        on_change=lambda: remember("series", found[st.session_state["problem"]], OF_A_PROBLEM),
+        on_change=lambda: remember("series", found[st.session_state["problem"]], PROBLEM_PARAMS),
     )
     return current
 

@@ -31,7 +31,7 @@ _FILTERS = set(inspect.signature(select).parameters)
 
 
 @lru_cache(maxsize=8)
-def _kept(url: Any, _: object) -> Database:
+def _cached_database(url: Any, _: object) -> Database:
     return open_database(url.render_as_string(hide_password=False))
 
 
@@ -39,7 +39,7 @@ def _open(db: Address) -> Database:
     """Connecting takes longer than a small question, so a connection is kept while its file is the same."""
     url = parse_address(db)
     file = url.database if url.drivername == "sqlite" else None
-    return _kept(url, file and os.path.isfile(file) and os.stat(file).st_ino)  # noqa: PTH113, PTH116
+    return _cached_database(url, file and os.path.isfile(file) and os.stat(file).st_ino)  # noqa: PTH113, PTH116
 
 
 def _where(database: Database, filters: dict[str, Any]) -> Filter:
@@ -48,7 +48,7 @@ def _where(database: Database, filters: dict[str, Any]) -> Filter:
 
 
 def _frame(rows: Iterable[Row], columns: Sequence[str] = ()) -> pd.DataFrame:
-    """A part at a time, as a row takes many times the memory outside a frame that it takes in one."""
+    """Built in chunks, as a row takes far more memory as a dict than in a frame."""
     parts = [pd.DataFrame(some) for some in chunks(rows, FRAME_ROWS)] or [pd.DataFrame(columns=list(columns))]
     # A column that is empty throughout one part has no type there.
     return pd.concat(parts, ignore_index=True).infer_objects() if parts[1:] else parts[0]

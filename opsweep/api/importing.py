@@ -29,7 +29,7 @@ NOT_OF_THE_PROBLEM = re.compile(
 
 
 def identify(parse: Callable[[str, str], tuple[Problem, str, str]], source: ImportedSeries) -> Case:
-    """Our own canonical problem, however the file spells it; else the name as it is, under `external`."""
+    """The case with its canonical problem. A name that no driver can parse is kept, under `external`."""
     labels = tuple(filter(None, source.labels.split("\n")))
     case = Case(source.problem, source.impl, source.threads, source.cache, source.statistic, EXTERNAL, labels)
     try:
@@ -99,14 +99,14 @@ def import_files(
 
 
 def _store(database: Database, staging: Staging, batch: str, registry: Registry, hints: Hints) -> list[str]:
-    """Returns what there is to tell of it."""
+    """Returns the lines of a summary."""
     drivers = {case.driver for case, _ in staging.series} - {EXTERNAL}
     defaults = registry.option_defaults(drivers)
     tally = store_staged(database, staging, batch, defaults)
     notes = {
         "results were there already": tally.known,
         "repeats were merged into their median": tally.repeats,
-        "series are no problem of ours, and are under the driver `external`": tally.external,
+        "series match no known problem, and are stored under the driver `external`": tally.external,
         **{f"{what} were left out": count for what, count in hints.skipped.items()},
     }
     added = f"Added {counted(tally.added, 'result')} in {counted(tally.runs, 'run')}."

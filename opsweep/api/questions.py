@@ -1,4 +1,4 @@
-"""The defaults of each question, which the commands and the Python functions share."""
+"""The defaults of each query, which the commands and the Python functions share."""
 
 from dataclasses import replace
 

@@ -53,7 +53,7 @@ def compare_live(
 
 
 def _revision_before(database: Database, finding: Row) -> Any:
-    """One that does not show the finding. For a recovery that is a broken one, and not the last good one."""
+    """A revision from before the finding. For a recovery that is a broken one, not the last good one."""
     if finding["kind"] == Kind.RECOVERED:
         query = findings.findings_query(Filter(series=[finding["series"]]), [Kind.FAILING, Kind.MISSING])
         for broken in database.rows(query):

@@ -101,7 +101,7 @@ def _check(plan: SweepPlan, connection: Connection) -> None:
 
 
 def _warnings(plan: SweepPlan, database: Database) -> Iterator[str]:
-    """What is allowed, but often a slip: the wrong folder, a forgotten `impl`, a forgotten commit."""
+    """About what is allowed but often a mistake: the wrong folder, a forgotten `impl` or commit."""
     if not runs.list_runs(database, limit=1):
         yield f"This is the first run in {database.name}."
     used = {plan.launches[impl].base for impl in {case.impl for case in plan.cases}}

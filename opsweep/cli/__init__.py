@@ -14,9 +14,9 @@ from ..units import printable
 
 
 def main() -> None:
-    # Rows by the million hold no cycles, and at 700 the search for them takes a quarter of the time.
+    # Millions of rows hold no reference cycles, and at the default threshold GC takes 25% of the time.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)  # or the exit searches all that was imported for cycles
+    atexit.register(gc.freeze)  # skips a last collection over all imported modules
     try:
         with _flushed():
             _dispatch(sys.argv[1:])

@@ -25,9 +25,9 @@ from .readers.table import csv_rows, read_table, rows_of_objects
 from .staging import COLUMNS, TIME, Staged, Staging
 
 HEAD_CHARACTERS = 200_000
-# In a long history, each series has an index page of its own, which is written once for a transaction.
+# Large, as in a long history every transaction rewrites one index page for each series.
 TRANSACTION_RESULTS = 150_000
-RUN_COST = 100  # to begin and end a run takes as long as so many results
+RUN_COST = 100  # beginning and ending a run takes as long as writing this many results
 ASV_INDEXES = ("machine.json", "benchmarks.json")
 
 
@@ -87,7 +87,7 @@ class ImportTally:
     added: int = 0
     known: int = 0  # results that were there already
     repeats: int = 0  # readings that were merged with another of their series and run
-    external: int = 0  # series whose name is no problem of ours
+    external: int = 0  # series whose name no driver can parse
 
 
 def _uuid(run: ImportedRun) -> str:

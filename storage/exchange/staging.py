@@ -103,5 +103,5 @@ def new_staging(identify: Identify) -> Iterator[Staging]:
 
 
 def _storable(value: Any) -> Any:
-    """One spelling of each accent, as a Mac may write another, and nothing that a database refuses."""
+    """Normalise Unicode, as macOS decomposes accents, and replace what a database would refuse."""
     return unicodedata.normalize("NFC", clean(value.strip()) or "") if isinstance(value, str) else value

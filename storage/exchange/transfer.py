@@ -143,7 +143,7 @@ def merge(source: Tables, target: Database) -> MergeOutcome:
 
 
 def _catch_up(connection: Connection, id: int, row: Row) -> bool:
-    """Whether a run had been copied before its end, or before it was resumed."""
+    """Update a run that has gone on or ended since it was last copied, and say whether it had."""
     run = schema.run.c
     has_ended = (run.state == RunState.RUNNING.value) & (row["state"] != RunState.RUNNING)
     facts = ("state", "finished", "heartbeat", "planned", "counts", "message", "analysed", "pruned")

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from ..database import Database, Row, chunks
-from ..filters import Filter
+from ..database import Database, Row
+from ..filters import Filter, among
 from ..schema import environment, host, machine, machine_alias, probe, run
 
 
@@ -19,11 +19,7 @@ def probes(database: Database, where: Filter, limit: int | None = None) -> list[
         machine.c.name.label("machine"),
     ]
     query = sa.select(*names, *machine.c["cpu", "isa", "cores"], *measured)
-    conditions = [
-        column.in_(values)
-        for column, values in ((host.c.name, where.host), (machine.c.name, where.machine))
-        if values
-    ]
+    conditions = among((host.c.name, where.host), (machine.c.name, where.machine))
     query = query.select_from(probe.join(run).join(host).join(machine)).where(*where.on_run(), *conditions)
     return database.rows(query.order_by(run.c.started.desc(), host.c.name).limit(limit))
 
@@ -47,9 +43,7 @@ def environments(
     """Versions by run, host and implementation."""
     query = sa.select(environment, host.c.name).join(host)
     query = query.where(host.c.name.in_(names)) if names else query
-    rows = (
-        row for some in chunks(runs) for row in database.rows(query.where(environment.c.run_id.in_(some)))
-    )
+    rows = database.rows_among(query, environment.c.run_id, runs)
     return {(row["run_id"], row["name"], row["impl"]): row["versions"] for row in rows}
 
 

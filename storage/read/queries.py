@@ -1,4 +1,4 @@
-"""Questions about results. Each returns plain rows."""
+"""Queries on results. Each returns plain rows."""
 
 import math
 from collections import defaultdict
@@ -101,16 +101,16 @@ def history(database: Database, where: Filter, limit: int | None = None) -> Iter
 
 
 def _newest(connection: Connection, where: Filter, limit: int) -> list[Row]:
-    """It goes back through the runs in ever longer strides, and stops when it has enough."""
+    """Reads ever more runs at a time, newest first, until it has `limit` results."""
     backwards = run.c.ordered_at.desc(), run.c.started.desc()
     ids = connection.scalars(sa.select(run.c.id).where(*where.on_run()).order_by(*backwards)).all()
     query = _select(RESULT_COLUMNS).order_by(*backwards, result.c.series_id)
     rows: list[Row] = []
-    stride = 1
+    count = 1
     while ids and len(rows) < limit:
-        conditions = replace(where, run=ids[:stride]).on_result()
+        conditions = replace(where, run=ids[:count]).on_result()
         rows += rows_of(connection, query.where(*conditions).limit(limit - len(rows)))
-        ids, stride = ids[stride:], min(2 * stride, CHUNK)
+        ids, count = ids[count:], min(2 * count, CHUNK)
     return rows
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from ...records import RetestVerdict, RunState, Status
+from ...records import RetestVerdict, Status
 from ..database import CHUNK, Database, Row
 from ..filters import of_series
-from ..schema import probe, result, retest, run
+from ..schema import HAS_ENDED, probe, result, retest, run
 from .queries import series_chunks
 
 STATUSES = list(Status)
@@ -30,14 +30,15 @@ class Track:
     statuses: NDArray[np.int64]  # indices into STATUSES
     hosts: NDArray[np.int64]  # 0 for none
     verdicts: dict[int, RetestVerdict]  # by run, where it was measured again
-    expected: dict[int, float]  # the time that it was then set against
+    expected: dict[int, float]  # by run, the time that its retest was compared with
 
 
 def main_line(database: Database) -> list[Row]:
     """The runs that make up history, in its order. One that is still going has no place in it yet."""
     query = sa.select(run.c.id, run.c.batch, run.c.ordered_at, run.c.thresholds)
-    ended = run.c.main_line, run.c.state != RunState.RUNNING.value
-    return database.rows(query.where(*ended).order_by(run.c.ordered_at, run.c.started, run.c.id))
+    return database.rows(
+        query.where(run.c.main_line, HAS_ENDED).order_by(run.c.ordered_at, run.c.started, run.c.id)
+    )
 
 
 def read_tracks(database: Database, series: Collection[int], runs: Sequence[int]) -> Iterator[list[Track]]:
@@ -46,7 +47,7 @@ def read_tracks(database: Database, series: Collection[int], runs: Sequence[int]
     place[list(runs)] = np.arange(len(runs))
 
     def in_runs(table: sa.Table) -> sa.ColumnElement[bool]:
-        """A statement cannot list any number of runs. What is read in vain is dropped later."""
+        """With too many runs for one statement, all are read, and `_split` drops the others."""
         return table.c.run_id.in_(runs) if len(runs) <= CHUNK else sa.true()
 
     shifts = database.rows(

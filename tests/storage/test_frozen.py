@@ -153,7 +153,7 @@ def test_a_file_that_it_has_imported_adds_nothing(lab, cli):
     assert cli("import", path).err.startswith("Added 0 results in 0 runs")
 
 
-def test_judging_it_afresh_keeps_its_findings_and_triage(lab, cli):
+def test_reanalysing_it_keeps_its_findings_and_triage(lab, cli):
     assert cli("db", "reanalyse").code == 0
     fields = "finding, kind, state, series, run, last_good_run, fixed_in, note, link"
     query = f"SELECT {fields} FROM findings ORDER BY finding"

@@ -293,7 +293,7 @@ def test_a_log_that_would_be_misread_is_refused(cli, template, rows, message):
     assert message in cli("import", log, *LOG_FACTS, "--driver", "reorder").err
 
 
-def test_a_time_on_a_gpu_is_no_time_of_our_problem(cli):
+def test_a_time_on_a_gpu_goes_under_the_external_driver(cli):
     write("a.log", "Template entries: %engine%,%driver%,%desc%,%-time%\ngpu,reorder,2x3,1\ncpu,reorder,2x3,5")
     cli("import", "a.log", *LOG_FACTS)
     assert stored(cli, "driver", "time_ms") == [("external", 1), ("reorder", 5)]

@@ -9,20 +9,9 @@ from ...errors import InputError
 from ...exit_codes import INCOMPLETE, WRONG
 from ...records import FAILING
 from ...units import counted, duration, percent, printable
-from ..common.options import (
-    BY_RUN,
-    SERIES_FILTERS,
-    Build,
-    Db,
-    Filters,
-    Form,
-    Format,
-    Insecure,
-    Limit,
-    Scheduler,
-    Tls,
-    with_filters,
-)
+from ..common import options
+from ..common.database import open_database
+from ..common.options import BY_RUN, SERIES_FILTERS, Filters, Form, with_filters
 from ..common.output import Row, print_rows, print_table, say
 
 if TYPE_CHECKING:
@@ -52,10 +41,10 @@ def compare(
     batch: Annotated[
         list[str] | None, Option(metavar="FILE", help="Measure its cases at both revisions, in alternation.")
     ] = None,
-    build: Build = None,
-    scheduler: Scheduler = None,
-    tls: Tls = None,
-    insecure: Insecure = False,
+    build: options.Build = None,
+    scheduler: options.Scheduler = None,
+    tls: options.Tls = None,
+    insecure: options.Insecure = False,
     threshold: Annotated[
         float, Option(min=0.01, metavar="PERCENT", help="The smallest change that counts.")
     ] = 5,
@@ -65,9 +54,9 @@ def compare(
     models: Annotated[
         bool, Option("--models", help="Each model's weighted total, in place of the cases.")
     ] = False,
-    limit: Limit = None,
-    form: Format = Form.TABLE,
-    db: Db = None,
+    limit: options.Limit = None,
+    form: options.Format = Form.TABLE,
+    db: options.Db = None,
 ) -> None:
     """Compare two runs, implementations, machines or revisions.
 
@@ -75,7 +64,6 @@ def compare(
     With --batch, AFTER defaults to the head of the main branch.
     """
     from ...analysis.compare import breakdown
-    from ...storage.database import open_database
     from ...storage.read.queries import option_defaults
 
     if batch and not before:
@@ -131,7 +119,7 @@ def _compare_stored(
         ) from None
     if not after and comparison.before == comparison.after:
         raise InputError(
-            f"{comparison.after} is the latest; `opsweep compare` sets it against the one before"
+            f"{comparison.after} is the latest; `opsweep compare` compares it with the one before"
         )
     return comparison
 
@@ -147,21 +135,17 @@ def _print_pairs(pairs: list[Row], limit: int | None, form: Form) -> None:
             for pair in pairs
             if pair["verdict"] in ("slower", "faster") or (pair["before_ms"] and not pair["after_ms"])
         ]
-    marked = [
-        pair
-        | {
-            "status": ""
-            if pair["change"] is not None
-            else f"{pair['before_status']}, then {pair['after_status']}"
-        }
-        for pair in shown
-    ]
+    marked = [pair | {"status": _statuses(pair)} for pair in shown]
     print_table(
         marked,
         ("verdict", "change", "before_ms", "after_ms", "status", "impl", "threads", "machine", "problem"),
     )
     if len(shown) < len(pairs):
         say(f"{len(pairs) - len(shown):,} more are not shown; use --limit or --format for them.")
+
+
+def _statuses(pair: Row) -> str:
+    return f"{pair['before_status']}, then {pair['after_status']}" if pair["change"] is None else ""
 
 
 def _summary(comparison: "Comparison") -> str:

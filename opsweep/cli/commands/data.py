@@ -11,18 +11,9 @@ from typer import Argument, Option
 from ...errors import InputError, quoted, unknown
 from ...files import replacing
 from ...units import counted
-from ..common.options import (
-    BY_RUN,
-    RESULT_FILTERS,
-    Db,
-    Filters,
-    Limit,
-    Output,
-    Plugins,
-    RunAndOptions,
-    with_filters,
-    with_words,
-)
+from ..common import options
+from ..common.database import selection
+from ..common.options import BY_RUN, RESULT_FILTERS, Filters, with_filters, with_words
 from ..common.output import Row, say
 
 FORMS = ("csv", "json", "parquet")
@@ -46,8 +37,8 @@ def import_(
     date_order: Annotated[Literal["dmy", "mdy"] | None, Option(help="For dates such as 01/02/2027.")] = None,
     decimal: Annotated[Literal["comma", "point"] | None, Option(help="For numbers such as 1,234.")] = None,
     timezone: Annotated[str, Option(metavar="ZONE", help="Of times that give no offset.")] = "UTC",
-    plugins: Plugins = None,
-    db: Db = None,
+    plugins: options.Plugins = None,
+    db: options.Db = None,
 ) -> None:
     """Import results from other tools, or from an export.
 
@@ -73,8 +64,8 @@ def import_(
 @with_filters(RESULT_FILTERS | BY_RUN)
 def export(
     filters: Filters,
-    free: RunAndOptions = None,
-    output: Output = None,
+    free: options.RunAndOptions = None,
+    output: options.Output = None,
     form: Annotated[
         str | None,
         Option("--format", metavar="csv|json|parquet", help="By default from the output's suffix, or csv."),
@@ -89,14 +80,13 @@ def export(
     full: Annotated[
         bool, Option("--full", "--all", help="Everything, as an archive that `opsweep import` restores.")
     ] = False,
-    limit: Limit = None,
-    db: Db = None,
+    limit: options.Limit = None,
+    db: options.Db = None,
 ) -> None:
     """Export results, findings or any query; or everything, to a .zip file."""
     from itertools import islice
 
-    from ...analysis.selection import select, why_nothing
-    from ...storage.database import open_database
+    from ...analysis.selection import why_nothing
     from ...storage.exchange import transfer
     from ...storage.exchange.formats import column_types
     from ...storage.findings import findings_query
@@ -104,8 +94,7 @@ def export(
     from ...storage.read.user_sql import user_query
 
     suffix = output.suffix.lower().removeprefix(".") if output else ""
-    with open_database(db) as database:
-        where = select(database, **with_words(filters, free, "run"))
+    with selection(db, with_words(filters, free, "run")) as (database, where):
         if output and database.path and output.resolve() == database.path.resolve():
             raise InputError(f"{output} is the database itself")
         if full or suffix == "zip":

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from ...errors import InputError
 from ...exit_codes import INCOMPLETE
 from ...units import counted
+from ..common.database import open_database
 from ..common.options import Db, Notify, Yes
 from ..common.output import say
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 def migrate(db: Db = None) -> None:
     """Create the tables, or bring them to this version's format."""
-    from ...storage.database import open_database
 
     with open_database(db, create=True) as database:
         say(f"{database.name} has format {database.version()}.")
@@ -29,7 +29,6 @@ def migrate(db: Db = None) -> None:
 def backup(file: Annotated[Path, Argument(metavar="FILE", help="A new SQLite file.")], db: Db = None) -> None:
     """Copy a database into one SQLite file. Sweeps may go on meanwhile."""
     from ...files import replacing
-    from ...storage.database import open_database
     from ...storage.exchange.transfer import back_up
 
     if file.exists():
@@ -47,7 +46,6 @@ def copy(
 ) -> None:
     """Copy everything to another database. It adds what the target lacks."""
     from ...analysis.detect.judge import reanalyse
-    from ...storage.database import open_database
     from ...storage.exchange.transfer import database_tables, merge
 
     if len(places) > 2:
@@ -70,7 +68,6 @@ def flush(notify: Notify = None, db: Db = None) -> None:
     """
     from ...analysis.report.notify import Notifier
     from ...scheduler.sweep import catch_up
-    from ...storage.database import open_database
 
     notifier = Notifier(notify or (), say)
     with open_database(db) as database:
@@ -79,9 +76,8 @@ def flush(notify: Notify = None, db: Db = None) -> None:
 
 
 def reanalyse(db: Db = None) -> None:
-    """Judge all of history afresh. Triage stays."""
+    """Analyse all of history again. Triage is kept."""
     from ...analysis.detect import judge
-    from ...storage.database import open_database
 
     with open_database(db) as database:
         judge.analyse(database)
@@ -106,7 +102,6 @@ def _ask_and_apply(database: "Database", change: "PendingChange", yes: bool) -> 
 def remove_run(run: Annotated[str, Argument(metavar="RUN")], yes: Yes = False, db: Db = None) -> None:
     """Remove a bad run, and judge its series again."""
     from ...storage import upkeep
-    from ...storage.database import open_database
 
     with open_database(db) as database:
         _ask_and_apply(database, upkeep.remove_run(database, run), yes)
@@ -120,7 +115,6 @@ def rename_machine(
 ) -> None:
     """Rename a machine. If the new name exists, merge the two."""
     from ...storage import upkeep
-    from ...storage.database import open_database
 
     with open_database(db) as database:
         _ask_and_apply(database, upkeep.rename_machine(database, old, new), yes)
@@ -136,7 +130,6 @@ def prune(
     """Remove the single rounds of old results, and keep their statistics."""
     from ...analysis.selection import moment
     from ...storage import upkeep
-    from ...storage.database import open_database
 
     if (when := moment(before)) is None:
         raise InputError("--before needs a date, or a span such as 90d")

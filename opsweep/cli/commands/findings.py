@@ -8,63 +8,36 @@ from typer import Argument, Option
 from ...errors import InputError, quoted, unknown
 from ...records import Triage
 from ...units import printable, words
-from ..common.options import (
-    BY_RUN,
-    RUN_FILTERS,
-    SERIES_FILTERS,
-    Build,
-    Db,
-    Filters,
-    Form,
-    Format,
-    Insecure,
-    Limit,
-    RunAndOptions,
-    Scheduler,
-    Tls,
-    with_filters,
-    with_words,
-)
+from ..common import options
+from ..common.database import open_database, selection
+from ..common.options import BY_RUN, RUN_FILTERS, SERIES_FILTERS, Filters, Form, with_filters, with_words
 from ..common.output import print_rows, say
 
 WHEN = ("run", "off_main", "last_good_revision", "revision")
-COLUMNS = (
-    "finding",
-    "kind",
-    "change",
-    "state",
-    *WHEN,
-    "impl",
-    "threads",
-    "machine",
-    "problem",
-    "also_changed",
-)
+CASE = ("impl", "threads", "machine", "problem")
+COLUMNS = ("finding", "kind", "change", "state", *WHEN, *CASE, "also_changed")
 
 
 @with_filters(SERIES_FILTERS | RUN_FILTERS | BY_RUN)
 def findings(
     filters: Filters,
-    free: RunAndOptions = None,
+    free: options.RunAndOptions = None,
     kind: Annotated[
         list[str] | None, Option(metavar="A,B", help="slower, faster, failing, recovered or missing.")
     ] = None,
     state: Annotated[list[str] | None, Option(metavar="A,B", help=f"{', '.join(Triage)}.")] = None,
     groups: Annotated[bool, Option("--groups", help="One row for each group.")] = False,
-    limit: Limit = None,
-    form: Format = Form.TABLE,
-    db: Db = None,
+    limit: options.Limit = None,
+    form: options.Format = Form.TABLE,
+    db: options.Db = None,
 ) -> None:
     """List findings: the newest run first, and the worst first."""
     from ...analysis.detect.groups import groups_of
-    from ...analysis.selection import select
     from ...api.questions import finding_conditions
-    from ...storage.database import open_database
     from ...storage.findings import findings_query
     from ...storage.read import hosts
 
-    with open_database(db) as database:
-        where = select(database, **with_words(filters, free, "run"))
+    with selection(db, with_words(filters, free, "run")) as (database, where):
         rows = database.rows(
             findings_query(where, *finding_conditions(kind, state)).limit(None if groups else limit)
         )
@@ -98,14 +71,13 @@ def triage(
     note: Annotated[str, Option(metavar="TEXT", help="For its trail.")] = "",
     link: Annotated[str, Option(metavar="URL", help="Such as its issue.")] = "",
     group: Annotated[bool, Option("--group", help="The whole group of each finding.")] = False,
-    limit: Limit = None,
-    form: Format = Form.TABLE,
-    db: Db = None,
+    limit: options.Limit = None,
+    form: options.Format = Form.TABLE,
+    db: options.Db = None,
 ) -> None:
     """Set the state of findings, or show one with its trail."""
     from ...analysis.report.describe import finding_commands, finding_facts
     from ...storage import findings as stored
-    from ...storage.database import open_database
 
     ids = [int(word) for word in words(free) if word.isdecimal()]
     states = {word.lower() for word in [*words(free), *words(state)] if not word.isdecimal()}
@@ -141,17 +113,16 @@ def bisect(
     batch: Annotated[
         list[str] | None, Option(metavar="FILE", help="In place of the batch of its run.")
     ] = None,
-    build: Build = None,
-    scheduler: Scheduler = None,
-    tls: Tls = None,
-    insecure: Insecure = False,
-    form: Format = Form.TABLE,
-    db: Db = None,
+    build: options.Build = None,
+    scheduler: options.Scheduler = None,
+    tls: options.Tls = None,
+    insecure: options.Insecure = False,
+    form: options.Format = Form.TABLE,
+    db: options.Db = None,
 ) -> None:
     """Find the commit behind a finding."""
     from ...api.revisions import bisect_finding
     from ...scheduler.cluster.connection import Connection
-    from ...storage.database import open_database
 
     if not finding.isdecimal():
         raise InputError(

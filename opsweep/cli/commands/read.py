@@ -9,19 +9,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...units import sparkline, throughput, throughput_unit, words
-from ..common.options import (
-    BY_RUN,
-    RESULT_FILTERS,
-    RUN_FILTERS,
-    Db,
-    Filters,
-    Form,
-    Format,
-    Limit,
-    RunAndOptions,
-    with_filters,
-    with_words,
-)
+from ..common import options
+from ..common.database import open_database, selection
+from ..common.options import BY_RUN, RESULT_FILTERS, RUN_FILTERS, Filters, Form, with_filters, with_words
 from ..common.output import Row, print_rows, print_table, say
 
 By = Annotated[
@@ -36,15 +26,15 @@ POINT_COLUMNS = ("status", "time_ms", "low_ms", "high_ms", "noisy", "rate", "hos
 
 
 @with_filters(RUN_FILTERS)
-def runs(filters: Filters, limit: Limit = None, form: Format = Form.TABLE, db: Db = None) -> None:
+def runs(
+    filters: Filters, limit: options.Limit = None, form: options.Format = Form.TABLE, db: options.Db = None
+) -> None:
     """List runs, newest first."""
-    from ...analysis.selection import select
     from ...records import Status
-    from ...storage.database import open_database
     from ...storage.runs import list_runs
 
-    with open_database(db) as database:
-        rows = list_runs(database, *select(database, **filters).on_run(), limit=limit)
+    with selection(db, filters) as (database, where):
+        rows = list_runs(database, *where.on_run(), limit=limit)
     if form is Form.TABLE:
         for row in rows:
             row |= {name: row[name] or None for name in (*Status, "unanswered")}
@@ -63,20 +53,19 @@ def runs(filters: Filters, limit: Limit = None, form: Format = Form.TABLE, db: D
 @with_filters(RESULT_FILTERS)
 def results(
     filters: Filters,
-    free: RunAndOptions = None,
+    free: options.RunAndOptions = None,
     by: By = None,
-    limit: Limit = None,
-    form: Format = Form.TABLE,
-    db: Db = None,
+    limit: options.Limit = None,
+    form: options.Format = Form.TABLE,
+    db: options.Db = None,
 ) -> None:
     """Show the results of a run, by default the latest."""
-    from ...analysis.selection import select, why_nothing
+    from ...analysis.selection import why_nothing
     from ...api.questions import for_results
-    from ...storage.database import open_database
     from ...storage.read import queries
 
-    with open_database(db) as database:
-        where = for_results(database, select(database, **with_words(filters, free, "run")))
+    with selection(db, with_words(filters, free, "run")) as (database, where):
+        where = for_results(database, where)
         if by:
             count = _print_groups(queries.aggregate(database, where, words(by))[:limit], form)
         else:
@@ -108,22 +97,21 @@ def history(
     ] = None,
     all_runs: Annotated[bool, Option("--all-runs", help="Runs off the main line too.")] = False,
     by: By = None,
-    limit: Limit = None,
-    form: Format = Form.TABLE,
-    db: Db = None,
+    limit: options.Limit = None,
+    form: options.Format = Form.TABLE,
+    db: options.Db = None,
 ) -> None:
     """Show series over time.
 
     The table has a sparkline for each series, and for a single series its results too.
     JSON and CSV have one row for each result.
     """
-    from ...analysis.selection import select, why_nothing
+    from ...analysis.selection import why_nothing
     from ...api.questions import for_history
-    from ...storage.database import open_database
     from ...storage.read import queries
 
-    with open_database(db) as database:
-        where = for_history(select(database, **with_words(filters, free, "match")), all_runs)
+    with selection(db, with_words(filters, free, "match")) as (database, where):
+        where = for_history(where, all_runs)
         if by:
             count = _print_groups(queries.aggregate(database, where, words(by))[:limit], form)
         elif form is Form.TABLE:
@@ -161,12 +149,11 @@ def sql(
         str, Argument(metavar="QUERY", help="One SELECT over the views results, findings and runs.")
     ],
     timeout: Annotated[float, Option(min=0.001, max=1e6, metavar="SECONDS", help="The deadline.")] = 30,
-    limit: Limit = None,
-    form: Format = Form.TABLE,
-    db: Db = None,
+    limit: options.Limit = None,
+    form: options.Format = Form.TABLE,
+    db: options.Db = None,
 ) -> None:
     """Run a query that cannot change anything."""
-    from ...storage.database import open_database
     from ...storage.read.user_sql import user_query
 
     with open_database(db) as database, closing(user_query(database, query, timeout)) as rows:

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...errors import InputError, quoted, unknown
+from ..common.database import open_database
 from ..common.options import Db, Output
 
 
@@ -31,7 +32,6 @@ def report(
     from ...analysis.selection import moment
     from ...files import replacing
     from ...storage import runs
-    from ...storage.database import open_database
     from ...storage.filters import Filter
     from ...storage.read import queries
 

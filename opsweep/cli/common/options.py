@@ -36,7 +36,8 @@ Tls = Annotated[
 Insecure = Annotated[bool, Option("--insecure", help="Do without TLS beyond loopback.")]
 Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE", help="A further plugin.")]
 Notify = Annotated[
-    list[str] | None, Option(metavar="URL", envvar="OPSWEEP_NOTIFY", help="An Apprise URL for bad news.")
+    list[str] | None,
+    Option(metavar="URL", envvar="OPSWEEP_NOTIFY", help="An Apprise URL to notify of regressions."),
 ]
 Build = Annotated[
     str | None, Option(metavar="COMMAND", help="Builds each revision, in place of the batch's.")

@@ -10,7 +10,7 @@ from opsweep.errors import InputError, quoted
 from opsweep.records import Status
 
 T = TypeVar("T")
-EXTERNAL = "external"  # the driver of a name that is no problem of ours
+EXTERNAL = "external"  # the driver of an imported name that no driver can parse
 MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 MIN_MS, MAX_MS = 1e-12, 1e12
 

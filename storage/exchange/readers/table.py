@@ -46,7 +46,7 @@ def column_names(titles: Iterable[str]) -> list[str]:
 
 
 def csv_rows(path: Path, head: str) -> Rows | None:
-    """None if the file's first lines, `head`, hold no header of ours with any separator."""
+    """None if the file's first lines, `head`, hold no known header with any separator."""
     for skipped, line in enumerate(islice(head.split("\n"), MAX_TITLE_LINES)):
         for delimiter in DELIMITERS:
             if len(set(COLUMNS).intersection(column_names(line.split(delimiter)))) >= 3:
@@ -136,7 +136,7 @@ def read_table(path: Path, rows: Rows, hints: Hints) -> Iterator[Reading]:
 
 
 def _refuse_points(path: Path, rows: Rows) -> None:
-    """Semicolons part cells where commas mark decimals, so there 1.234 is as likely a thousand and more."""
+    """A file with semicolons usually has decimal commas, so in it 1.234 may well mean 1234."""
     for line, cells in _cells(path, rows):
         if "." in (time := cells[2].strip()):
             raise InputError(f"{path}:{line}: {ambiguous(time, 'point')}")

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from support.nights import COPY, QUANTISE, TRANSPOSE, Nights
 
 from opsweep.analysis.detect import judge
-from opsweep.analysis.detect.groups import Group
+from opsweep.analysis.detect.groups import FindingGroup
 from opsweep.analysis.detect.judge import analyse, reanalyse
 from opsweep.analysis.detect.series import WINDOW
 from opsweep.records import Revision, Thresholds
@@ -234,7 +234,9 @@ def test_a_run_off_the_main_line_stays_out_of_history(nights, cli):
 
 
 def test_a_group_s_change_is_a_median_of_ratios():
-    assert Group(1, "slower", "history", "", [{"change": 0.0}, {"change": 3.0}]).change == pytest.approx(1)
+    assert FindingGroup(
+        1, "slower", "history", "", [{"change": 0.0}, {"change": 3.0}]
+    ).change == pytest.approx(1)
 
 
 def test_findings_are_grouped_by_what_their_cases_share(nights, cli):

@@ -29,7 +29,7 @@ def test_two_modes_are_no_steps_but_a_step_in_them_is():
     assert find_steps(values) == [120]
 
 
-def test_wandering_seldom_passes_for_a_step():
+def test_drift_seldom_passes_for_a_step():
     rng, alarms = np.random.default_rng(2), 0
     for _ in range(100):
         wander = np.convolve(rng.normal(0, 0.01, 299), 0.9 ** np.arange(100), "valid")

@@ -145,7 +145,7 @@ def test_a_host_that_slows_down_midway_is_seen_by_its_calibration_loop_and_not_b
     }
 
 
-def test_a_mode_that_earlier_nights_have_shown_is_no_news():
+def test_a_mode_that_earlier_nights_have_shown_is_not_confirmed():
     assert confirm([0.85, 1.15, *STEADY], [0.85, 1.15], usual_range=(0.86, 1.02))[0] == {
         0: "inconclusive",
         1: "confirmed",

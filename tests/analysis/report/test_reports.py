@@ -121,7 +121,7 @@ def inbox():
         server.shutdown()
 
 
-def test_bad_news_is_sent_once_and_only_if_asked_for(cli, inbox, tmp_path, monkeypatch):
+def test_a_regression_is_notified_once_and_only_if_asked_for(cli, inbox, tmp_path, monkeypatch):
     url, messages = inbox
     batch = paced_batch(tmp_path, [20], "mode: check", "WRONG = [20]")
     assert "URL number 1" in cli("run", batch, "--notify", "nonsense://token").err
@@ -134,7 +134,7 @@ def test_bad_news_is_sent_once_and_only_if_asked_for(cli, inbox, tmp_path, monke
     assert b"token" not in b"".join(file.read_bytes() for file in tmp_path.glob("opsweep.db*"))
 
 
-def test_a_killed_run_is_told_of(cli, inbox):
+def test_a_killed_run_is_notified(cli, inbox):
     from opsweep.storage import runs, schema
 
     with Nights("opsweep.db").database.write() as connection:
