@@ -1,7 +1,7 @@
 """The passes that a kernel makes over a block of groups. All of this runs while the kernel compiles.
 
-A kernel states its formulas once, on vectors. Whether the lanes of those are one group's elements or
-different groups' is settled here, by the walk's style.
+A kernel states its formulas once, on vectors. This module decides, by the walk's style, whether the lanes
+hold elements of one group or of different groups.
 """
 
 import math
@@ -53,10 +53,8 @@ class _Pass(NamedTuple):
             return tuple(update(round_ * UNROLL + unroll.number, unroll, bank) for unroll, bank in pairs)
 
         banks = repeat(count // UNROLL, (self.identities,) * UNROLL, unrolled)
-        totals = tuple(_fold_pairwise(fold, parts) for fold, *parts in zip(self.folds, *banks, strict=True))
-        return repeat(
-            count % UNROLL, totals, lambda i, so_far: update((count & -UNROLL) + i, Unroll(), so_far)
-        )
+        totals = tuple(_pairwise(fold, parts) for fold, *parts in zip(self.folds, *banks, strict=True))
+        return repeat(count % UNROLL, totals, lambda i, sums: update((count & -UNROLL) + i, Unroll(), sums))
 
 
 class _Entry(NamedTuple):
@@ -76,13 +74,9 @@ def _entry(table: Ptr, number: Any) -> _Entry:
     return _Entry(line, within, size, first, row[AHEAD])
 
 
-def _fold_pairwise(fold: Fold, parts: Sequence[Vec]) -> Vec:
+def _pairwise(fold: Fold, parts: Sequence[Vec]) -> Vec:
     half = len(parts) // 2
-    return (
-        fold.combine(_fold_pairwise(fold, parts[:half]), _fold_pairwise(fold, parts[half:]))
-        if half
-        else parts[0]
-    )
+    return fold.combine(_pairwise(fold, parts[:half]), _pairwise(fold, parts[half:])) if half else parts[0]
 
 
 class Block:
@@ -257,9 +251,8 @@ class Block:
 
         def update(row: Any, unroll: Unroll, totals: Totals) -> Totals:
             line, kept = self._line + chunk.line + row, tile + (row * self.walk.pitch + at)
-            return work.update(
-                cursor_at(line, within, chunk.first + row, kept, count, unroll), totals, *inputs
-            )
+            cursor = cursor_at(line, within, chunk.first + row, kept, count, unroll)
+            return work.update(cursor, totals, *inputs)
 
         return update
 

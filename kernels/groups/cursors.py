@@ -83,14 +83,12 @@ class Cursor:
         return x if self.count is None else select(simd.first(self.count, x.lanes), x, int(neutral))
 
     def _zero_padded(self, value: Vec) -> Vec:
-        """With zeros in the padding."""
         real = self.walk.group_size - self.position
         return select(simd.first(real), value, 0.0) if self.style.padded else value
 
     def store(self, tensor: Ptr, value: Vec) -> None:
-        (simd.stream if self.style.non_temporal else self._write)(
-            tensor + self.offset, self._zero_padded(value)
-        )
+        write = simd.stream if self.style.non_temporal else self._write
+        write(tensor + self.offset, self._zero_padded(value))
 
     def put(self, dst: Ptr, value: Vec) -> None:
         """Store the pass's result in dst, or in the tile from which the epilogue reads it."""
@@ -126,10 +124,10 @@ class Cursor:
         place = totals + self.position * (1 if self.style.rows else LANES)
         self._write(place, update(self._read(place)))
 
-    def mask_word(self, marks: Ptr) -> Ptr:
+    def mask_word(self, mask: Ptr) -> Ptr:
         """This vector's word, in a bit mask that has one word for each vector."""
         word: int = self.line * ((self.walk.line + LANES - 1) // LANES) + self.within // LANES
-        return marks + word
+        return mask + word
 
 
 def _store_together(dst: Ptr, cursors: Sequence[Cursor], values: Sequence[Vec]) -> None:

@@ -95,13 +95,13 @@ def _backward(plan: NormBackwardPlan, team: Team, style: Style, variant: NormVar
 
 @compiled
 def backward(
-    plan: NormBackwardPlan, team: Team, *, style: Style, variant: NormVariant, thread_sums: bool
+    plan: NormBackwardPlan, team: Team, *, style: Style, variant: NormVariant, partials: bool
 ) -> None:
-    if thread_sums:
+    if partials:
         clear_row(plan.scale_sums, team.thread)
         clear_row(plan.shift_sums, team.thread)
     _backward(plan, team, style, variant)
-    if thread_sums:
+    if partials:
         simd.barrier(team)
         collect(plan.scale_sums, team)
         collect(plan.shift_sums, team)

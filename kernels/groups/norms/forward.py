@@ -83,9 +83,8 @@ def _mean_square(block: Block, plan: NormForwardPlan) -> list[Slot]:
         x = cursor.load(plan.src)
         return (fma(x, x, totals[0]),)
 
-    return block.derive(
-        lambda _, total: [simd.zeros(), total / plan.walk.group_size], *block.reduce([SUM], add)
-    )
+    (total,) = block.reduce([SUM], add)
+    return block.derive(lambda _, total: [simd.zeros(), total / plan.walk.group_size], total)
 
 
 @inline
@@ -121,11 +120,8 @@ def _forward(plan: NormForwardPlan, team: Team, style: Style, variant: NormVaria
         cursor.put(plan.dst, y)
 
     def normalise(block: Block) -> None:
-        measured = (
-            []
-            if variant.global_stats
-            else (_mean_and_variance if variant.centred else _mean_square)(block, plan)
-        )
+        measure = _mean_and_variance if variant.centred else _mean_square
+        measured = [] if variant.global_stats else measure(block, plan)
         block.each(apply, *block.derive(factors, *measured))
 
     for_each_block(plan.walk, team, style, normalise)

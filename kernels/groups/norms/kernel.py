@@ -96,10 +96,10 @@ class _NormPlanner:
             relu_mask=problem.has("RA"),
             gradients=bool(wanted),
         )
-        across_groups = variant.gradients and not variant.per_group
+        partials = variant.gradients and not variant.per_group
         gradients = [tensors.get(name, unwanted) for name in ("diff_scale", "diff_shift")]
         scale_sums, shift_sums = (
-            partial_sums(gradient if across_groups else buffer(0), self.threads, per_lane=not self.style.rows)
+            partial_sums(gradient if partials else buffer(0), self.threads, per_lane=not self.style.rows)
             for gradient in gradients
         )
         saved = self.staging.array("dst", self.layout.tag) if variant.relu_mask else buffer(0)
@@ -119,9 +119,7 @@ class _NormPlanner:
             scale_sums=scale_sums,
             shift_sums=shift_sums,
         )
-        return launch(
-            backward, plan, self.threads, style=self.style, variant=variant, thread_sums=across_groups
-        )
+        return launch(backward, plan, self.threads, style=self.style, variant=variant, partials=partials)
 
 
 def normalise(

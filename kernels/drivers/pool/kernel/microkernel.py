@@ -16,6 +16,7 @@ from .windows import FIRST_PLACE, FIRST_TAP, ORIGIN, PIXELS, PLACE, RUN, TAPS, T
 MAX_TILE_PIXELS = 4  # in a register tile; more would leave too long a remainder in each run
 PREFETCH_DISTANCE = 8192  # bytes
 NO_MAXIMUM = -1  # the argmax of a window in which nothing exceeds the lowest value
+Bases = tuple[Ptr, Ptr, Ptr]  # the source, the target and the argmax, each at pixel 0
 
 
 @dataclass(frozen=True)
@@ -147,13 +148,10 @@ def _pool_pixels(run: _RunArguments, first: Any, pixels: int, channels: Any, var
 
 
 @inline
-def _pool_run(
-    tables: WindowTables, row: Ptr, tensors: Sequence[Ptr], channels: Any, variant: PoolVariant
-) -> None:
+def _pool_run(tables: WindowTables, row: Ptr, tensors: Bases, channels: Any, variant: PoolVariant) -> None:
     source, target, argmax = map(view, tensors, (variant.source, variant.target, variant.argmax or "u8"))
-    run = _RunArguments(
-        tables, row[FIRST_TAP], row[TAPS], source, target, argmax, channels if variant.tile.masked else None
-    )
+    count = channels if variant.tile.masked else None
+    run = _RunArguments(tables, row[FIRST_TAP], row[TAPS], source, target, argmax, count)
     first, pixels, height = row[FIRST_PLACE], row[PIXELS], variant.tile.height
     loop(pixels // height, lambda i: _pool_pixels(run, first + i * height, height, channels, variant))
     if height > 1:
@@ -162,14 +160,7 @@ def _pool_run(
 
 @compiled
 def pool_runs(
-    tables: WindowTables,
-    start: int,
-    stop: int,
-    tensors: tuple[Ptr, Ptr, Ptr],
-    channels: int,
-    *,
-    variant: PoolVariant,
+    tables: WindowTables, start: int, stop: int, tensors: Bases, channels: int, *, variant: PoolVariant
 ) -> None:
-    """Pool the runs from `start` to `stop`. `tensors` are the source, target and argmax, at pixel 0."""
     for number in range(start, stop):
         _pool_run(tables, tables.runs + number * RUN, tensors, channels, variant)

@@ -14,7 +14,7 @@ class PlaneStrides(NamedTuple):
 
 
 @inline
-def _gather_square(planes: PlaneStrides, source: Ptr, scratch: Ptr, rows: Any, pixels: Any) -> None:
+def _gather_tile(planes: PlaneStrides, source: Ptr, scratch: Ptr, rows: Any, pixels: Any) -> None:
     starts = [source + minimum(row, rows - 1) * planes.stride for row in range(LANES)]
     for start in starts:
         simd.prefetch(start + PREFETCH_DISTANCE)
@@ -23,7 +23,7 @@ def _gather_square(planes: PlaneStrides, source: Ptr, scratch: Ptr, rows: Any, p
 
 
 @inline
-def _scatter_square(
+def _scatter_tile(
     planes: PlaneStrides, target: Ptr, scratch: Ptr, rows: Any, pixels: Any, non_temporal: bool
 ) -> None:
     for row, values in enumerate(transpose([load(scratch + pixel * planes.pitch) for pixel in range(LANES)])):
@@ -50,11 +50,9 @@ def transpose_planes(
     """The scratch must have room for whole vectors of pixels and of channels."""
     for channel in range(0, channels, LANES):
         for pixel in range(0, pixels, LANES):
-            in_tensor = view(tensor, dtype) + (channel * planes.stride + pixel)
-            in_scratch = view(scratch, "f32") + (pixel * planes.pitch + channel)
+            planar = view(tensor, dtype) + (channel * planes.stride + pixel)
+            packed = view(scratch, "f32") + (pixel * planes.pitch + channel)
             if gathers:
-                _gather_square(planes, in_tensor, in_scratch, channels - channel, pixels - pixel)
+                _gather_tile(planes, planar, packed, channels - channel, pixels - pixel)
             else:
-                _scatter_square(
-                    planes, in_tensor, in_scratch, channels - channel, pixels - pixel, non_temporal
-                )
+                _scatter_tile(planes, planar, packed, channels - channel, pixels - pixel, non_temporal)

@@ -102,10 +102,10 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     if 0 in dims:
         return in_turn([])
     taps = [Taps.of(axis, problem.alg, forward=problem.is_forward) for axis in problem.shape.dhw]
-    operations, preludes = list(chain.attributes(problem, tensors, output)), []
+    operations, stages = list(chain.attributes(problem, tensors, output)), []
 
     def precompute(scratch: Operand, *before: Operation) -> Operand:
-        preludes.append(pointwise([chain.loading(source), *before], scratch, threads))
+        stages.append(pointwise([chain.loading(source), *before], scratch, threads))
         return scratch
 
     plain_operations, plain_output = unblocked(operations, output)
@@ -121,11 +121,8 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     # Nearest-neighbour copies need no conversion. When upsampling, post-ops are cheaper on the source.
     dtype, words, direct = source.dtype, inner, same_layout and not operations and output.dtype == "f32"
     pixel_bytes = inner * output.array.itemsize
-    if (
-        same_layout
-        and all(axis.copies for axis in taps)
-        and (pixel_bytes % WORD == 0 or pixel_bytes >= MIN_COPY_BYTES)
-    ):
+    worth_copying = pixel_bytes % WORD == 0 or pixel_bytes >= MIN_COPY_BYTES
+    if same_layout and worth_copying and all(axis.copies for axis in taps):
         ready = not operations and source.dtype == output.dtype
         if not ready and _commutes(problem) and output.array.size >= 2 * source.array.size:
             source, ready = precompute(_scratch(dims, source.layout.tag, output.dtype), *operations), True
@@ -133,10 +130,10 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
             dtype, words = ("bytes", pixel_bytes) if pixel_bytes % WORD else ("f32", pixel_bytes // WORD)
             direct = True
 
-    finish = None if direct else _EpiloguePlanner(plain_operations, plain_output, levels)
+    planner = None if direct else _EpiloguePlanner(plain_operations, plain_output, levels)
     sizes = (1, 1, *dims[2:])[-3:]
     planes = Planes(source.array, dtype, source.array.size // (math.prod(sizes) * inner), sizes, words)
-    pixels = words >= LANES or dtype == "bytes" or bool(finish and finish.pixel_rows)
-    split = best_split(planes, taps, finish.max_axes if finish else axes, pixels=pixels)
-    output_stage = finish.output_stage(split.axes) if finish else None
-    return in_turn([*preludes, resample(planes, output.array, split, output_stage, threads)])
+    pixels = words >= LANES or dtype == "bytes" or bool(planner and planner.pixel_rows)
+    split = best_split(planes, taps, planner.max_axes if planner else axes, pixels=pixels)
+    output_stage = planner.output_stage(split.axes) if planner else None
+    return in_turn([*stages, resample(planes, output.array, split, output_stage, threads)])

@@ -72,7 +72,7 @@ def _taps(terms: Terms, output: Any, count: int, sources: Sequence[Tap]) -> list
 
 
 def _summing(terms: Terms, output: Any, sources: Sequence[Tap], variant: PixelVariant) -> Sums:
-    """For one output. If it has a fixed number of taps, these are looked up now."""
+    """The weighted sum for one output. If its number of taps is fixed, they are loaded only once."""
     taps = _taps(terms, output, variant.taps, sources)
 
     def sums(start: Any, columns: Sequence[Any], count: Any) -> Sequence[Vec]:
@@ -118,9 +118,8 @@ def _pixel(width: Any, variant: PixelVariant, sums: Sums, put: Put) -> None:
         put(sums(0, [0], width), 0, width)
         return
     done = _in_chunks(width, variant.lanes, sums, put) if variant.chunks else 0
-    columns = [done + i * variant.lanes for i in range(variant.vectors)] + [width - variant.lanes] * bool(
-        variant.rest
-    )
+    tail = [width - variant.lanes] if variant.rest else []
+    columns = [done + i * variant.lanes for i in range(variant.vectors)] + tail
     values = sums(0, columns, None) if columns else []
     put(values[: variant.vectors], done, None)
     put(values[variant.vectors :], width - variant.lanes, None)
@@ -169,9 +168,8 @@ def _from_pixels(
     tables: LineTaps, sources: Sources, span: Span, target: Target, variant: PixelVariant, chain: Chain | None
 ) -> None:
     (base, starts, lines), (first, stop), (out, pitch, outer, first_line) = sources, span, target
-    base, out = (
-        (view(base, "u8"), out) if variant.dtype == "bytes" else (view(base, variant.dtype), view(out, "f32"))
-    )
+    read, written = ("u8", "u8") if variant.dtype == "bytes" else (variant.dtype, "f32")
+    base, out = view(base, read), view(out, written)
     finish = chain and Finisher(tables.head, chain, (outer, first_line * tables.outputs, 0))
 
     def one_line(line: Any) -> None:
@@ -194,29 +192,17 @@ def _from_pixels(
 
 @compiled
 def by_pixels(
-    tables: LineTaps,
-    sources: Sources,
-    span: Span,
-    target: Target,
-    *,
-    variant: PixelVariant,
-    chain: Chain | None,
+    taps: LineTaps, src: Sources, span: Span, dst: Target, *, variant: PixelVariant, chain: Chain | None
 ) -> None:
     """An output is a pixel of adjacent channels."""
-    _from_pixels(tables, sources, span, target, variant, chain)
+    _from_pixels(taps, src, span, dst, variant, chain)
 
 
 @inline
 def _from_windows(
-    tables: LineTaps,
-    sources: Sources,
-    line: Any,
-    span: Span,
-    target: Target,
-    copies: bool,
-    non_temporal: bool,
+    tables: LineTaps, src: Sources, line: Any, span: Span, dst: Target, copies: bool, non_temporal: bool
 ) -> None:
-    (base, offsets, lines), (first, stop), (out, pitch, _, _), terms = sources, span, target, tables.terms
+    (base, offsets, lines), (first, stop), (out, pitch, _, _), terms = src, span, dst, tables.terms
     # A short batch repeats its last line.
     rows = [simd.minimum(line + row, lines - 1) for row in range(WINDOW_LINES)]
     starts = [view(base, "f32") + offsets[row] for row in rows]
@@ -249,6 +235,6 @@ def _from_windows(
 def by_windows(
     tables: LineTaps, sources: Sources, span: Span, target: Target, *, copies: bool, non_temporal: bool
 ) -> None:
-    """An output is a vector of a line whose pixels are too narrow to fill one."""
+    """For pixels too narrow to fill a vector. Each term loads a window of adjacent inputs and permutes it."""
     for line in range(0, sources[2], WINDOW_LINES):
         _from_windows(tables, sources, line, span, target, copies, non_temporal)

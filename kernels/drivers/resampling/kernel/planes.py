@@ -25,7 +25,7 @@ class OutputStage(NamedTuple):
     """How results get their post-ops and type: from an epilogue call, or from a chain fused in registers."""
 
     lines: int  # in one outer index of its grid
-    pixel_rows: bool  # the grid's rows are pixels, and else whole lines
+    pixel_rows: bool  # the grid's rows are pixels; otherwise they are whole lines
     epilogue: Epilogue | None = None
     fusion: tuple[Chain, OpNode] | None = None
 
@@ -61,7 +61,7 @@ class ResamplingPlan(NamedTuple):
 
 @compiled
 def _locate(plan: ResamplingPlan, done: int, lines: int, segment: int, blended: Ptr, starts: Ptr) -> None:
-    """Note where each line of a batch starts, and blend it if need be."""
+    """Fill `starts` with the offset of each line in a batch. Lines that need it are blended into scratch."""
     plane, line = done // plan.plane_lines, done % plan.plane_lines
     low, high = plan.segments[2 * segment], plan.segments[2 * segment + 1]
     for i in range(lines):
@@ -125,10 +125,8 @@ def _resizer(
     src: Planes, split: Split, samples: tuple[Any, ...], non_temporal: bool, chain: Chain | None
 ) -> Routine:
     if split.pixels:
-        dtype = "f32" if split.blends else src.dtype
-        variant = PixelVariant.of(
-            dtype, split.across.fixed, src.inner, pairs=split.pairs, non_temporal=non_temporal
-        )
+        dtype, taps = "f32" if split.blends else src.dtype, split.across.fixed
+        variant = PixelVariant.of(dtype, taps, src.inner, pairs=split.pairs, non_temporal=non_temporal)
         return routine(by_pixels, *samples, variant=variant, chain=chain)
     copies = split.across.weights.shape[1] == 1 and bool(np.isin(split.across.weights, (0, 1)).all())
     return routine(by_windows, *samples, copies=copies, non_temporal=non_temporal)
@@ -139,10 +137,9 @@ def resample(
 ) -> Callable[[], None]:
     """Without an output stage, the results are stored in `dst` as f32, or copied as raw bytes."""
     lines, size = src.planes * len(split.down.inputs), src.inner if split.pixels else LANES
-    non_temporal = (
-        not stage and src.array.nbytes + dst.nbytes > tuning.NON_TEMPORAL_BYTES and src.dtype != "bytes"
-    )
-    non_temporal &= (src.inner if split.pixels else split.line) % LANES == 0
+    large = src.array.nbytes + dst.nbytes > tuning.NON_TEMPORAL_BYTES
+    whole_vectors = (src.inner if split.pixels else split.line) % LANES == 0
+    non_temporal = large and whole_vectors and not stage and src.dtype != "bytes"
     stage = stage or OutputStage(lines, pixel_rows=False)
     epilogue = stage.epilogue or assemble([], Operand.plain(buffer(1), [0]), Grid((), (), (0,)), "f32")
     chain, head = stage.fusion or (None, epilogue.head)
@@ -161,15 +158,10 @@ def resample(
 
     source, segments, down = pointer(src.array, "u8"), pointer(reach), split.down.terms(split.source_line)
     tables = LineTaps(split.terms, down, src.inner if split.pixels else split.line, outputs, head)
-    resize = _resizer(
-        src, split, (tables, (source, segments, 0), (0, 0), (source, 0, 0, 0)), non_temporal, chain
-    )
-    prefetch = PREFETCH_DISTANCE * src.exceeds_l2
-    blending = (
-        PixelVariant(src.dtype, split.down.fixed, prefetch=prefetch)
-        if split.blends
-        else PixelVariant("f32", 1)
-    )
+    samples = tables, (source, segments, 0), (0, 0), (source, 0, 0, 0)  # arguments, for their types only
+    blending = PixelVariant("f32", 1)  # never called
+    if split.blends:
+        blending = PixelVariant(src.dtype, split.down.fixed, prefetch=PREFETCH_DISTANCE * src.exceeds_l2)
     plan = ResamplingPlan(
         src=source,
         plane_elements=math.prod(src.sizes) * src.inner,
@@ -189,7 +181,7 @@ def resample(
         blends=split.blends,
         blend=routine(blend, down, 0, source, 0, 0, scratch, variant=blending),
         tables=tables,
-        resize=resize,
+        resize=_resizer(src, split, samples, non_temporal, chain),
         scratch=scratch,
         blended_pitch=blended_pitch,
         scratch_elements=scratch_elements,
