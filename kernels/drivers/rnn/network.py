@@ -1,6 +1,6 @@
 """A recurrent network in f64, and its gradients.
 
-Each step of a cell returns its new state, and a function that takes gradients back through that step.
+Each timestep of a cell returns its new state, and a pullback: it takes gradients back through it.
 """
 
 from collections import defaultdict
@@ -12,8 +12,8 @@ from ...spec.dtypes import Array, is_integer, limits
 from .problem import Rnn
 
 State = tuple[Array, ...]  # h, and then an LSTM's c
-Back = Callable[[State], tuple[Array, State]]  # to the gradients of the gates' sums and of the state before
-Pull = Callable[[Array], Array]  # from the gradient of a result to that of its argument
+CellPullback = Callable[[State], tuple[Array, State]]  # gradients of the pre-activations and the old state
+Pullback = Callable[[Array], Array]  # from the gradient of a result to that of its argument
 
 STATES = ("iter", "iter_c")
 ROWS_AT_ONCE = 1024  # of the input's product, which for a whole sequence may not fit in memory
@@ -21,27 +21,27 @@ NO_PEEPHOLE = np.zeros(3)
 
 
 class Network:
-    """One run. A kernel may be off by `doubt`, which matters where a value is rounded or meets a kink."""
+    """One evaluation. A kernel may be off by `doubt`, which matters near a rounding tie or relu's kink."""
 
     def __init__(self, problem: Rnn, inputs: Mapping[str, Array], doubt: float = 0.0) -> None:
         self.problem, self.inputs, self.doubt = problem, inputs, doubt
         # The samples in which a rounding could go either way.
         self.near_tie = np.zeros(problem.shape.mb, bool)
         self.near_kink = False
-        self.crosses_kinks = False  # whether gradients take the other slope where that is in doubt
+        self.crosses_kinks = False  # whether gradients take relu's other slope within `doubt` of 0
         self.stacks = [
             [_Layer(self, (layer, stack)) for layer in range(problem.shape.l)]
             for stack in range(len(problem.time_orders))
         ]
 
-    def real(self, name: str, at: tuple[int, ...] = ()) -> Array:
-        """An input or a state, as the number that it stands for."""
+    def dequantised(self, name: str, at: tuple[int, ...] = ()) -> Array:
+        """An input or a state in f64, dequantised if it is int8."""
         stored, (scale, shift) = self.inputs[name][at], self.problem.quantisation
         wide = np.asarray(stored, np.float64)
         return (wide - shift) / scale if stored.itemsize == 1 else wide
 
-    def passed_on(self, values: Array) -> Array:
-        """As the next product reads it, which in int8 means quantised."""
+    def requantised(self, values: Array) -> Array:
+        """Values as the next product reads them: in int8, rounded to the quantisation grid."""
         if not self.problem.is_int8:
             return values
         scale, shift = self.problem.quantisation
@@ -54,7 +54,7 @@ class Network:
         tops = []
         outputs: dict[str, Array] = {}
         for order, stack in zip(self.problem.time_orders, self.stacks, strict=True):
-            sequence = self.real("src_layer")[::order]
+            sequence = self.dequantised("src_layer")[::order]
             for layer in stack:
                 sequence = layer.forward(sequence)
             tops.append(sequence[::order])
@@ -66,7 +66,7 @@ class Network:
 
     def backward(self) -> dict[str, Array]:
         """After `forward`. The weights' gradients do not include what their tensors held before."""
-        above = self.real("diff_dst_layer")
+        above = self.dequantised("diff_dst_layer")
         tops = np.split(above, 2, axis=2) if self.problem.direction == "concat" else [above, above]
         bottoms = []
         for order, stack, top in zip(self.problem.time_orders, self.stacks, tops, strict=False):
@@ -94,12 +94,14 @@ class _Layer:
             for name, scales in (("layer", "weights"), ("iter", "weights"), ("projection", "projection"))
             if f"weights_{name}" in network.inputs
         }
-        self.bias = network.real("bias", at)
-        self.peephole = network.real("weights_peephole", at) if self.problem.with_peephole else NO_PEEPHOLE
+        self.bias = network.dequantised("bias", at)
+        self.peephole = (
+            network.dequantised("weights_peephole", at) if self.problem.with_peephole else NO_PEEPHOLE
+        )
         self.final: State = ()
         self.gradients: dict[str, Array] = {}
-        self._way_back: list[Back] = []
-        # The two sides of the weights' gradients, gathered over the steps and then multiplied at once.
+        self._tape: list[CellPullback] = []
+        # The two factors of each weight gradient, gathered over the timesteps and then multiplied at once.
         self._factors: dict[tuple[str, int], list[tuple[Array, Array]]] = defaultdict(list)
         self._input = np.empty(0)
 
@@ -112,15 +114,15 @@ class _Layer:
     def forward(self, sequence: Array) -> Array:
         problem = self.problem
         cell = self._lstm if problem.is_lstm else self._gru if problem.is_gru else self._vanilla
-        h, *c = (self.network.real(f"src_{name}", self.at) for name in self.states)
-        state, outputs = (self.network.passed_on(h), *c), []
+        h, *c = (self.network.dequantised(f"src_{name}", self.at) for name in self.states)
+        state, outputs = (self.network.requantised(h), *c), []
         parts = np.array_split(sequence, 1 + len(sequence) * problem.shape.mb // ROWS_AT_ONCE)
-        sums = (step for part in parts for step in np.tensordot(part, self.weights["layer"], 1))
-        for step, from_input in enumerate(sums):
-            state, back = cell(from_input + self.bias[: problem.gates].ravel(), state, step)
+        sums = (row for part in parts for row in np.tensordot(part, self.weights["layer"], 1))
+        for t, from_input in enumerate(sums):
+            state, back = cell(from_input + self.bias[: problem.gates].ravel(), state, t)
             outputs.append(state[0])
             if problem.is_backward:
-                self._way_back.append(back)
+                self._tape.append(back)
                 self._input = sequence
         self.final = state
         return np.array(outputs)
@@ -133,11 +135,14 @@ class _Layer:
         }
         if problem.has_attention:
             self.gradients["augru_attention"] = np.zeros(inputs["augru_attention"].shape)
-        state, steps = tuple(self.network.real(f"diff_dst_{name}", self.at) for name in self.states), []
-        for back, dy in zip(self._way_back[::-1], from_above[::-1], strict=True):
+        state, reversed_sums = (
+            tuple(self.network.dequantised(f"diff_dst_{name}", self.at) for name in self.states),
+            [],
+        )
+        for back, dy in zip(self._tape[::-1], from_above[::-1], strict=True):
             sums, state = back((state[0] + dy, *state[1:]))
-            steps.append(sums)
-        sums = np.array(steps[::-1])
+            reversed_sums.append(sums)
+        sums = np.array(reversed_sums[::-1])
         self.gradients |= {f"src_{name}": part for name, part in zip(self.states, state, strict=True)}
         self.gradients["bias"][: problem.gates] = sums.sum((0, 1)).reshape(problem.gates, -1)
         self._factors["layer", 0] = list(zip(self._input, sums, strict=True))
@@ -147,7 +152,7 @@ class _Layer:
             matrix[:, start : start + right.shape[1]] = left.T @ right
         return np.tensordot(sums, self.weights["layer"].T, 1)
 
-    def _times(self, x: Array, name: str, start: int = 0, stop: int | None = None) -> tuple[Array, Pull]:
+    def _matmul(self, x: Array, name: str, start: int = 0, stop: int | None = None) -> tuple[Array, Pullback]:
         matrix = self.weights[name][:, start:stop]
 
         def pull(gradient: Array) -> Array:
@@ -156,7 +161,7 @@ class _Layer:
 
         return x @ matrix, pull
 
-    def _function(self, name: str, gate: int, x: Array) -> tuple[Array, Pull]:
+    def _activation(self, name: str, gate: int, x: Array) -> tuple[Array, Pullback]:
         if self.problem.skip_nonlinear:
             factor = self.problem.linear_factors[gate]
             return factor * x, lambda gradient: factor * gradient
@@ -168,13 +173,12 @@ class _Layer:
             return y, lambda gradient: gradient * (y - y * y)
         network, slope, near = self.network, self.problem.relu_slope, np.abs(x) < self.network.doubt
         network.near_kink |= bool(near.any())
-        return np.maximum(x, slope * x), lambda g: np.where(
-            (x > 0) ^ (near & network.crosses_kinks), g, slope * g
-        )
+        y = np.maximum(x, slope * x)
+        return y, lambda gradient: np.where((x > 0) ^ (near & network.crosses_kinks), 1, slope) * gradient
 
-    def _vanilla(self, from_input: Array, state: State, step: int) -> tuple[State, Back]:
-        from_state, pull_state = self._times(state[0], "iter")
-        h, pull_h = self._function(self.problem.activation, 0, from_input + from_state)
+    def _vanilla(self, from_input: Array, state: State, t: int) -> tuple[State, CellPullback]:
+        from_state, pull_state = self._matmul(state[0], "iter")
+        h, pull_h = self._activation(self.problem.activation, 0, from_input + from_state)
 
         def back(after: State) -> tuple[Array, State]:
             sums = pull_h(after[0])
@@ -182,24 +186,24 @@ class _Layer:
 
         return (h,), back
 
-    def _lstm(self, from_input: Array, state: State, step: int) -> tuple[State, Back]:
-        (from_state, pull_state), before, peephole = self._times(state[0], "iter"), state[1], self.peephole
+    def _lstm(self, from_input: Array, state: State, t: int) -> tuple[State, CellPullback]:
+        (from_state, pull_state), before, peephole = self._matmul(state[0], "iter"), state[1], self.peephole
         sum_i, sum_f, sum_g, sum_o = _split(from_input + from_state, 4)
-        i, pull_i = self._function("LOGISTIC", 0, sum_i + peephole[0] * before)
-        f, pull_f = self._function("LOGISTIC", 1, sum_f + peephole[1] * before)
-        g, pull_g = self._function("TANH", 2, sum_g)
+        i, pull_i = self._activation("LOGISTIC", 0, sum_i + peephole[0] * before)
+        f, pull_f = self._activation("LOGISTIC", 1, sum_f + peephole[1] * before)
+        g, pull_g = self._activation("TANH", 2, sum_g)
         c = f * before + i * g
-        o, pull_o = self._function("LOGISTIC", 3, sum_o + peephole[2] * c)
-        squashed, pull_squashed = self._function("TANH", 4, c)
-        h = self.network.passed_on(o * squashed)
+        o, pull_o = self._activation("LOGISTIC", 3, sum_o + peephole[2] * c)
+        tanh_c, pull_tanh_c = self._activation("TANH", 4, c)
+        h = self.network.requantised(o * tanh_c)
         if self.problem.with_projection:
-            projected, pull_projected = self._times(h, "projection")
-            h = self.network.passed_on(projected)
+            projected, pull_projected = self._matmul(h, "projection")
+            h = self.network.requantised(projected)
 
         def back(after: State) -> tuple[Array, State]:
             dh = pull_projected(after[0]) if self.problem.with_projection else after[0]
-            do = pull_o(dh * squashed)
-            dc = after[1] + pull_squashed(dh * o) + do * peephole[2]
+            do = pull_o(dh * tanh_c)
+            dc = after[1] + pull_tanh_c(dh * o) + do * peephole[2]
             di, df, dg = pull_i(dc * g), pull_f(dc * before), pull_g(dc * i)
             if self.problem.with_peephole:
                 self.gradients["weights_peephole"] += np.sum([di * before, df * before, do * c], axis=1)
@@ -208,25 +212,25 @@ class _Layer:
 
         return (h, c), back
 
-    def _gru(self, from_input: Array, state: State, step: int) -> tuple[State, Back]:
+    def _gru(self, from_input: Array, state: State, t: int) -> tuple[State, CellPullback]:
         problem, before, two_gates = self.problem, state[0], 2 * self.problem.shape.dhc
-        from_state, pull_state = self._times(before, "iter", 0, two_gates)
+        from_state, pull_state = self._matmul(before, "iter", 0, two_gates)
         sum_u, sum_r = _split(from_input[:, :two_gates] + from_state, 2)
-        u, pull_u = self._function("LOGISTIC", 0, sum_u)
-        r, pull_r = self._function("LOGISTIC", 1, sum_r)
+        u, pull_u = self._activation("LOGISTIC", 0, sum_u)
+        r, pull_r = self._activation("LOGISTIC", 1, sum_r)
         if problem.is_lbr:
-            product, pull_product = self._times(before, "iter", two_gates)
+            product, pull_product = self._matmul(before, "iter", two_gates)
             reset = r * (product + self.bias[3])
         else:
-            reset, pull_product = self._times(self.network.passed_on(r * before), "iter", two_gates)
-        o, pull_o = self._function("TANH", 2, from_input[:, two_gates:] + reset)
-        unattended = 1 - self.network.real("augru_attention", (step,)) if problem.has_attention else 1
+            reset, pull_product = self._matmul(self.network.requantised(r * before), "iter", two_gates)
+        o, pull_o = self._activation("TANH", 2, from_input[:, two_gates:] + reset)
+        unattended = 1 - self.network.dequantised("augru_attention", (t,)) if problem.has_attention else 1
         kept = unattended * u
 
         def back(after: State) -> tuple[Array, State]:
             dkept, do = after[0] * (before - o), pull_o(after[0] * (1 - kept))
             if problem.has_attention:
-                self.gradients["augru_attention"][step] = -np.sum(dkept * u, axis=1, keepdims=True)
+                self.gradients["augru_attention"][t] = -np.sum(dkept * u, axis=1, keepdims=True)
             if problem.is_lbr:
                 self.gradients["bias"][3] += np.sum(do * r, axis=0)
                 dr, dh = do * (product + self.bias[3]), pull_product(do * r)
@@ -236,7 +240,7 @@ class _Layer:
             sums = np.concatenate([pull_u(dkept * unattended), pull_r(dr), do], axis=1)
             return sums, (after[0] * kept + dh + pull_state(sums[:, :two_gates]),)
 
-        return (self.network.passed_on(kept * before + (1 - kept) * o),), back
+        return (self.network.requantised(kept * before + (1 - kept) * o),), back
 
 
 def _split(sums: Array, gates: int) -> Array:

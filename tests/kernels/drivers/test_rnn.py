@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opsweep.errors import InputError, Invalid, Unsupported
-from opsweep.kernels.drivers.rnn.kernel import forward, prepare, sharing, workshop
+from opsweep.kernels.drivers.rnn.kernel import builder, forward, partition, prepare
 from opsweep.kernels.drivers.rnn.network import Network
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import Trial, check
@@ -132,9 +132,9 @@ def test_gradients_agree_with_finite_differences(cell, direction):
 @pytest.fixture(params=[(1, 1), (2, 1), (2, 2)], ids=["alone", "by samples", "by columns"])
 def threads(request, monkeypatch):
     """Small problems are shared out as large ones would be."""
-    count, crew = request.param
-    monkeypatch.setattr(workshop, "team_size", lambda *_: count)
-    monkeypatch.setattr(sharing, "_time", lambda *args: len(args[-1][0].threads) != crew)
+    count, team_size = request.param
+    monkeypatch.setattr(builder, "team_size", lambda *_: count)
+    monkeypatch.setattr(partition, "_estimated_cost", lambda *args: len(args[-1][0].threads) != team_size)
     return count
 
 
@@ -180,8 +180,10 @@ def test_huge_inputs_saturate_the_gates():
 
 def changing_tensors(change):
     def plant(monkeypatch):
-        true = workshop.Workshop.tensor
-        monkeypatch.setattr(workshop.Workshop, "tensor", lambda self, name: change(name, true(self, name)))
+        true = builder.ScheduleBuilder.tensor
+        monkeypatch.setattr(
+            builder.ScheduleBuilder, "tensor", lambda self, name: change(name, true(self, name))
+        )
         return prepare
 
     return plant
@@ -214,17 +216,17 @@ def missing_compensation(monkeypatch):
     return prepare
 
 
-def skipped_last_step(monkeypatch):
+def skipped_last_timestep(monkeypatch):
     """Every output is still written, so only its value can tell."""
 
     def faulty(problem, tensors):
         run = prepare(problem, tensors)
 
-        def repeat_the_step_before():
+        def repeat_the_timestep_before():
             run()
             tensors["dst_iter"][-1, 0] = tensors["dst_layer"][-1] = tensors["dst_layer"][-2]
 
-        return repeat_the_step_before
+        return repeat_the_timestep_before
 
     return faulty
 
@@ -241,10 +243,10 @@ INT8_GRU = "--alg=VANILLA_GRU --cfg=s8s8s8f32 --scaling=per_oc"
         (missing_compensation, INT8_GRU),
         (common_scale, INT8_GRU),
         (weights_cut_to_f16, LSTM),
-        *product([skipped_last_step], [LSTM, "--cfg=bf16 --activation=TANH"]),
+        *product([skipped_last_timestep], [LSTM, "--cfg=bf16 --activation=TANH"]),
     ],
 )
-def test_planted_faults_are_caught_after_100_steps(plant, options, monkeypatch):
+def test_planted_faults_are_caught_after_100_timesteps(plant, options, monkeypatch):
     problem = parse(f"{options} l2t100mb4sic16")
     assert check(problem, prepare).status is Status.PASSED
     assert check(problem, plant(monkeypatch)).status is Status.FAILED

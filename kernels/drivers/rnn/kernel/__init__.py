@@ -1,4 +1,4 @@
-"""rnn by numba."""
+"""The numba implementation of rnn."""
 
 from collections.abc import Callable
 
@@ -8,27 +8,27 @@ from opsweep.kernels.spec.tensors import Role
 
 from ..problem import Rnn
 from .backward import backward
-from .forward import forward, new_trace
-from .workshop import Workshop
+from .builder import ScheduleBuilder
+from .forward import forward, new_activations
 
 
 def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], None]:
     if not problem.shape.mb:
         return _without_samples(tensors)
-    workshop, every_row = Workshop(problem, tensors), slice(0, problem.shape.mb)
+    builder, every_row = ScheduleBuilder(problem, tensors), slice(0, problem.shape.mb)
     stacks = range(len(problem.time_orders) * (problem.prop != "FWD_I"))
-    traces = [new_trace(workshop, stack, every_row) for stack in stacks]
+    saved = [new_activations(builder, stack, every_row) for stack in stacks]
     outputs = {
-        name: buffer(tensor.dims, tensor.dtype) if problem.is_backward else workshop.tensor(name)
+        name: buffer(tensor.dims, tensor.dtype) if problem.is_backward else builder.tensor(name)
         for name, tensor in problem.forward_tensors().items()
         if tensor.role is Role.OUTPUT
     }
-    run_forward = workshop.runner(*forward(workshop, outputs, traces))
+    run_forward = builder.runner(*forward(builder, outputs, saved))
     if not problem.is_backward:
         return run_forward
     run_forward()
-    workshop = Workshop(problem, tensors)  # so that the forward pass's packed weights can go
-    return workshop.runner(*backward(workshop, traces))
+    builder = ScheduleBuilder(problem, tensors)  # so that the forward pass's packed weights can be freed
+    return builder.runner(*backward(builder, saved))
 
 
 def _without_samples(tensors: Tensors) -> Callable[[], None]:
