@@ -7,9 +7,8 @@ from opsweep.kernels.simd import buffer
 from opsweep.kernels.spec.tensors import Role
 
 from ..problem import Rnn
-from .backward import backward
+from . import backward, forward
 from .builder import ScheduleBuilder
-from .forward import forward, new_activations
 
 
 def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], None]:
@@ -17,18 +16,18 @@ def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], None]:
         return _without_samples(tensors)
     builder, every_row = ScheduleBuilder(problem, tensors), slice(0, problem.shape.mb)
     stacks = range(len(problem.time_orders) * (problem.prop != "FWD_I"))
-    saved = [new_activations(builder, stack, every_row) for stack in stacks]
+    saved = [forward.new_activations(builder, stack, every_row) for stack in stacks]
     outputs = {
         name: buffer(tensor.dims, tensor.dtype) if problem.is_backward else builder.tensor(name)
         for name, tensor in problem.forward_tensors().items()
         if tensor.role is Role.OUTPUT
     }
-    run_forward = builder.runner(*forward(builder, outputs, saved))
+    run_forward = builder.runner(*forward.phases(builder, outputs, saved))
     if not problem.is_backward:
         return run_forward
     run_forward()
     builder = ScheduleBuilder(problem, tensors)  # so that the forward pass's packed weights can be freed
-    return builder.runner(*backward(builder, saved))
+    return builder.runner(*backward.phases(builder, saved))
 
 
 def _without_samples(tensors: Tensors) -> Callable[[], None]:

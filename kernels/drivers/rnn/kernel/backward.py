@@ -19,7 +19,7 @@ from .schedule import Loop, Stage, new_loop
 from .weight_gradients import OuterProduct, outer_products
 
 
-def backward(builder: ScheduleBuilder, saved: list[Activations]) -> list[list[Loop]]:
+def phases(builder: ScheduleBuilder, saved: list[Activations]) -> list[list[Loop]]:
     stacks = [_Stack(builder, number, saved) for number, saved in enumerate(saved)]
     recurrences = [part for job in builder.jobs(len(stacks)) for part in stacks[job.stack].recurrence(job)]
     inputs = [_input_gradient(builder, job, stacks) for job in builder.jobs(1)]
@@ -56,10 +56,9 @@ class _Stack:
         problem, sizes, dtype = builder.problem, builder.problem.shape, builder.arithmetic.a
         self.builder, self.problem, self.number, self.saved = builder, problem, number, saved
         self.order, self.gates = problem.time_orders[number], problem.gates + problem.is_lbr
-        # Gradients of the gates' sums, and of h after a projection.
-        self.sums = padded_rows(sizes.l, sizes.t, sizes.mb, self.gates * sizes.dhc, dtype=dtype)[
-            :, :: self.order
-        ]
+        # Gradients of the pre-activations, and of h after a projection.
+        columns = self.gates * sizes.dhc
+        self.sums = padded_rows(sizes.l, sizes.t, sizes.mb, columns, dtype=dtype)[:, :: self.order]
         timesteps = sizes.t * problem.with_projection
         self.projected = padded_rows(sizes.l, timesteps, sizes.mb, sizes.dic, dtype=dtype)[:, :: self.order]
 

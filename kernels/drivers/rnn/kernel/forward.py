@@ -58,9 +58,7 @@ def by_gate(array: Array, gates: int) -> Array:
     return array.reshape(*array.shape[:-1], gates, array.shape[-1] // gates)
 
 
-def forward(
-    builder: ScheduleBuilder, outputs: dict[str, Array], saved: list[Activations]
-) -> list[list[Loop]]:
+def phases(builder: ScheduleBuilder, outputs: dict[str, Array], saved: list[Activations]) -> list[list[Loop]]:
     """The phases that fill `outputs`. For training, they also fill `saved`."""
     problem, jobs = builder.problem, builder.jobs(len(builder.problem.time_orders))
     own = [

@@ -50,11 +50,8 @@ def _accumulate(
     rows = operands.rows * max(min(operands.at_once, operands.timesteps - t), 1)
     a = block_start(operands.a, t, 0) + done * WORD, operands.row_offsets, WORD
     c = block_start(operands.c, t, block) + gate * operands.c.gate, operands.c.row
-    start = (
-        c
-        if done
-        else (block_start(operands.start, t, block) + gate * operands.start.gate, operands.start.row)
-    )
+    first = operands.start
+    start = c if done else (block_start(first, t, block) + gate * first.gate, first.row)
     gemm.multiply(ukernels, rows, columns, a, b, (ukernels.one_tap, 1, k), c, start)
 
 
@@ -148,9 +145,8 @@ def _multiply_unpacked(plan: _UnpackedPlan, t: int, member: int, _: int) -> None
                 panel = panel_of_b(plan.b, plan.copies[member], width, gate, part, span, True)
                 if plan.b.prefetches:
                     panel = with_prefetch(panel, next_of_b(plan.b, width, gate, part, span))
-                _accumulate(
-                    plan.operands, (t, block, gate), min(width, span[2] - span[1]), panel, done, part[1]
-                )
+                columns = min(width, span[2] - span[1])
+                _accumulate(plan.operands, (t, block, gate), columns, panel, done, part[1])
 
 
 class _PackingPlan(NamedTuple):
