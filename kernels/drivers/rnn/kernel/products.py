@@ -36,7 +36,7 @@ class _Operands(NamedTuple):
 def _operands(ukernels: gemm.Microkernels, a: Array, c: Array, start: Array, at_once: int) -> _Operands:
     rows, result, first = a.shape[1], strided(c, ukernels.width), strided(start, ukernels.width)
     offsets = np.add.outer(np.arange(at_once) * a.strides[0], np.arange(rows) * a.strides[1])
-    if rows == 1:
+    if rows == 1:  # the rows of one product are then consecutive timesteps
         result, first = result._replace(row=result.time), first._replace(row=first.time)
     return _Operands(ukernels, strided(a, 0), pointer(offsets), result, first, rows, at_once, len(a))
 
@@ -77,7 +77,7 @@ def product(
 
 @compiled
 def _multiply(plan: _ProductPlan, t: int, block: int, columns: int) -> None:
-    if t & (plan.operands.at_once - 1):
+    if t & (plan.operands.at_once - 1):  # an earlier timestep's product covered this one
         return
     b = block_start(plan.b, 0, block)
     for gate in range(plan.gates):
