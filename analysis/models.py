@@ -57,26 +57,15 @@ def compare_models(pairs: Iterable[Row]) -> list[Row]:
         if not before:
             continue
         shares = [
-            {
-                "layer": layer.name,
-                "weight": layer.weight,
-                "problem": pair["problem"],
-                "change": pair["change"],
-            }
+            {"layer": layer.name, "weight": layer.weight, "problem": pair["problem"]}
+            | {"change": pair["change"]}
             | {"share_of_change": layer.weight * (pair["after_ms"] - pair["before_ms"]) / before}
             for layer, pair in timed
         ]
-        totals.append(
-            dict(zip(("model", *SETUP), key, strict=True))
-            | {
-                "before_ms": before,
-                "after_ms": after,
-                "change": after / before - 1,
-                "timed": len(timed),
-                "of": len(own),
-            }
-            | {"layers": sorted(shares, key=lambda share: -abs(share["share_of_change"]))}
-        )
+        shares.sort(key=lambda share: -abs(share["share_of_change"]))
+        total: Row = dict(zip(("model", *SETUP), key, strict=True))
+        total |= {"before_ms": before, "after_ms": after, "change": after / before - 1}
+        totals.append(total | {"timed": len(timed), "of": len(own), "layers": shares})
     return sorted(totals, key=lambda total: -abs(total["change"]))
 
 

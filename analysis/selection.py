@@ -59,10 +59,7 @@ def select(
     main_line: bool | None = None,
     options: Mapping[str, Words] | None = None,
 ) -> Filter:
-    statuses = [word.lower() for word in words(status)]
-    for word in statuses:
-        if word not in list(Status):
-            raise InputError(unknown("status", word, Status))
+    statuses = known_words("status", words(status), list(Status))
     return Filter(
         driver=words(driver),
         impl=words(impl),
@@ -84,6 +81,14 @@ def select(
         host=words(host),
         status=statuses,
     )
+
+
+def known_words(kind: str, given: Sequence[str], known: Sequence[str]) -> list[str]:
+    """In lower case. An unknown one is refused."""
+    for word in (lowered := [word.lower() for word in given]):
+        if word not in known:
+            raise InputError(unknown(kind, word, known))
+    return lowered
 
 
 def _numbers(name: str, value: Words) -> list[int]:

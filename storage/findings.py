@@ -135,11 +135,8 @@ def set_triage(
     if len(note) + len(link) > MAX_NOTE:
         raise InputError(f"a note and its link may have {MAX_NOTE:,} characters at most")
     with database.write() as connection:
-        known = {
-            id
-            for some in chunks(ids)
-            for id in connection.scalars(sa.select(finding.c.id).where(finding.c.id.in_(some)))
-        }
+        query = sa.select(finding.c.id)
+        known = {id for some in chunks(ids) for id in connection.scalars(query.where(finding.c.id.in_(some)))}
         if absent := [id for id in ids if id not in known]:
             raise InputError(f"there is no finding {absent[0]}; `opsweep findings` lists them")
         _record(connection, list(dict.fromkeys(ids)), state, clean(who) or "unknown", note, link)

@@ -75,18 +75,11 @@ def write_trends(
 
 def read_trends(database: Database, where: Filter) -> list[Row]:
     """In the order of history. Only the filter's conditions on runs count."""
-    columns = [
-        trend.c.run_id.label("run"),
-        run.c.ordered_at,
-        machine.c.name.label("machine"),
-        *trend.c["driver", "impl", "change", "cases"],
-    ]
-    return database.rows(
-        sa.select(*columns)
-        .select_from(trend.join(run).join(machine))
-        .where(*where.on_run())
-        .order_by(run.c.ordered_at, run.c.started)
+    query = sa.select(trend.c.run_id.label("run"), run.c.ordered_at, machine.c.name.label("machine"))
+    query = query.add_columns(*trend.c["driver", "impl", "change", "cases"]).select_from(
+        trend.join(run).join(machine)
     )
+    return database.rows(query.where(*where.on_run()).order_by(run.c.ordered_at, run.c.started))
 
 
 def read_placements(database: Database, ids: Collection[int]) -> dict[int, tuple[str, float]]:

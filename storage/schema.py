@@ -7,25 +7,8 @@ from datetime import UTC, datetime
 from itertools import accumulate, pairwise
 from typing import Any
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    DateTime,
-    Dialect,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    TypeDecorator,
-    UniqueConstraint,
-    text,
-)
+import sqlalchemy as sa
+from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Integer, Table, Text
 
 from ..records import Round, RunState
 
@@ -35,20 +18,20 @@ RARE_STATUSES = ("failed", "mistrusted", "crashed", "timeout", "unsupported", "i
 IS_RARE = " OR ".join(f"status = '{status}'" for status in RARE_STATUSES)
 
 
-class Moment(TypeDecorator[datetime]):
+class Moment(sa.TypeDecorator[datetime]):
     """A time in UTC. SQLite would drop an offset without converting."""
 
-    impl = DateTime(timezone=True)
+    impl = sa.DateTime(timezone=True)
     cache_ok = True
 
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.astimezone(UTC)
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
-metadata = MetaData(
+metadata = sa.MetaData(
     naming_convention={
         "ix": "ix_%(table_name)s_%(column_0_name)s",
         "uq": "uq_%(table_name)s_%(column_0_name)s",
@@ -129,7 +112,7 @@ series = Table(
     Column("host_id", ForeignKey("host.id")),
     Column("cost_ms", Double),
     Column("timed", Boolean),
-    UniqueConstraint(*SERIES_KEY),
+    sa.UniqueConstraint(*SERIES_KEY),
     sqlite_autoincrement=True,
 )
 run = Table(
@@ -171,16 +154,17 @@ plan = Table(
     _needed("digest", Text),  # of the cases and the code
     _needed("machines", JSON),
     _needed("standalone", JSON),
-    _needed("series", LargeBinary),  # see `pack_ids`
+    _needed("series", sa.LargeBinary),  # see `pack_ids`
 )
+_RARE = sa.text(IS_RARE)
 result = Table(
     "result",
     metadata,
     _part_of("run", primary_key=True),
     _part_of("series", primary_key=True, index=True),
     *_doubles("time_ms", "fastest_ms", "mean_ms", "low_ms", "high_ms", "setup_ms", "cost_ms"),
-    Column("bytes", BigInteger),
-    Column("operations", BigInteger),
+    Column("bytes", sa.BigInteger),
+    Column("operations", sa.BigInteger),
     Column("host_id", Integer),  # no foreign keys for these two: they would slow every insert
     Column("label_id", Integer),
     _needed("noisy", Boolean),
@@ -188,8 +172,8 @@ result = Table(
     Column("reason", Text),
     Column("kernel", Text),
     Column("detail", Text),
-    Column("rounds", LargeBinary),  # see `pack_rounds`
-    Index("ix_result_status", "status", "run_id", sqlite_where=text(IS_RARE), postgresql_where=text(IS_RARE)),
+    Column("rounds", sa.LargeBinary),  # see `pack_rounds`
+    sa.Index("ix_result_status", "status", "run_id", sqlite_where=_RARE, postgresql_where=_RARE),
     sqlite_with_rowid=False,
 )
 environment = Table(

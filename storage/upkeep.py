@@ -57,15 +57,8 @@ def remove_run(database: Database, name: str) -> PendingChange:
 def _move_triaged_findings(connection: Connection, removed: Row) -> None:
     """Move the removed run's triaged findings to their series' next result, so that their triage survives."""
     for row in rows_of(connection, sa.select(finding).where(finding.c.run_id == removed["run"], IS_TRIAGED)):
-        later = (
-            sa.select(run.c.id)
-            .join(result)
-            .where(
-                result.c.series_id == row["series_id"],
-                run.c.main_line,
-                run.c.ordered_at > removed["ordered_at"],
-            )
-        )
+        later = sa.select(run.c.id).join(result).where(result.c.series_id == row["series_id"])
+        later = later.where(run.c.main_line, run.c.ordered_at > removed["ordered_at"])
         next_run = connection.scalar(later.order_by(run.c.ordered_at).limit(1))
         if removed["main_line"] and next_run and next_run != row["fixed_run_id"]:
             connection.execute(finding.update().where(finding.c.id == row["id"]).values(run_id=next_run))
@@ -128,10 +121,7 @@ def _merge(connection: Connection, old: int, new: int, twins: list[Row]) -> None
             pairs,
         )
     if pairs:
-        connection.execute(
-            series.delete().where(series.c.id == sa.bindparam("old")),
-            [{"old": pair["old"]} for pair in pairs],
-        )
+        connection.execute(series.delete().where(series.c.id == sa.bindparam("old")), pairs)
     for table in (series, probe, machine_alias):
         connection.execute(table.update().where(table.c.machine_id == old).values(machine_id=new))
     connection.execute(machine.delete().where(machine.c.id == old))

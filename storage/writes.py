@@ -71,13 +71,8 @@ def _store_results(
     labels = catalogue.label_ids(connection, [result.case for result in results])
     hosts = host_ids(connection, {result.host for result in results})
     rows = [
-        {
-            "run_id": run,
-            "series_id": id,
-            "label_id": label,
-            "host_id": hosts.get(result.host),
-            **_columns(result),
-        }
+        {"run_id": run, "series_id": id, "label_id": label, "host_id": hosts.get(result.host)}
+        | _columns(result)
         for id, label, result in zip(series, labels, results, strict=True)
     ]
     insert_many(connection, schema.result, rows)
@@ -92,11 +87,7 @@ def _columns(result: Result) -> Row:
         "detail": clean(result.detail[-MAX_TEXT:]),
         "kernel": clean(result.kernel[:MAX_TEXT]),
         "time_ms": result.timing and timing.time_ms,
-        "fastest_ms": timing.fastest_ms,
-        "mean_ms": timing.mean_ms,
-        "low_ms": timing.low_ms,
-        "high_ms": timing.high_ms,
-        "noisy": timing.noisy,
+        **{name: getattr(timing, name) for name in ("fastest_ms", "mean_ms", "low_ms", "high_ms", "noisy")},
         "rounds": pack_rounds(timing.rounds),
         "setup_ms": result.setup_ms,
         "cost_ms": result.cost_ms,

@@ -25,15 +25,10 @@ def judge_without_history(database: Database, series: Mapping[int, Row], run: Ro
     changes = FindingChanges()
     stored = read_stored(database, answered | unanswered)
     for id in answered & stored.keys():
-        for old in stored[id]:
-            if old.finding.basis is Basis.PLAN and old.finding.run == run["id"]:
+        for old in (old for old in stored[id] if old.finding.basis is Basis.PLAN):
+            if old.finding.run == run["id"]:
                 changes.removed.append(old.id)  # the run has been resumed
-            elif (
-                old.finding.basis is Basis.PLAN
-                and not old.finding.fixed_in
-                and run["main_line"]
-                and old.main_line
-            ):
+            elif not old.finding.fixed_in and run["main_line"] and old.main_line:
                 changes.revise(old, replace(old.finding, fixed_in=run["id"]))
     for one in found:
         if not any(_is_duplicate(old, one, run["main_line"]) for old in stored[one.series]):
@@ -73,11 +68,8 @@ def _against_baseline(database: Database, run: Row) -> list[Finding]:
     for row in confirmed:
         id = row["series_id"]
         error = MEDIAN_ERROR * (levels[id][-1].noise if levels[id] else USUAL_NOISE)
-        found.append(
-            step_finding(
-                id, Basis.BASELINE, (baseline, run["id"]), (row["expected_ms"], now[id]["time_ms"]), error
-            )
-        )
+        times = row["expected_ms"], now[id]["time_ms"]
+        found.append(step_finding(id, Basis.BASELINE, (baseline, run["id"]), times, error))
     if run["main_line"]:
         return found  # status changes on the main line are found from history
     before = defaultdict(list)

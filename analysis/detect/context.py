@@ -39,19 +39,14 @@ def also_changed(database: Database, findings: Sequence[Finding]) -> list[str]:
         for run in (one.run, one.last_good_run) if one.last_good_run else ():
             wanted[run].add(one.series)
     environments = hosts.environments(database, wanted)
-    facts = {}
+    columns = ("run", "series", "impl", "host", "kernel")
+    facts: dict[tuple[int | None, int], dict[str, str | None]] = defaultdict(dict)
     for run, series in wanted.items():
         for some in chunks(series):
-            for row in queries.results_of(
-                database, run, ("run", "series", "impl", "host", "kernel"), Filter(series=some)
-            ):
+            for row in queries.results_of(database, run, columns, Filter(series=some)):
                 facts[run, row["series"]] = circumstances(row, environments)
     return [
-        "; ".join(
-            differences(
-                facts.get((one.last_good_run or 0, one.series), {}), facts.get((one.run, one.series), {})
-            )
-        )
+        "; ".join(differences(facts[one.last_good_run, one.series], facts[one.run, one.series]))
         for one in findings
     ]
 

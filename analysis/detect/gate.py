@@ -37,13 +37,10 @@ def open_regressions(database: Database, run: Row) -> list[Row]:
 
 def judge_gate(database: Database, run: Row, judged: Mapping[int, Expectation], threshold: float) -> Gate:
     """`judged` are the series that had something to be compared with."""
-    times = {
-        row["series"]: row["time_ms"]
-        for row in queries.results_of(database, run["run"], ("series", "time_ms"))
-    }
-    timed = [id for id, time_ms in times.items() if time_ms]
-    doubts = [] if timed else ["nothing was timed"]
-    if unjudged := [id for id in timed if id not in judged]:
+    times = queries.times_of(database, run["run"])
+
+    doubts = [] if times else ["nothing was timed"]
+    if unjudged := [id for id in times if id not in judged]:
         hint = "" if run["main_line"] or run["baseline"] else "; sweep the merge base, or pass --baseline"
         doubts.append(f"no baseline for {counted(len(unjudged), 'timed case')}{hint}")
     retests = queries.retests_of(database, run["run"])
@@ -70,5 +67,6 @@ def _may_hide(
     """
     if not time_ms or expected.points >= 2 * MIN_POINTS or expected.noise <= MAX_YOUNG_NOISE:
         return False
-    before = queries.results_of(database, expected.run, ("time_ms",), Filter(series=[series]))
-    return any(time_ms > (row["time_ms"] or math.inf) * (1 + 2 * threshold) for row in before)
+    return time_ms > queries.times_of(database, expected.run, [series]).get(series, math.inf) * (
+        1 + 2 * threshold
+    )

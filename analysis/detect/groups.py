@@ -32,11 +32,8 @@ class Traits:
             types = options.get("dt", "").split(":")
             options |= dict(zip(("src", "wei", "dst"), types, strict=True)) if len(types) == 3 else {}
             traits = [(name, str(row[name])) for name in ("driver", "machine", "impl", "threads")]
-            traits += [
-                *options.items(),
-                ("shape", row["problem"].rpartition(" ")[2]),
-                ("cold-cache", row["cache"]),
-            ]
+            traits += options.items()
+            traits += [("shape", row["problem"].rpartition(" ")[2]), ("cold-cache", row["cache"])]
             self._bit[row["series"]], self._of[row["series"]] = bit, traits
             for trait in traits:
                 holders[trait].append(row["series"])

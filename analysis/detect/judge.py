@@ -188,8 +188,7 @@ class _PinnedRun:
             return None
         order = [row["id"] for row in history]
         later = order[order.index(thresholds.pinned) + 1 :] if thresholds.pinned in order else order
-        rows = queries.results_of(database, thresholds.pinned, ("series", "time_ms"))
-        times = {row["series"]: row["time_ms"] for row in rows if row["time_ms"]}
+        times = queries.times_of(database, thresholds.pinned)
         return _PinnedRun(thresholds.pinned, times, set(later), thresholds.creep, order[-1])
 
     def creep(self, track: Track, levels: Sequence[Level], unfixed: Sequence[Finding]) -> list[Finding]:

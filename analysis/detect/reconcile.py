@@ -45,17 +45,12 @@ class FindingChanges:
                 if old.finding.kind is one.kind
             ]
             distance, _, twin = min(twins, default=(NEAR + 1, 0, None))
-            is_taken = (
-                twin
-                and distance
-                and any(other.run == twin.finding.run and other.kind is one.kind for other in found)
-            )
+            rivals = {other.run for other in found if other.kind is one.kind}
+            is_taken = twin and distance and twin.finding.run in rivals
             if twin and distance <= NEAR and not is_taken:
                 unmatched.remove(twin)
-                self.revise(
-                    twin,
-                    one if twin.finding.basis is one.basis else replace(twin.finding, fixed_in=one.fixed_in),
-                )
+                is_same = twin.finding.basis is one.basis
+                self.revise(twin, one if is_same else replace(twin.finding, fixed_in=one.fixed_in))
             else:
                 self.add(
                     one, stored, state=Triage.FIXED if one.kind is Kind.FASTER and one.run in ends else None

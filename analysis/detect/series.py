@@ -45,17 +45,8 @@ def step_finding(
     """`runs` are the last good and the first bad; `error` is the standard error of the log change."""
     jump = math.log(times[1] / times[0])
     low, high = (math.expm1(jump + side * Z_90 * error) for side in (-1, 1))
-    return Finding(
-        series,
-        Kind.SLOWER if jump > 0 else Kind.FASTER,
-        basis,
-        runs[1],
-        runs[0],
-        *times,
-        math.expm1(jump),
-        low,
-        high,
-    )
+    kind = Kind.SLOWER if jump > 0 else Kind.FASTER
+    return Finding(series, kind, basis, runs[1], runs[0], *times, math.expm1(jump), low, high)
 
 
 def usable_points(track: Track, latest: Level | None) -> tuple[list[int], Floats, list[int]]:
@@ -69,11 +60,8 @@ def usable_points(track: Track, latest: Level | None) -> tuple[list[int], Floats
         first = runs.index(latest.run)
         return runs[first:], logs[first:], hosts[first:]
     if latest and latest.last_run not in runs:  # all of the level lies before the window
-        return (
-            [latest.last_run, *runs],
-            np.insert(logs, 0, math.log(latest.time_ms)),
-            [latest.host or 0, *hosts],
-        )
+        logs = np.insert(logs, 0, math.log(latest.time_ms))
+        return [latest.last_run, *runs], logs, [latest.host or 0, *hosts]
     return runs, logs, hosts
 
 
@@ -125,15 +113,8 @@ def judge_times(
         centre = median(recent)
         previous = levels[-1] if levels else latest
         noise = _noise(recent, centre, previous.noise if previous else 0)
-        level = Level(
-            track.series,
-            runs[start],
-            math.exp(centre),
-            noise,
-            len(recent),
-            runs[end - 1],
-            hosts[end - 1] or None,
-        )
+        last_run, last_host = runs[end - 1], hosts[end - 1] or None
+        level = Level(track.series, runs[start], math.exp(centre), noise, len(recent), last_run, last_host)
         if not levels:
             levels.append(replace(level, run=latest.run, jump=latest.jump) if latest else level)
             continue

@@ -65,21 +65,13 @@ def overview(database: Database, batch: str) -> Overview:
     ]
     findings, count = open_regressions_of_batch(database, latest, READ_FINDINGS)
     groups = groups_of(findings)
-    return Overview(
-        latest,
-        overdue_by(starts, datetime.now(UTC)) if starts and latest["origin"] != "import" else None,
-        count,
-        sorted(
-            groups,
-            key=lambda group: all(
-                latest["run"] not in (row["run"], row["found_in"]) for row in group.findings
-            ),
-        ),
-        [row["notice"] for row in hosts.probes(database, Filter(run=[latest["run"]])) if row["notice"]],
-        _chained(read_trends(database, Filter(since=history[-1]["started"], main_line=True)))
-        if history
-        else [],
+    groups.sort(
+        key=lambda one: all(latest["run"] not in (row["run"], row["found_in"]) for row in one.findings)
     )
+    overdue = overdue_by(starts, datetime.now(UTC)) if starts and latest["origin"] != "import" else None
+    notices = [row["notice"] for row in hosts.probes(database, Filter(run=[latest["run"]])) if row["notice"]]
+    trends = read_trends(database, Filter(since=history[-1]["started"], main_line=True)) if history else []
+    return Overview(latest, overdue, count, groups, notices, _chained(trends))
 
 
 def _chained(trends: Sequence[Row]) -> list[Row]:

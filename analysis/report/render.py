@@ -78,12 +78,8 @@ def render_junit(report: Report, results: Iterable[Row], regressions: Iterable[R
 
     for row in results:
         if row["status"] in FAILING:
-            add(
-                row,
-                "failure" if row["status"] == Status.FAILED else "error",
-                row["reason"] or row["status"],
-                row["detail"] or "",
-            )
+            outcome = "failure" if row["status"] == Status.FAILED else "error"
+            add(row, outcome, row["reason"] or row["status"], row["detail"] or "")
         elif finding := regressed.get(row["series"]):
             add(row, "failure", f"{finding['kind']} {percent(finding['change'])}".strip())
         else:
@@ -96,12 +92,8 @@ def render_junit(report: Report, results: Iterable[Row], regressions: Iterable[R
         ElementTree.SubElement(case, "error", message=report.run["state"]).text = printable(
             report.run["message"] or "", lines=True
         )
-    for attribute, path in (
-        ("tests", "testcase"),
-        ("failures", "*/failure"),
-        ("errors", "*/error"),
-        ("skipped", "*/skipped"),
-    ):
+    paths = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    for attribute, path in paths.items():
         suite.set(attribute, str(len(suite.findall(path))))
     root = ElementTree.Element("testsuites")
     root.append(suite)

@@ -21,12 +21,8 @@ def timeline(database: Database, series: Sequence[int], with_run: int | None = N
     Each has its level (`level_run`, `level_ms`, `band_low_ms`, `band_high_ms`), the size of any `step`
     that it opens, and what has `changed` in its environment since the result before.
     """
-    rows = [
-        row
-        for row in queries.history(database, Filter(series=series))
-        if row["main_line"] or row["run"] == with_run
-    ]
-    rows = rows or list(queries.history(database, Filter(series=series)))
+    every = list(queries.history(database, Filter(series=series)))
+    rows = [row for row in every if row["main_line"] or row["run"] == with_run] or every
     levels = read_levels(database, series)
     environments = hosts.environments(database, {row["run"] for row in rows}, {row["host"] for row in rows})
     points = []
@@ -37,14 +33,9 @@ def timeline(database: Database, series: Sequence[int], with_run: int | None = N
             step = starts[row["run"]].time_ms / level.time_ms - 1 if level and row["run"] in starts else None
             level, now = starts.get(row["run"], level), circumstances(row, environments)
             width = math.exp(BAND_DEVIATIONS * level.noise) if level else 1
-            points.append(
-                row
-                | {"level_run": level and level.run, "level_ms": level and level.time_ms, "step": step}
-                | {
-                    "band_low_ms": level and level.time_ms / width,
-                    "band_high_ms": level and level.time_ms * width,
-                }
-                | {"changed": "; ".join(differences(before, now)) if before else ""}
-            )
+            row |= {"level_run": level and level.run, "level_ms": level and level.time_ms, "step": step}
+            row["band_low_ms"] = level and level.time_ms / width
+            row["band_high_ms"] = level and level.time_ms * width
+            points.append(row | {"changed": "; ".join(differences(before, now)) if before else ""})
             before = now if row["main_line"] else before
     return points

@@ -27,11 +27,8 @@ def series_name(row: Row) -> str:
 def _frame(points: Sequence[Row], as_throughput: bool) -> tuple[pd.DataFrame, str]:
     times = sorted(point["time_ms"] for point in points if point["time_ms"])
     unit, per_ms = time_unit(times[len(times) // 2] if times else 1)
-    counted = (
-        next((point for point in reversed(points) if point["operations"] or point["bytes"]), None)
-        if as_throughput
-        else None
-    )
+    with_work = (point for point in reversed(points) if point["operations"] or point["bytes"])
+    counted = next(with_work, None) if as_throughput else None
 
     def value(time_ms: float | None) -> float | None:
         return throughput(counted, time_ms) if counted else time_ms and time_ms * per_ms
@@ -63,16 +60,10 @@ def series_chart(
     frame, title = _frame(points, as_throughput)
     frame = frame.sort_values("ordered_at", kind="stable")
     order = list(dict.fromkeys(frame["revision"]))
-    x = (
-        alt.X(
-            "revision:N",
-            title=None,
-            scale=alt.Scale(domain=order),
-            axis=alt.Axis(labelOverlap="greedy", labelAngle=-40),
-        )
-        if by_revision
-        else date_axis().scale(type="utc", padding=12)
-    )
+    x = date_axis().scale(type="utc", padding=12)
+    if by_revision:
+        axis = alt.Axis(labelOverlap="greedy", labelAngle=-40)
+        x = alt.X("revision:N", title=None, scale=alt.Scale(domain=order), axis=axis)
     scale = alt.Scale(zero=False, padding=14)
 
     def y(field: str) -> alt.Y:

@@ -74,19 +74,10 @@ def _charts(database: Database, comparison: Comparison) -> None:
     left, right = st.columns(2, gap="large")
     left.altair_chart(charts.ratio_spread(comparison.changes))
     defaults = queries.option_defaults(database)
-    options = sorted(
-        {
-            name
-            for driver in {pair["driver"] for pair in comparison.pairs}
-            for name in defaults.get(driver, ())
-        }
-    )
+    drivers = {pair["driver"] for pair in comparison.pairs}
+    options = sorted({name for driver in drivers for name in defaults.get(driver, ())} - {"impl"})
     with right:
-        key = choose(
-            "Break down by",
-            "by",
-            ["driver", "machine", "impl", "threads", *(name for name in options if name != "impl")],
-        )
+        key = choose("Break down by", "by", ["driver", "machine", "impl", "threads", *options])
         largest = sorted(breakdown(comparison.pairs, key, defaults), key=lambda row: -abs(row["change"]))
         if rows := sorted(largest[: charts.MAX_BARS], key=lambda row: -row["change"]):
             st.altair_chart(charts.change_bars(rows, key, "change", "Change in time"))

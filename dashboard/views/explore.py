@@ -148,19 +148,11 @@ def _chart(frame: pd.DataFrame) -> None:
     with first:
         x = choose("Across", "x", names, default=_usual_axis(frame))
     with second:
-        y = choose(
-            "Up",
-            "y",
-            numbers,
-            default=next((name for name in numbers if str(name).endswith("_ms")), numbers[-1]),
-        )
+        time = next((name for name in numbers if str(name).endswith("_ms")), numbers[-1])
+        y = choose("Up", "y", numbers, default=time)
     with third:
-        colour = choose(
-            "Marked by",
-            "colour",
-            ["nothing", *names],
-            default=next((name for name in ("impl", "machine") if name in names and name != x), None),
-        )
+        usual = next((name for name in ("impl", "machine") if name in names and name != x), None)
+        colour = choose("Marked by", "colour", ["nothing", *names], default=usual)
     # Under plain names, as Vega-Lite reads dots, colons and brackets in a field's name.
     data = pd.DataFrame(
         {"x": frame[x], "y": frame[y], "mark": frame[colour].astype(str) if colour in names else ""}

@@ -81,11 +81,8 @@ def _triage(database: Database, row: Row) -> None:
         with st.form(f"triage {row['finding']}", clear_on_submit=True):
             first, second, third = st.columns(3)
             states = list(Triage)
-            state = first.selectbox(
-                "New state",
-                states,
-                states.index(Triage.ACKNOWLEDGED if row["state"] == Triage.OPEN else row["state"]),
-            )
+            usual = Triage.ACKNOWLEDGED if row["state"] == Triage.OPEN else row["state"]
+            state = first.selectbox("New state", states, states.index(usual))
             note, address = second.text_input("Note"), third.text_input("Link", placeholder="https://")
             buttons = st.container(horizontal=True)
             one = buttons.form_submit_button("Save", type="primary")

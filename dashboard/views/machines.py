@@ -12,6 +12,11 @@ from ..components.tables import table
 from ..components.widgets import choose, choose_run
 
 MAX_PROBES = 20_000
+PROBE_CHARTS = (
+    ("f32_gflops", "Compute probe (GFLOP/s)", ",.0f"),
+    ("memory_gbs", "Memory probe (GB/s)", ",.1f"),
+    ("noise", "Noise within the probe", ".2~%"),
+)
 FIGURES = ("GFLOP/s", "GB/s", "night-to-night", "steal")
 HOST_COLUMNS = ("host", "machine", "CPU", "cores", *FIGURES, "governor", "turbo", "last_run")
 
@@ -27,27 +32,15 @@ def draw(database: Database) -> None:
             "Machine", "machine", sorted({row["machine"] for row in probes}), resets=["run", "threads"]
         )
     own = [row for row in probes if row["machine"] == machine]
-    for column, (field, title, form) in zip(
-        st.columns(3),
-        (
-            ("f32_gflops", "Compute probe (GFLOP/s)", ",.0f"),
-            ("memory_gbs", "Memory probe (GB/s)", ",.1f"),
-            ("noise", "Noise within the probe", ".2~%"),
-        ),
-        strict=True,
-    ):
+    for column, (field, title, form) in zip(st.columns(3), PROBE_CHARTS, strict=True):
         column.altair_chart(charts.history_lines(own, "started", field, title, "host", form))
     if notices := [f"Run {row['run']}: {row['notice']}." for row in own if row["notice"]]:
         st.text("\n".join(notices[:3]))
 
     by_run = {row["run"]: row for row in own}
     with second:
-        run = choose_run(
-            "Run for the roofline",
-            "run",
-            [row for row in runs.list_runs(database) if row["run"] in by_run],
-            resets=["threads"],
-        )["run"]
+        listed = [row for row in runs.list_runs(database) if row["run"] in by_run]
+        run = choose_run("Run for the roofline", "run", listed, resets=["threads"])["run"]
     with third:
         threads = choose("Threads", "threads", sorted({1, by_run[run]["cores"] or 1}))
     _roofline(database, by_run[run], threads)

@@ -94,12 +94,8 @@ def _warnings(state: Overview) -> None:
             icon=":material/schedule:",
         )
     if run["message"]:
-        st.code(
-            run["message"],
-            language=None,
-            wrap_lines=True,
-            height=160 if run["message"].count("\n") > 5 else "content",
-        )
+        is_long = run["message"].count("\n") > 5
+        st.code(run["message"], language=None, wrap_lines=True, height=160 if is_long else "content")
 
 
 def _findings(state: Overview) -> None:

@@ -4,16 +4,9 @@ import time
 from datetime import timedelta
 from typing import Self
 
+from rich import progress as bar
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskID,
-    TaskProgressColumn,
-    TextColumn,
-    TimeElapsedColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import Progress, TaskID
 
 from ..units import printable
 
@@ -26,17 +19,14 @@ class Display:
             stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True, quiet=quiet
         )
         self._is_live = self._console.is_terminal or self._console.is_jupyter
-        columns = (
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("of {task.total:,} cases"),
-            TimeElapsedColumn(),
-        )
         self._bar = Progress(
-            TextColumn("{task.description}"),
-            *columns,
-            TimeRemainingColumn(),
-            TextColumn("left"),
+            "{task.description}",
+            bar.BarColumn(),
+            bar.TaskProgressColumn(),
+            "of {task.total:,} cases",
+            bar.TimeElapsedColumn(),
+            bar.TimeRemainingColumn(),
+            "left",
             console=self._console,
             refresh_per_second=2,  # it shares the host with what is being timed
             transient=True,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..errors import InputError, unknown
+from ..analysis.selection import known_words
 from ..records import Kind, Triage
 from ..storage.database import Database
 from ..storage.filters import Filter
@@ -22,11 +22,6 @@ def for_history(where: Filter, all_runs: bool) -> Filter:
 
 
 def finding_conditions(kind: Words, state: Words) -> tuple[list[str], list[str]]:
-    spoken = {"failing": Kind.FAILING, "newly-failing": Kind.FAILING, "newly_failing": Kind.FAILING}
-    kinds = [str(spoken.get(word.lower(), word.lower())) for word in words(kind)]
-    states = [word.lower() for word in words(state)]
-    for name, given, known in (("kind", kinds, list(Kind)), ("state", states, list(Triage))):
-        for word in given:
-            if word not in known:
-                raise InputError(unknown(name, word, known))
-    return kinds, states
+    aliases = dict.fromkeys(("failing", "newly-failing", "newly_failing"), Kind.FAILING)
+    kinds = [aliases.get(word.lower(), word) for word in words(kind)]
+    return known_words("kind", kinds, list(Kind)), known_words("state", words(state), list(Triage))

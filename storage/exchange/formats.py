@@ -2,10 +2,10 @@
 
 import csv
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from math import isfinite
 from typing import IO, Any
 
 from ...errors import InputError
@@ -32,12 +32,10 @@ def write_json(rows: Iterable[Row], file: IO[str]) -> int:
         try:
             line = encoder.encode(row)
         except ValueError:  # JSON has no NaN or infinity
-            line = encoder.encode(
-                {
-                    key: None if isinstance(value, float) and not math.isfinite(value) else value
-                    for key, value in row.items()
-                }
-            )
+            nulls = {
+                key: None for key, value in row.items() if isinstance(value, float) and not isfinite(value)
+            }
+            line = encoder.encode(row | nulls)
         file.write(f"{'[' if count == 1 else ','}\n{line}")
     file.write("\n]\n" if count else "[]\n")
     return count

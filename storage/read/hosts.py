@@ -12,13 +12,10 @@ from ..schema import environment, host, machine, machine_alias, probe, run
 def probes(database: Database, where: Filter, limit: int | None = None) -> list[Row]:
     """Newest first. The filter's conditions on runs, hosts and machines count."""
     measured = [column for column in probe.c if not column.name.endswith("_id")]
-    names = [
-        probe.c.run_id.label("run"),
-        run.c.started,
-        host.c.name.label("host"),
-        machine.c.name.label("machine"),
-    ]
-    query = sa.select(*names, *machine.c["cpu", "isa", "cores"], *measured)
+    names = host.c.name.label("host"), machine.c.name.label("machine")
+    query = sa.select(
+        probe.c.run_id.label("run"), run.c.started, *names, *machine.c["cpu", "isa", "cores"], *measured
+    )
     conditions = among((host.c.name, where.host), (machine.c.name, where.machine))
     query = query.select_from(probe.join(run).join(host).join(machine)).where(*where.on_run(), *conditions)
     return database.rows(query.order_by(run.c.started.desc(), host.c.name).limit(limit))
@@ -26,15 +23,9 @@ def probes(database: Database, where: Filter, limit: int | None = None) -> list[
 
 def notices(database: Database, where: Filter, limit: int = 20) -> list[str]:
     """What sweeps have said of their hosts, newest first."""
-    query = (
-        sa.select(probe.c.run_id, probe.c.notice)
-        .join(run)
-        .where(probe.c.notice.is_not(None), *where.on_run())
-    )
-    return [
-        f"Run {row['run_id']}: {row['notice']}."
-        for row in database.rows(query.order_by(run.c.started.desc()).limit(limit))
-    ]
+    query = sa.select(probe.c.run_id, probe.c.notice).join(run).order_by(run.c.started.desc()).limit(limit)
+    rows = database.rows(query.where(probe.c.notice.is_not(None), *where.on_run()))
+    return [f"Run {row['run_id']}: {row['notice']}." for row in rows]
 
 
 def environments(

@@ -39,6 +39,10 @@ MAX_KNOWN = 50_000
 GROUP_KEYS = ("run", "date", "batch", "revision", "branch", *SERIES_COLUMNS, "label", "host", "status")
 
 
+def _columns(names: Sequence[str]) -> dict[str, ColumnElement[Any]]:
+    return {name: RESULT_COLUMNS[name] for name in names}
+
+
 def _select(columns: dict[str, ColumnElement[Any]], *also: sa.Table) -> Select[Any]:
     """Results, joined to just the tables that `columns` need, and to those in `also`."""
     query = sa.select(*(column.label(name) for name, column in columns.items()))
@@ -74,7 +78,7 @@ def results(database: Database, where: Filter, limit: int | None = None) -> Iter
 
 def _history_queries(connection: Connection, where: Filter, columns: Sequence[str]) -> Iterator[Select[Any]]:
     """A few series at a time, so that the first come soon and no sort is large."""
-    query = _select({name: RESULT_COLUMNS[name] for name in columns}, run)
+    query = _select(_columns(columns), run)
     query = query.order_by(result.c.series_id, run.c.ordered_at, run.c.started)
     if where.is_rare:
         yield query.where(*where.on_result())
@@ -132,24 +136,21 @@ def results_of(
     database: Database, run_id: int, columns: Sequence[str], where: Filter = EVERYTHING
 ) -> list[Row]:
     """Some columns of one run's results."""
-    query = _select({name: RESULT_COLUMNS[name] for name in columns})
+    query = _select(_columns(columns))
     return database.rows(query.where(result.c.run_id == run_id, *replace(where, run=()).on_result()))
+
+
+def times_of(database: Database, run_id: int, series_ids: Sequence[int] = ()) -> dict[int, float]:
+    """By series, for those that the run timed."""
+    rows = results_of(database, run_id, ("series", "time_ms"), Filter(series=series_ids))
+    return {row["series"]: row["time_ms"] for row in rows if row["time_ms"]}
 
 
 def latest_run_with(database: Database, where: Filter) -> int | None:
     """Whole runs on the main line come first: a branch or a filtered run does not stand in for them."""
     is_whole = run.c.main_line & ~run.c.filtered
-    with database.read() as connection:
-        for id in connection.scalars(
-            sa.select(run.c.id).where(*where.on_run()).order_by(is_whole.desc(), run.c.started.desc())
-        ).all():
-            if connection.scalar(
-                sa.select(result.c.run_id)
-                .where(result.c.run_id == id, *replace(where, run=()).on_result())
-                .limit(1)
-            ):
-                return int(id)
-    return None
+    ids = sa.select(run.c.id).where(*where.on_run()).order_by(is_whole.desc(), run.c.started.desc())
+    return next((id for id in database.scalars(ids) if any_result(database, replace(where, run=[id]))), None)
 
 
 def retests_of(database: Database, run_id: int) -> list[Row]:
@@ -177,10 +178,7 @@ def weighted_totals(database: Database, weights: Mapping[int, int], run_ids: Seq
     """Sums of warm times, in the order of history. `weights` go by the id of a result's labels."""
     if not weights:
         return []
-    keys = {
-        name: RESULT_COLUMNS[name]
-        for name in ("run", "ordered_at", "impl", "threads", "machine", "statistic")
-    }
+    keys = _columns(["run", "ordered_at", "impl", "threads", "machine", "statistic"])
     keys["filtered"] = run.c.filtered
     total = sa.func.sum(sa.case(weights, value=result.c.label_id) * result.c.time_ms)
     sums = {"total_ms": total, "layers": sa.func.count(), "timed": sa.func.count(result.c.time_ms)}
@@ -225,17 +223,10 @@ def result_details(database: Database, run_id: int, series_id: int) -> Row | Non
     rows = database.rows(query.where(result.c.run_id == run_id, result.c.series_id == series_id))
     if not rows:
         return None
-    row, environment, retest = rows[0], schema.environment.c, schema.retest.c
-    versions = database.scalars(
-        sa.select(environment.versions).where(
-            environment.run_id == run_id,
-            environment.host_id == row.pop("host_id"),
-            environment.impl == row["impl"],
-        )
-    )
-    retests = database.rows(
-        sa.select(schema.retest).where(retest.run_id == run_id, retest.series_id == series_id)
-    )
+    row = rows[0]
+    own = {"run_id": run_id, "host_id": row.pop("host_id"), "impl": row["impl"]}
+    versions = database.scalars(sa.select(schema.environment.c.versions).filter_by(**own))
+    retests = database.rows(sa.select(schema.retest).filter_by(run_id=run_id, series_id=series_id))
     rounds = [asdict(one) for one in unpack_rounds(row["rounds"])]
     return row | {
         "rounds": rounds,
@@ -281,7 +272,7 @@ def aggregate(database: Database, where: Filter, keys: Sequence[str]) -> list[Ro
     stored = {"date": "started", "label": "labels"}
     names = [stored.get(key, key) for key in keys if key in GROUP_KEYS]
     names += ["driver", "problem"] * any(key not in GROUP_KEYS for key in keys)
-    columns = {name: RESULT_COLUMNS[name] for name in names}
+    columns = _columns(names)
     totals: dict[str, ColumnElement[Any]] = {
         "results": sa.func.count(),
         "passed": sa.func.count().filter(result.c.status == Status.PASSED.value),
@@ -296,11 +287,8 @@ def aggregate(database: Database, where: Filter, keys: Sequence[str]) -> list[Ro
         totals["first"] = sa.func.min(run.c.ordered_at)
     groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
     for row in database.rows(_select(columns | totals).where(*where.on_result()).group_by(*columns.values())):
-        values = (
-            option_values(row["problem"], defaults[row["driver"]])
-            if row.keys() >= {"driver", "problem"}
-            else {}
-        )
+        has_problem = row.keys() >= {"driver", "problem"}
+        values = option_values(row["problem"], defaults[row["driver"]]) if has_problem else {}
         facts = values | row | {"date": row.get("started") and row["started"].date().isoformat()}
         for one_label in (row.get("labels") or "").split("\n"):
             groups[tuple(one_label if key == "label" else facts.get(key) for key in keys)].append(row)

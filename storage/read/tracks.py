@@ -1,9 +1,10 @@
 """Series in bulk, as arrays, for analysis."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 
 from ...records import RetestVerdict, Status
-from ..database import CHUNK, Database, Row
+from ..database import CHUNK, Database, Row, rows_of
 from ..filters import of_series
 from ..schema import HAS_ENDED, probe, result, retest, run
 from .queries import series_chunks
@@ -64,27 +65,19 @@ def read_tracks(database: Database, series: Collection[int], runs: Sequence[int]
     for ids in series_chunks(sorted(series), len(runs)):
         query = sa.select(*columns).where(*of_series(ids), in_runs(result))
         # A verdict against some other baseline says nothing of the series' own level.
-        retests = sa.select(retest.c.series_id, retest.c.run_id, retest.c.verdict, retest.c.expected_ms).join(
-            run
-        )
+        retests = sa.select(*retest.c["series_id", "run_id", "verdict", "expected_ms"]).join(run)
         retests = retests.where(retest.c.series_id.in_(ids), run.c.baseline_id.is_(None), in_runs(retest))
         with database.read() as connection:
             cursor: Any = connection.execute(query).cursor  # a million rows need no `Row` objects
             table = np.fromiter(chain.from_iterable(cursor.fetchall()), np.float64).reshape(-1, len(columns))
-            verdicts: dict[int, dict[int, RetestVerdict]] = {}
-            expected: dict[int, dict[int, float]] = {}
-            for id, run_id, verdict, expected_ms in connection.execute(retests):
-                expected.setdefault(id, {})[run_id] = expected_ms
-                verdicts.setdefault(id, {})[run_id] = RetestVerdict(verdict)
-        yield _split(table, place, shifts, verdicts, expected)
+            retested = defaultdict(list)
+            for row in rows_of(connection, retests):
+                retested[row["series_id"]].append(row)
+        yield _split(table, place, shifts, retested)
 
 
 def _split(
-    table: NDArray[np.float64],
-    place: NDArray[np.int64],
-    shifts: list[Row],
-    verdicts: dict[int, dict[int, RetestVerdict]],
-    expected: dict[int, dict[int, float]],
+    table: NDArray[np.float64], place: NDArray[np.int64], shifts: list[Row], retested: dict[int, list[Row]]
 ) -> list[Track]:
     places = place[np.minimum(table[:, 1].astype(np.int64), len(place) - 1)]
     table = table[places >= 0][np.lexsort((places[places >= 0], table[places >= 0, 0]))]
@@ -93,16 +86,11 @@ def _split(
     for shift in shifts:
         logs[(runs == shift["run_id"]) & (hosts == shift["host_id"])] -= math.log1p(shift["shift"])
     starts = np.flatnonzero(np.diff(ids, prepend=-1)).tolist()
-    return [
-        Track(
-            id := int(ids[a]),
-            runs[a:b],
-            logs[a:b, 0],
-            logs[a:b, 1:],
-            statuses[a:b],
-            hosts[a:b],
-            verdicts.get(id, {}),
-            expected.get(id, {}),
-        )
-        for a, b in zip(starts, [*starts[1:], len(ids)][: len(starts)], strict=True)
-    ]
+    tracks = []
+    for a, b in pairwise([*starts, len(ids)]):
+        id = int(ids[a])
+        verdicts = {row["run_id"]: RetestVerdict(row["verdict"]) for row in retested[id]}
+        expected = {row["run_id"]: row["expected_ms"] for row in retested[id]}
+        arrays = runs[a:b], logs[a:b, 0], logs[a:b, 1:], statuses[a:b], hosts[a:b]
+        tracks.append(Track(id, *arrays, verdicts, expected))
+    return tracks

@@ -45,13 +45,8 @@ def findings(
     if groups:
         found = sorted(groups_of(rows), key=lambda group: group.findings[0]["started"], reverse=True)[:limit]
         rows = [
-            {
-                "finding": group.findings[0]["finding"],
-                "run": group.run,
-                "kind": group.kind,
-                "group": group.headline,
-            }
-            for group in found
+            {"finding": one.findings[0]["finding"], "run": one.run, "kind": one.kind, "group": one.headline}
+            for one in found
         ]
     elif form is Form.TABLE:
         rows = [row | {"off_main": not row["main_line"]} for row in rows]

@@ -51,15 +51,11 @@ def report(
             made = run_report(
                 database, runs.find_run(database, run or batch), with_comparison=form != "junit"
             )
-        text = (
-            render_junit(
-                made,
-                queries.results(database, Filter(run=[made.run["run"]])),
-                open_regressions(database, made.run),
-            )
-            if form == "junit"
-            else render(made, form)
-        )
+        if form == "junit":
+            results = queries.results(database, Filter(run=[made.run["run"]]))
+            text = render_junit(made, results, open_regressions(database, made.run))
+        else:
+            text = render(made, form)
     if output:
         with replacing(output) as draft:
             draft.write_text(text, encoding="utf-8")
