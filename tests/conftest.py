@@ -23,7 +23,7 @@ os.environ["OPSWEEP_CACHE"] = str(ROOT / ".kernel_cache")
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects by these marks
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "postgres" in item.fixturenames:
+        if {"postgres", "served"} & set(item.fixturenames):  # `served` is a running dashboard
             item.add_marker("server")
         if "chromium" in item.fixturenames:
             item.add_marker("browser")

@@ -16,6 +16,7 @@ from opsweep.scheduler.planning.batches.settings import Settings
 DOCS = ROOT / "docs"
 TUTORIAL = DOCS / "tutorial.md"
 SKETCHES = ("kernels", "epilogue", "gemm", "groups")  # their Python is part of a kernel, and no program
+SWEEPING = ("README", "batches", "models", "queries")  # their examples run a sweep
 
 
 def each(pages):
@@ -63,7 +64,16 @@ def test_the_views_have_the_columns_that_are_promised(cli):
         assert cli("sql", f"SELECT {promised} FROM {view}").code == 0
 
 
-@each([page for page in PAGES if blocks(page) and page != TUTORIAL and page.stem not in SKETCHES])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(
+            page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.cluster] * (page.stem in SWEEPING)
+        )
+        for page in PAGES
+        if blocks(page) and page != TUTORIAL and page.stem not in SKETCHES
+    ],
+)
 def test_examples(page, cli):
     shutil.copytree(ROOT / "examples", "examples")
     if page.stem == "queries":
@@ -78,6 +88,7 @@ def test_the_kernel_that_is_written_out_in_full(cli):
     assert "passed:1 " in answer.out
 
 
+@pytest.mark.cluster
 def test_the_tutorial_from_a_kernel_to_its_slow_commit_and_the_dashboard(
     cli, tmp_path, monkeypatch, chromium
 ):

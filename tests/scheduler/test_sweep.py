@@ -12,6 +12,7 @@ from opsweep.records import Host
 from opsweep.scheduler.worker.cores import usable_cores
 
 
+@pytest.mark.cluster
 def test_the_smoke_batch_from_yaml_to_history(cli):
     swept = cli("run", "smoke")
     assert (swept.code, swept.out) == (0, "Run 1 (smoke) finished: 18 passed\n")
@@ -40,6 +41,7 @@ def test_the_smoke_batch_from_yaml_to_history(cli):
     assert stored["size"] == 5 * 16
 
 
+@pytest.mark.cluster
 def test_modes_threads_and_exit_codes(cli, tmp_path):
     batch = paced_batch(tmp_path, [20], "rounds: 1\nthreads: [1, all, 4000]", "WRONG = [20]")
     assert cli("run", batch, "--mode", "perf").code == 0
@@ -53,6 +55,7 @@ def test_modes_threads_and_exit_codes(cli, tmp_path):
     assert [run["filtered"] for run in cli("runs", "--format", "json").rows] == [True] * 3
 
 
+@pytest.mark.cluster
 def test_each_round_has_a_process_of_its_own_and_an_explicit_environment(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PGPASSWORD", "secret")
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "1")
@@ -79,12 +82,14 @@ def test_each_round_has_a_process_of_its_own_and_an_explicit_environment(cli, tm
     assert {tuple(visit[2:]) for visit in visits} == {("1", "1", "0")}
 
 
+@pytest.mark.cluster
 def test_a_case_too_large_for_memory_is_refused(cli):
     write("b.yaml", "mode: check\ncases: [{driver: reorder, shapes: [100000x100000x100, 20]}]")
     assert cli("run", "b.yaml").code == 0
     assert "GB of memory" in cli("results", "--status", "unsupported").out
 
 
+@pytest.mark.cluster
 def test_a_missing_implementation_is_an_error_before_the_sweep(cli, monkeypatch):
     monkeypatch.setenv("OPSWEEP_ONEDNN", "/absent/libdnnl.so")
     answer = cli("run", "smoke", "--impl", "numba,onednn")
@@ -93,6 +98,7 @@ def test_a_missing_implementation_is_an_error_before_the_sweep(cli, monkeypatch)
     assert cli("runs", "--format", "json").rows == []
 
 
+@pytest.mark.cluster
 def test_ctrl_c_keeps_what_has_finished_and_resume_does_the_rest(cli, tmp_path):
     batch = paced_batch(tmp_path, range(20, 60), "mode: check", "PREPARE_SECONDS = 0.1")
     with processes(tmp_path) as start:
@@ -120,12 +126,14 @@ def test_ctrl_c_keeps_what_has_finished_and_resume_does_the_rest(cli, tmp_path):
     assert cli("findings", "--format", "json").rows == []
 
 
+@pytest.mark.cluster
 def test_a_budget_ends_a_sweep_cleanly(cli, tmp_path):
     answer = cli("run", paced_batch(tmp_path, [20, 21], "mode: check\nbudget: 1s", "PREPARE_SECONDS = 100"))
     assert answer.code == 4
     assert "incomplete" in answer.out
 
 
+@pytest.mark.cluster
 def test_two_sweeps_never_time_at_once(cli, tmp_path):
     write(
         "spans.py",
@@ -162,6 +170,7 @@ def test_two_sweeps_never_time_at_once(cli, tmp_path):
     assert moments == sorted(moments)
 
 
+@pytest.mark.cluster
 def test_a_slowdown_is_found_on_its_first_night_and_a_stall_is_not(cli, tmp_path):
     batch = paced_batch(tmp_path, [20, 21, 22], "rounds: 5")
     assert cli("run", batch, "--gate").code == 4  # no baseline yet

@@ -65,6 +65,7 @@ def batch_that_fills(cli, *disks):
     return write("b.yaml", f"plugins: filler.py\nimpl: filler\nmode: check\n{cases}")
 
 
+@pytest.mark.cluster
 def test_results_wait_while_the_databases_disk_is_full(cli, disk, monkeypatch):
     monkeypatch.setenv("OPSWEEP_DB", str(disk / "a.db"))
     answer = cli("run", batch_that_fills(cli, disk))
@@ -80,6 +81,7 @@ def test_results_wait_while_the_databases_disk_is_full(cli, disk, monkeypatch):
     assert counts(cli) == [99, 3]
 
 
+@pytest.mark.cluster
 def test_a_sweep_goes_on_until_both_the_spool_and_the_database_are_full(cli, disk, tmp_path, monkeypatch):
     monkeypatch.setenv("OPSWEEP_DB", str(disk / "a.db"))
     with mounted(tmp_path / "spool") as spool, processes(tmp_path) as start:

@@ -133,6 +133,7 @@ def test_its_keys_are_still_today_s():
     assert {Case(**row) for row in swept} == set(cases)
 
 
+@pytest.mark.cluster
 def test_a_new_sweep_continues_its_series(lab, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OPSWEEP_MACHINE", "bench")  # its old name
     assert cli("run", paced_batch(tmp_path, [20, 30]), "--mode", "check").code == 0

@@ -38,10 +38,11 @@ def test_drift_seldom_passes_for_a_step():
 
 
 def test_a_noisy_stretch_is_seldom_a_level():
-    rng, alarms = np.random.default_rng(3), 0
-    for _ in range(50):
-        alarms += len(find_steps(np.exp(rng.normal(0, np.repeat([0.005, 0.2, 0.005], [90, 20, 90])))))
-    assert alarms <= 20
+    rng, sigmas = np.random.default_rng(3), np.repeat([0.005, 0.2, 0.005], [90, 20, 90])
+    found = [find_steps(np.exp(rng.normal(0, sigmas))) for _ in range(50)]
+    assert sum(map(bool, found)) <= 7
+    # Each false level lies within the noisy stretch, and ends: the series is never left at a new level.
+    assert all(len(steps) == 2 and 90 <= steps[0] < steps[1] <= 110 for steps in found if steps)
 
 
 def test_gaps_keep_their_places():

@@ -121,6 +121,7 @@ def inbox():
         server.shutdown()
 
 
+@pytest.mark.cluster
 def test_a_regression_is_notified_once_and_only_if_asked_for(cli, inbox, tmp_path, monkeypatch):
     url, messages = inbox
     batch = paced_batch(tmp_path, [20], "mode: check", "WRONG = [20]")

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.judging import REGISTRY, onednn_has_bf16, parse
 
 from opsweep.errors import InputError, Unsupported
 from opsweep.kernels.bindings import require
 from opsweep.kernels.bindings.onednn import api
 from opsweep.kernels.bindings.onednn.binding import Binding
 from opsweep.kernels.bindings.onednn.memory import descriptor, layout_of, matches
-from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import PASSED, Trial, check
 from opsweep.kernels.spec.expected import Expected
 from opsweep.kernels.spec.problem import Problem
@@ -20,10 +20,7 @@ from opsweep.kernels.spec.tensors import Role, Tensor
 
 
 def reorder(impl, options, threads=1):
-    registry = Registry()
-    return Trial(
-        registry.parse(f"--reorder {options}"), registry.implementation("reorder", impl).prepare, threads
-    )
+    return Trial(parse(f"--reorder {options}"), REGISTRY.implementation("reorder", impl).prepare, threads)
 
 
 def verdict(trial):
@@ -67,6 +64,18 @@ def test_onednn_agrees_with_the_reference(onednn, options):
 def test_what_onednn_cannot_express_is_unsupported(onednn, options, reason):
     with pytest.raises(Unsupported, match=reason):
         reorder("onednn", options)
+
+
+def test_onednn_computes_in_bf16_where_the_processor_lets_it(onednn):
+    problem, prepare = (
+        parse("--conv --dt=bf16 --dir=BWD_D ic16oc16ih5kh3"),
+        REGISTRY.implementation("conv", "onednn").prepare,
+    )
+    if onednn_has_bf16():
+        assert check(problem, prepare) == PASSED
+    else:
+        with pytest.raises(Unsupported, match="has no convolution"):
+            check(problem, prepare)
 
 
 def test_each_call_runs_on_its_own_thread_count(onednn):
@@ -130,9 +139,9 @@ def test_onednn_chooses_layouts_and_packs_weights(onednn):
     def prepare(problem, tensors):
         dnn = Binding(problem, tensors)
         described = dnn.describe_all("src", "wei", "bia", "dst")
-        steps = ((1, 1), (0, 0), (0, 0), (0, 0))
+        window = ((1, 1), (0, 0), (0, 0), (0, 0))
         pd = dnn.create_pd(
-            "convolution_forward", "forward_inference", "convolution_direct", *described, *steps
+            "convolution_forward", "forward_inference", "convolution_direct", *described, *window
         )
         return dnn.bind(pd, src="src", weights="wei", bias="bia", dst="dst")
 

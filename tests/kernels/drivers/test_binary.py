@@ -47,14 +47,14 @@ def test_onednn_agrees_with_the_reference(onednn):
     # oneDNN 3.13 writes an 8-bit dst in the layout of src, whatever its own is.
     assert (
         statuses((line for line in lines if "ddt=f32" in line or "dtag=any" in line), "onednn")[Status.PASSED]
-        > 130
+        >= 151
     )
 
 
 def test_torch_agrees_with_the_reference(torch):
     rng = random.Random(2)
     assert (
-        statuses((random_problem(rng, TAGS[:2], ("f32",)) for _ in range(100)), "torch")[Status.PASSED] > 60
+        statuses((random_problem(rng, TAGS[:2], ("f32",)) for _ in range(100)), "torch")[Status.PASSED] >= 82
     )
 
 

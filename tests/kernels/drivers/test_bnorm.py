@@ -67,10 +67,10 @@ def test_strides_and_padding_without_eps():
     assert statuses(lines)[Status.PASSED] == 2
 
 
-@pytest.mark.parametrize("name", ["onednn", "torch"])
-def test_others_agree_with_the_reference(name, request):
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 89), ("torch", 51)])
+def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
-    assert statuses(random_lines(1, 120), name)[Status.PASSED] > 30
+    assert statuses(random_lines(1, 120), name)[Status.PASSED] >= solvable
 
 
 @pytest.mark.parametrize(("layout", "order", "line"), [("abx", (0, 1, 2), 21), ("axb", (0, 2, 1), 19)])

@@ -231,7 +231,7 @@ def test_weights_with_a_layout_are_read_in_the_timed_call():
 def test_onednn_confirms_the_reference(onednn, options):
     rng = random.Random(options)
     assert (
-        sum(agrees(f"{options} {random_shape(rng, WIDE + NARROW, False)}", "onednn") for _ in range(12)) > 9
+        sum(agrees(f"{options} {random_shape(rng, WIDE + NARROW, False)}", "onednn") for _ in range(12)) == 12
     )
 
 
@@ -243,7 +243,7 @@ def test_onednn_confirms_the_fused_reference(onednn, options):
 @pytest.mark.parametrize("options", ["--dir=FWD_B --attr-post-ops=sum+relu", "--dir=BWD_D", "--dir=BWD_WB"])
 def test_torch_confirms_the_reference(torch, options):
     rng = random.Random(options)
-    assert sum(agrees(f"{options} {random_shape(rng, WIDE + NARROW, False)}", "torch") for _ in range(6)) > 4
+    assert sum(agrees(f"{options} {random_shape(rng, WIDE + NARROW, False)}", "torch") for _ in range(6)) == 6
 
 
 def test_a_worked_example():

@@ -45,11 +45,11 @@ def test_every_function_and_derivative_agrees_with_the_reference():
 
 
 def test_onednn_agrees_with_the_reference(onednn):
-    assert statuses([*every_function("3x333"), *DROPOUTS], "onednn")[Status.PASSED] > 70
+    assert statuses([*every_function("3x333"), *DROPOUTS], "onednn")[Status.PASSED] >= 76
 
 
 def test_torch_agrees_with_the_reference(torch):
-    assert statuses(every_function("3x333"), "torch")[Status.PASSED] > 40
+    assert statuses(every_function("3x333"), "torch")[Status.PASSED] >= 47
 
 
 def test_nan_infinities_huge_values_and_all_between_agree_with_the_reference():

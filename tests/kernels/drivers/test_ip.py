@@ -48,8 +48,8 @@ def test_an_empty_minibatch_has_zero_gradients(direction):
     assert check(ip(f"--dir={direction} mb0ic64oc30"), prepare).status is Status.PASSED
 
 
-@pytest.mark.parametrize("name", ["onednn", "torch"])
-def test_others_agree_with_the_reference(name, request):
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 106), ("torch", 31)])
+def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
     rng, prepare, passes = random.Random(1), REGISTRY.implementation("ip", name).prepare, 0
     for problem in (random_problem(rng, rng.choice(("f32", "f32", "u8:s8:u8"))) for _ in range(120)):
@@ -59,7 +59,7 @@ def test_others_agree_with_the_reference(name, request):
             continue
         assert status is not Status.FAILED, problem.text
         passes += status is Status.PASSED
-    assert passes > 20
+    assert passes >= solvable
 
 
 def by_numpy(fault):

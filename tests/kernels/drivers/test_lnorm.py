@@ -36,11 +36,11 @@ def test_random_problems(monkeypatch):
     assert statuses(random_lines(0, 70), threads=(1, 2, 3))[Status.PASSED] > 55
 
 
-@pytest.mark.parametrize("name", ["onednn", "torch"])
-def test_others_agree_with_the_reference(name, request):
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 125), ("torch", 62)])
+def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
     # oneDNN mishandles the padding of blocks in this driver.
-    assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] > 30
+    assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] >= solvable
 
 
 def test_onednn_reads_operands_rightly_beside_a_dim_of_1(onednn):

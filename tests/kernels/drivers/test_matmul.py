@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.judging import statuses
 
 from opsweep.errors import InputError, Invalid, Unsupported
 from opsweep.kernels import tuning
@@ -125,16 +126,12 @@ def test_unusual_problems(options):
     assert agrees(options)
 
 
-@pytest.mark.parametrize("name", ["onednn", "torch"])
-def test_others_agree_with_the_reference(name, request):
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 95), ("torch", 45)])
+def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
-    rng, passes = random.Random(1), 0
-    for options in [*UNUSUAL, *(random_problem(rng, rng.choice(("f32", "u8:s8:f32"))) for _ in range(80))]:
-        try:
-            passes += agrees(options, name)
-        except Unsupported:
-            continue
-    assert passes > 30
+    rng = random.Random(1)
+    problems = [*UNUSUAL, *(random_problem(rng, rng.choice(("f32", "u8:s8:f32"))) for _ in range(80))]
+    assert statuses((f"--matmul {options}" for options in problems), name)[Status.PASSED] >= solvable
 
 
 def dropping_the_last_term(problem, tensors):

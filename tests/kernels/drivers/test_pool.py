@@ -61,10 +61,10 @@ def test_a_window_with_more_taps_than_a_byte_counts():
     assert statuses(["--pool --dir=BWD_D --tag=axb ic16ih20kh17"])[Status.PASSED] == 1
 
 
-@pytest.mark.parametrize("name", ["onednn", "torch"])
-def test_others_agree_with_the_reference(name, request):
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 116), ("torch", 46)])
+def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
-    assert statuses(random_lines(1, 150, tame=0.7), name)[Status.PASSED] > 30
+    assert statuses(random_lines(1, 150, tame=0.7), name)[Status.PASSED] >= solvable
 
 
 @pytest.mark.parametrize("shape", ["ic1iw10kw2sw2", "ic5iw2kw2"])

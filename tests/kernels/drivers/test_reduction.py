@@ -36,10 +36,10 @@ def test_random_problems(monkeypatch):
     assert statuses(random_lines(0, 120), threads=(1, 2, 3))[Status.PASSED] > 100
 
 
-@pytest.mark.parametrize("name", ["onednn", "torch"])
-def test_others_agree_with_the_reference(name, request):
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 143), ("torch", 58)])
+def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
-    assert statuses(random_lines(1, 200), name)[Status.PASSED] > 40
+    assert statuses(random_lines(1, 200), name)[Status.PASSED] >= solvable
 
 
 @pytest.mark.parametrize("layout", ["ab", "ba"])

@@ -59,13 +59,13 @@ def test_onednn_agrees_with_the_reference(onednn):
     problems = (random_problem(rng, TAGS[:7]) for _ in range(150))
     # oneDNN 3.13 reads a whole operand at the wrong places when the channels are in blocks.
     lines = (line for line in problems if "aB" not in line or "per_tensor" not in line)
-    assert statuses(lines, "onednn")[Status.PASSED] > 90
+    assert statuses(lines, "onednn")[Status.PASSED] >= 130
 
 
 def test_torch_agrees_with_the_reference(torch):
     rng = random.Random(2)
     assert (
-        statuses((random_problem(rng, TAGS[:3], ("f32",)) for _ in range(150)), "torch")[Status.PASSED] > 40
+        statuses((random_problem(rng, TAGS[:3], ("f32",)) for _ in range(150)), "torch")[Status.PASSED] >= 88
     )
 
 

@@ -3,11 +3,12 @@ import random
 import numpy as np
 import pytest
 from numpy import inf, nan
-from support.judging import parse, solved, status_of, statuses
+from support.judging import REGISTRY, onednn_has_bf16, parse, solved, status_of, statuses
 
-from opsweep.errors import Invalid
+from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels import tuning
 from opsweep.kernels.groups import walk
+from opsweep.kernels.harness.trial import check
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
 
@@ -55,15 +56,17 @@ def test_non_temporal_stores(monkeypatch):
     assert statuses(lines, threads=(2,))[Status.PASSED] == 3
 
 
-@pytest.mark.parametrize("name", ["onednn", "torch"])
-def test_others_agree_with_the_reference(name, request):
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 140), ("torch", 74)])
+def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
     # oneDNN mishandles the padding of blocks in this driver.
-    assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] > 30
+    assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] >= solvable
 
 
 def test_onednn_is_kept_from_writing_past_a_narrow_gradient(onednn):
-    assert not statuses(["--softmax --dir=BWD_D --sdt=bf16 --stag=aBx16b --axis=2 1x9x3"], "onednn")
+    problem = parse("--softmax --dir=BWD_D --sdt=bf16 --stag=aBx16b --axis=2 1x9x3")
+    with pytest.raises(Unsupported, match="past its end" if onednn_has_bf16() else "has no softmax"):
+        check(problem, REGISTRY.implementation("softmax", "onednn").prepare)
 
 
 @pytest.mark.parametrize("layout", ["ab", "ba"])

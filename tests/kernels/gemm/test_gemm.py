@@ -1,5 +1,8 @@
 """The tiles and the packers against NumPy, and the peaks."""
 
+import time
+import timeit
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -98,8 +101,14 @@ def test_packing_in_a_kernel_agrees_with_packing_ahead(types, depth_contiguous):
         assert (out[-1] == UNTOUCHED).all()
 
 
-def test_peaks_are_rates_that_a_processor_can_have():
+def test_peaks_are_rates_that_a_processor_can_have(monkeypatch):
+    # On this thread's CPU time, so that the host's load does not count.
+    monkeypatch.setattr(timeit, "repeat", partial(timeit.repeat, timer=time.thread_time))
     peaks = measure_peaks(1)
-    rates = peaks.f32_gflops, peaks.bf16_gflops, peaks.int8_gops, peaks.memory_gbs
-    assert all(0.1 < rate < 10_000 for rate in rates)
+    # From one vector FMA in two cycles at 1 GHz, to two in each cycle at 6 GHz.
+    assert 1 < peaks.f32_gflops / LANES < 24
+    # A 32-bit lane holds two bf16 or four int8 values, and widening them costs a few instructions.
+    assert 0.25 < peaks.bf16_gflops / peaks.f32_gflops < 4
+    assert 0.5 < peaks.int8_gops / peaks.f32_gflops < 8
+    assert 2 < peaks.memory_gbs < 300
     assert peaks.noise >= 0

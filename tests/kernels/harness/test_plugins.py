@@ -59,6 +59,7 @@ def test_two_builds_side_by_side(cli, onednn):
     assert all(row["kernel"] for row in cli("results", "--format", "json").rows)
 
 
+@pytest.mark.cluster
 def test_torch(cli, torch):
     write("b.yaml", "impl: torch\nmode: check\ncases: [{driver: reorder, shapes: 2x8x3x3, dtag: nhwc}]")
     assert cli("run", "b.yaml").code == 0

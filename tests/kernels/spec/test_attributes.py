@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from support.judging import onednn_has_bf16
 
 from opsweep.errors import InputError, Invalid, Unsupported
 from opsweep.kernels.bindings.onednn.binding import Binding
@@ -11,6 +12,7 @@ from opsweep.kernels.reference import elementwise
 from opsweep.kernels.reference import finish as finishing
 from opsweep.kernels.reference.bounds import loaded
 from opsweep.kernels.reference.finish import finish
+from opsweep.kernels.spec.attributes.algorithms import eltwise_algorithm
 from opsweep.kernels.spec.attributes.attributed import Attributed
 from opsweep.kernels.spec.attributes.postops import POINTWISE, Binarization, FusedConv, Sum, post_ops
 from opsweep.kernels.spec.dtypes import dtype
@@ -269,9 +271,7 @@ def test_chunks_do_not_change_the_answer(monkeypatch, chunk):
     assert np.array_equal(problem.reference(inputs)["dst"].values, whole.values)
 
 
-@pytest.mark.parametrize(
-    "algorithm", [name for name in elementwise.eltwise_algorithm.words if name != "round"]
-)
+@pytest.mark.parametrize("algorithm", [name for name in eltwise_algorithm.words if name != "round"])
 def test_derivatives_agree_with_finite_differences(algorithm):
     positive = algorithm.startswith(("log", "sqrt", "pow")) and not algorithm.startswith("logistic")
     x, step = np.arange(1 if positive else -47, 48, 2) / 8, 2.0**-12
@@ -305,6 +305,7 @@ CHAINS = [
     ],
 )
 def test_onednn_agrees_with_the_reference(onednn, options):
+    options = options if onednn_has_bf16() else options.replace("bf16", "f32")
     assert check(affine(options), by_onednn) == PASSED
 
 

@@ -31,6 +31,8 @@ from support import (
 import opsweep
 from opsweep.errors import InputError, Unavailable
 
+pytestmark = pytest.mark.cluster
+
 SIZES = range(20, 50)
 
 

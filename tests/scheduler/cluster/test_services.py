@@ -4,6 +4,8 @@ import psutil
 import pytest
 from support import commit, free_port, is_gone, processes, wait_for, write
 
+pytestmark = pytest.mark.cluster
+
 
 def test_a_build_ends_with_the_process_that_began_it(tmp_path):
     commit(tmp_path / "repo", a_txt="")

@@ -30,6 +30,7 @@ PROBLEMS = {
 }
 
 
+@pytest.mark.cluster
 def test_absurd_problems_are_turned_down_and_the_rest_are_stored(cli):
     entries = ["{{driver: {}, shapes: {}}}".format(*line.split(" ", 1)) for line in [*PROBLEMS, "reorder 8"]]
     entries = [entry.replace("{", f"{{label: '{number}', ") for number, entry in enumerate(entries)]

@@ -58,6 +58,7 @@ def test_a_remote_source_is_fetched_anew(repo):
     assert commit(repo) == revision(repo, "remote.yaml").name != before
 
 
+@pytest.mark.cluster
 def test_a_commit_is_built_once_and_a_failed_build_fails_the_run(repo, cli, tmp_path):
     assert [cli("run", "source.yaml", "--mode", "check").code for _ in range(2)] == [0, 0]
     assert (tmp_path / "builds").read_text() == "built\n"
@@ -81,6 +82,7 @@ def test_the_cache_of_built_commits_is_bounded(repo, tmp_path, monkeypatch):
     assert len(list((tmp_path / "cache/code").iterdir())) == 2
 
 
+@pytest.mark.cluster
 def test_a_branch_is_judged_against_its_merge_base(repo, cli):
     git(repo, "switch", "--quiet", "--create", "topic")
     commit(repo, pace_py="SLOW = {20: 2}")
@@ -99,6 +101,7 @@ def test_a_branch_is_judged_against_its_merge_base(repo, cli):
     assert "opsweep run " in cli("triage", finding["finding"]).out
 
 
+@pytest.mark.cluster
 def test_uncommitted_edits_are_told_apart_from_history(repo, cli):
     cli("run", "folder.yaml", "--mode", "check")
     assert "fewer than two runs" in cli("compare").err
@@ -113,6 +116,7 @@ def test_uncommitted_edits_are_told_apart_from_history(repo, cli):
     assert "run 2 is the latest" in cli("compare", 2).err
 
 
+@pytest.mark.cluster
 def test_two_revisions_are_compared_live(repo, cli, tmp_path):
     commit(repo, pace_py="SLOW = {20: 1.5}")
     (pair,) = cli("compare", "HEAD~1", "HEAD", "--batch", "folder.yaml", "--format", "json").rows
@@ -120,6 +124,7 @@ def test_two_revisions_are_compared_live(repo, cli, tmp_path):
     assert not list(tmp_path.glob("*.db"))
 
 
+@pytest.mark.cluster
 def test_bisect_finds_a_wrong_answer_and_skips_commits_that_do_not_build(repo, cli):
     """The tutorial's test bisects a slowdown."""
     cli("run", "source.yaml", "--mode", "check")
@@ -139,6 +144,7 @@ def test_bisect_finds_a_wrong_answer_and_skips_commits_that_do_not_build(repo, c
     assert "skipped: crashed cannot run: the build" in skipping.err
 
 
+@pytest.mark.cluster
 def test_bisect_finds_a_fault_and_its_cure_in_a_plugin_of_the_command_line(repo, cli):
     sweep = "run", write("bare.yaml", CASES), "--plugin", "repo/paced.py", "--mode", "check"
     cli(*sweep)
