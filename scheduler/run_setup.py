@@ -1,7 +1,7 @@
-"""Open a run in the database, or a resumed one again, and work out the jobs that it still has."""
+"""Create a run in the database, or reopen one to resume it, and list the jobs that it has left."""
 
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ..errors import InputError
 from ..records import ALL_THREADS
@@ -32,23 +32,17 @@ class RunSetup:
 
     @cached_property
     def _digest(self) -> str:
-        cases = (
-            f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in self.plan.cases
-        )
-        return digest_of(
-            self.plan.package.code.digest,
-            self.kernels_digest,
-            repr(sorted(self.plan.launches.items())),
-            "\n".join(cases),
-        )
+        """Covers all that must be unchanged for a run to be resumed."""
+        plan = self.plan
+        cases = (f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in plan.cases)
+        launches = repr(sorted(plan.launches.items()))
+        return digest_of(plan.package.code.digest, self.kernels_digest, launches, "\n".join(cases))
 
     def stored_plan(self) -> runs.StoredPlan | None:
         stored = runs.stored_plan(self.database, self.resumed) if self.resumed else None
         if stored and stored.digest != self._digest and not self.plan.build_failure:
-            raise InputError(
-                "the batch, its plugins or the kernels have "
-                f"changed since run {self.resumed}; start a new run"
-            )
+            changed = f"the batch, its plugins or the kernels have changed since run {self.resumed}"
+            raise InputError(f"{changed}; start a new run")
         return stored
 
     def needs(self, connection: Connection, stored: runs.StoredPlan | None) -> Requirements:
@@ -68,9 +62,9 @@ class RunSetup:
     def begin(
         self, pool: WorkerPool, stored: runs.StoredPlan | None
     ) -> tuple[int, list[Job], dict[Job, int]]:
-        """Store the run and its plan. Returns it, the jobs that are left, and the series of every job."""
+        """Store the run and its plan. Returns its id, the jobs that are left, and every job's series."""
         plan, database = self.plan, self.database
-        # A class with no worker yet is planned as it was last seen.
+        # A machine class that has no worker yet is assumed to have the cores that it had before.
         cores = hosts.machine_cores(database) | machine_cores(pool.hosts)
         machines = {
             name: (stored and stored.machines.get(name)) or cores.get(name, 0)
@@ -79,7 +73,7 @@ class RunSetup:
         keys = list(placed_cases(plan.cases, {name: count or 1 for name, count in machines.items()}))
         drivers = {case.driver for case in plan.cases}
         request = plan.request.anchored()
-        if plan.settings.source:  # resuming takes the same commit, and its plugins from that
+        if plan.settings.source:  # resume at the same commit; plugin paths stay relative to its checkout
             request = replace(request, revision=plan.revision.name, plugins=plan.request.plugins)
         new = self.new_run()
         with database.write() as connection:
@@ -87,23 +81,12 @@ class RunSetup:
             runs.beat(connection, run)
             ids = Catalogue().series_ids(connection, keys)
             store_defaults(connection, plan.registry.option_defaults(drivers))
-            runs.store_plan(
-                connection,
-                run,
-                runs.StoredPlan(asdict(request), self._digest, machines, sorted(set(ids)), plan.standalone),
-            )
+            row = runs.StoredPlan(asdict(request), self._digest, machines, sorted(set(ids)), plan.standalone)
+            runs.store_plan(connection, run, row)
         placements, answered = read_placements(database, ids), runs.answered(database, run)
+        job_of = partial(Job, package=plan.package, max_rounds=plan.settings.rounds)
         series = {}
         for (case, machine), id in zip(keys, ids, strict=True):
             host, cost_ms = placements.get(id, (None, None))
-            job = Job(
-                case,
-                machine,
-                plan.launches[case.impl],
-                plan.package,
-                host,
-                cost_ms=cost_ms,
-                max_rounds=plan.settings.rounds,
-            )
-            series[job] = id
+            series[job_of(case, machine, plan.launches[case.impl], host=host, cost_ms=cost_ms)] = id
         return run, [job for job, id in series.items() if id not in answered], series

@@ -32,15 +32,15 @@ from .revisions.git import open_repository
 from .run_setup import RunSetup
 from .worker.code import BuildFailed, Package
 
-DELIVERY_SECONDS = 0.25  # what a killed coordinator can lose, and `--resume` then does again
+DELIVERY_SECONDS = 0.25  # results are spooled this often, so a killed coordinator loses no more than this
 MIN_DATABASE_WAIT = 30
 
 
 @dataclass(frozen=True)
 class SweepEnding:
     run: int
-    is_stored: bool  # if not, results wait on disk, and nothing else here is known
-    analysed: list[int] = field(default_factory=list)  # this run, and earlier ones that had been left
+    is_stored: bool  # if not, its results wait in the spool, and it has not been analysed
+    analysed: list[int] = field(default_factory=list)  # this run, and earlier ones that were not yet analysed
     gate: Gate | None = None
 
 
@@ -114,12 +114,12 @@ class Sweep:
         self.observer.say(f"Run {run}: {counted(len(jobs), 'case')} of {names} on {machines}")
 
         calibrations: dict[str, list[float]] = defaultdict(list)
-        left, news, delivered = len(jobs), Delivery(), 0.0
+        left, unsent, last_sent = len(jobs), Delivery(), 0.0
         ending = RunState.INTERRUPTED, "an error ended the coordinator"
         try:
             for done in pool.measure(jobs):
                 for measurement in done:
-                    news.results.append(result := measurement.result())
+                    unsent.results.append(result := measurement.result())
                     if result.timing and result.timing.calibration_ms:
                         calibrations[result.host].append(result.timing.calibration_ms)
                     if result.timing and (id := series[measurement.job]) in expected:
@@ -128,11 +128,11 @@ class Sweep:
                         )
                 left -= len(done)
                 self.observer.progress("Sweeping", len(jobs) - left + pool.partial_progress, len(jobs))
-                if news.results and time.monotonic() - delivered > DELIVERY_SECONDS:
-                    spool.send(self._with_hosts(news, pool))
-                    news, delivered = Delivery(), time.monotonic()
-            spool.send(self._with_hosts(news, pool))
-            news = Delivery()
+                if unsent.results and time.monotonic() - last_sent > DELIVERY_SECONDS:
+                    spool.send(self._with_host_details(unsent, pool))
+                    unsent, last_sent = Delivery(), time.monotonic()
+            spool.send(self._with_host_details(unsent, pool))
+            unsent = Delivery()
             if not self.stop():
                 confirmation = Confirmation(
                     pool,
@@ -140,29 +140,31 @@ class Sweep:
                     self._package_at,
                     usual_probes,
                     self.plan.revision.name,
-                    {(one.host, one.impl): one.versions for one in map(self._with_code, pool.environments)},
+                    {
+                        (one.host, one.impl): one.versions
+                        for one in map(self._with_code_digest, pool.environments)
+                    },
                     earlier_versions,
                     self.plan.thresholds.step,
                 )
-                verdicts = confirmation.run(
-                    timed, {host: statistics.median(own) for host, own in calibrations.items()}
-                )
-                # Cut short, it would call suspects inconclusive that `--resume` can settle.
+                medians = {host: statistics.median(times) for host, times in calibrations.items()}
+                retests = confirmation.run(timed, medians)
+                # An interrupted confirmation is dropped, so that `--resume` can do it in full.
                 if not self.stop():
-                    spool.send(verdicts)
+                    spool.send(retests)
             ending = self._ending(left, bool(timed), pool)
         except BuildFailed as failure:
             ending = RunState.FAILED, str(failure)
         except Unavailable as error:
             ending = RunState.INTERRUPTED, str(error)
         finally:
-            spool.send(replace(self._with_hosts(news, pool), ending=ending))
+            spool.send(replace(self._with_host_details(unsent, pool), ending=ending))
         return expected
 
     def _timed_before(
         self, run: int, series: Mapping[Job, int], expected: Mapping[int, Expectation]
     ) -> list[TimedSeries]:
-        """The times of a resumed run that it had no chance to confirm."""
+        """The times that a resumed run stored before it was interrupted, and has not retested."""
         jobs = {id: job for job, id in series.items() if id in expected}
         for row in queries.retests_of(self.database, run):
             jobs.pop(row["series_id"], None)
@@ -173,20 +175,18 @@ class Sweep:
             if (id := row["series"]) in jobs and row["time_ms"]
         ]
 
-    def _with_hosts(self, news: Delivery, pool: WorkerPool) -> Delivery:
-        """Add what the pool has learnt of its hosts since the last delivery."""
-        probes, environments = pool.news()
-        return replace(news, probes=probes, environments=list(map(self._with_code, environments)))
+    def _with_host_details(self, unsent: Delivery, pool: WorkerPool) -> Delivery:
+        """Add the probes and library versions that have come in since the last delivery."""
+        probes, environments = pool.take_host_details()
+        return replace(unsent, probes=probes, environments=list(map(self._with_code_digest, environments)))
 
-    def _with_code(self, environment: Environment) -> Environment:
-        """Digests of the code that a revision does not pin down."""
-        code = (
-            {"kernels": self._setup.kernels_digest[:8]}
-            if self.plan.launches[environment.impl].base in BUILT_IN_IMPLEMENTATIONS
-            else {}
-        )
-        if not (code or self.plan.settings.source) and self.plan.package.code.digest:
-            code = {"plugins": self.plan.package.code.digest[:8]}
+    def _with_code_digest(self, environment: Environment) -> Environment:
+        """Add a digest of the code that the revision does not identify: our kernels, or loose plugins."""
+        code = {}
+        if self.plan.launches[environment.impl].base in BUILT_IN_IMPLEMENTATIONS:
+            code["kernels"] = self._setup.kernels_digest[:8]
+        elif not self.plan.settings.source and self.plan.package.code.digest:
+            code["plugins"] = self.plan.package.code.digest[:8]
         return replace(environment, versions=environment.versions | code)
 
     def _timings(self, pool: WorkerPool, jobs: Sequence[Job], title: str) -> dict[Job, Timing]:
@@ -195,13 +195,11 @@ class Sweep:
 
     def _package_at(self, revision: str) -> Package | None:
         source, code = self.plan.settings.source, self.plan.package.code
+        if not (source and re.fullmatch("[0-9a-f]{40,}", revision)):
+            return None
         try:
-            return (
-                open_repository(source.repo, source.main).package(revision, code.plugins, code.build)
-                if source and re.fullmatch("[0-9a-f]{40,}", revision)
-                else None
-            )
-        except InputError:  # history has been rewritten
+            return open_repository(source.repo, source.main).package(revision, code.plugins, code.build)
+        except InputError:  # the commit is gone, as after a force-push
             return None
 
     def _ending(self, left: int, had_to_confirm: bool, pool: WorkerPool) -> tuple[RunState, str]:
@@ -212,6 +210,5 @@ class Sweep:
         if self.stop():
             return RunState.INCOMPLETE, "the time budget ran out"
         absent = ", ".join(sorted(pool.machines - {host.machine for host in pool.hosts}))
-        return RunState.INCOMPLETE, " ".join(
-            [f"There was no worker{f' for {absent}' * bool(absent)}.", *pool.refusals]
-        )
+        message = f"There was no worker for {absent}." if absent else "There was no worker."
+        return RunState.INCOMPLETE, " ".join([message, *pool.refusals])

@@ -1,4 +1,8 @@
-"""Results go to local disk first, and from there to the database, whenever it answers."""
+"""The spool: results go to local disk first, and from there to the database whenever it answers.
+
+A file holds one `Delivery` as JSON, keyed by field names. Files that an earlier version left must still be
+read, so those fields keep their names, and a new one needs a default.
+"""
 
 import itertools
 import json
@@ -32,7 +36,7 @@ def _spool_folder() -> Path:
 
 
 def _drain(database: Database, catalogue: Catalogue, run: int, folder: Path) -> None:
-    """A file goes only once it is stored. Killed in between, we store it again, which adds nothing."""
+    """Delete a file only after it is stored. A kill in between stores it twice, which is harmless."""
     for file in sorted(folder.glob("*.json")):
         try:
             delivery = _DELIVERY.validate_python(json.loads(file.read_bytes()))
@@ -45,9 +49,8 @@ def _drain(database: Database, catalogue: Catalogue, run: int, folder: Path) -> 
         file.unlink()
 
 
-def store_waiting(database: Database) -> int:
-    """Store what earlier sweeps of this database had to leave on disk. Returns how many runs they were."""
-    stored = 0
+def store_waiting(database: Database) -> None:
+    """Store what earlier sweeps of this database had to leave on disk."""
     for folder in sorted(_spool_folder().glob("*/")):
         if (run := runs.run_with_uuid(database, folder.name)) is None:
             continue
@@ -55,14 +58,12 @@ def store_waiting(database: Database) -> int:
             with FileLock(folder / "lock", blocking=False):
                 _drain(database, Catalogue(), run, folder)
                 shutil.rmtree(folder)
-                stored += 1
         except Timeout:
             continue  # its sweep is still at work
-    return stored
 
 
 class Spool:
-    """Carries one run's deliveries in the background, so that a slow database never holds up the sweep."""
+    """Stores one run's deliveries in the background, so that a slow database never holds up the sweep."""
 
     def __init__(self, database: Database, run: int, say: Callable[[str], None]) -> None:
         self.database, self.run, self.say = database, run, say
@@ -70,7 +71,7 @@ class Spool:
         self._numbers = itertools.count(time.time_ns())
         self._wake, self._closing = threading.Event(), threading.Event()
         self._ended = False
-        self._database_error: Exception | None = None  # since the database last took a delivery
+        self._database_error: Exception | None = None  # cleared by the next successful write
         self._storing = threading.Lock()
         self._thread = threading.Thread(target=self._store_in_background, name="spool", daemon=True)
         self._lock = FileLock(self.folder / "lock", blocking=False)
@@ -110,7 +111,7 @@ class Spool:
         self._wake.set()
 
     def _store_at_once(self, delivery: Delivery, why: str) -> None:
-        """The sweep goes on for as long as either the spool or the database takes its results."""
+        """Bypass the spool when it cannot be written. The sweep stops only if the database fails too."""
         try:
             with self._storing:
                 _drain(self.database, Catalogue(), self.run, self.folder)

@@ -35,7 +35,7 @@ DASK_SETTINGS = {
 
 @dataclass(frozen=True)
 class Connection:
-    """Where to sweep. With neither an address nor a batch's `cluster`, it is on this host."""
+    """Where to sweep. With neither `scheduler` nor `cluster`, the sweep runs on this host."""
 
     scheduler: str | None = None  # an address, or the path of a scheduler file
     workers: int | None = None
@@ -60,7 +60,7 @@ def with_protocol(address: str, security: Security | None) -> str:
 @contextmanager
 def connect(connection: Connection) -> Iterator[Client]:
     for name in ("distributed", "distributed.client"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)  # what matters, we say ourselves
+        logging.getLogger(name).setLevel(logging.CRITICAL)  # the sweep reports failures in its own words
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -78,13 +78,11 @@ def connect(connection: Connection) -> Iterator[Client]:
             client = Client(target, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise Unavailable(f"no scheduler answers at {target}: {error.__cause__ or error}") from None
-        stack.callback(_close, client)
-        yield client
-
-
-def _close(client: Client) -> None:
-    with suppress(TimeoutError, OSError):
-        client.close(timeout=2)
+        try:
+            yield client
+        finally:
+            with suppress(TimeoutError, OSError):
+                client.close(timeout=2)
 
 
 def _local(workers: int) -> LocalCluster:

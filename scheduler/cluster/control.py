@@ -18,8 +18,10 @@ class Observer(Protocol):
 
 @dataclass
 class Stop:
+    """Call it to ask whether the sweep should stop."""
+
     deadline: float = math.inf  # on the monotonic clock
-    signalled: str = ""
+    signalled: str = ""  # the name of the signal, once one has come
 
     def __call__(self) -> bool:
         return bool(self.signalled) or time.monotonic() > self.deadline

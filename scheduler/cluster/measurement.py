@@ -12,19 +12,21 @@ from ..worker.runner.messages import Outcome, Visit, Window
 # also the fewest whose interval survives one stalled round, which a retest needs.
 USUAL_ROUNDS = 8
 MAX_ROUNDS = 11
-# A case that has cost this much stops after this many rounds, settled or not.
+# Pairs of (ms, rounds): a case that has cost this much stops after this many rounds, even if it is noisy.
 COST_LIMITS = ((60_000, 3), (10_000, MIN_ROUNDS))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Job:
+    """A case to run on one machine class."""
+
     case: Case
     machine: str
     launch: Launch
     package: Package
-    host: str | None = None  # it runs there, unless that host is gone
-    only_on_host: bool = False  # if so, it is dropped
-    cost_ms: float | None = None  # last time
+    host: str | None = None  # the preferred host
+    only_on_host: bool = False  # if that host is gone, drop the job rather than move it
+    cost_ms: float | None = None  # how long the case took in its previous run
     min_rounds: int = USUAL_ROUNDS
     max_rounds: int = MAX_ROUNDS
 

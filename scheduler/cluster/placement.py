@@ -10,12 +10,13 @@ from ...records import Host
 from ..worker.runner.messages import Outcome
 from .measurement import Job, Measurement
 
-PASS_SECONDS = 8.0  # a pass takes on new cases until it is this old; a case's visits lie about this far apart
+# A pass takes on new cases until it has lasted this long, so a case's visits are about this far apart.
+PASS_SECONDS = 8.0
 MAX_TASK_VISITS = 1000
 
 
 class Backlog:
-    """The jobs that nobody has begun: each host's own, and each class's free ones, longest first."""
+    """The jobs not yet started, longest first: a queue for each host, and one that a machine class shares."""
 
     def __init__(self, jobs: Iterable[Job], hosts: Collection[Host]) -> None:
         self._queues: dict[tuple[str, str | None], deque[Job]] = defaultdict(deque)
@@ -24,16 +25,15 @@ class Backlog:
         self.free_absent(hosts)
 
     def free_absent(self, hosts: Collection[Host]) -> None:
-        """The jobs of a host that is not there go to its peers."""
+        """Move the jobs of absent hosts to the queue that their machine class shares."""
         present = {(host.machine, host.name) for host in hosts}
         for machine, name in [key for key in self._queues if key[1] and key not in present]:
             moved = [job for job in self._queues.pop((machine, name)) if not job.only_on_host]
-            self._queues[machine, None] = deque(
-                sorted([*self._queues[machine, None], *moved], key=_longest_first)
-            )
+            shared = sorted([*self._queues[machine, None], *moved], key=_longest_first)
+            self._queues[machine, None] = deque(shared)
 
     def take(self, host: Host, most: int, peers: int) -> list[Job]:
-        """Less than a fair share of what is left, so that all of a class's workers end together."""
+        """Take half of an even share of what is left, so that the `peers` workers finish together."""
         queue = self._queues[host.machine, host.name] or self._queues[host.machine, None]
         count = min(most, len(queue) if peers == 1 else math.ceil(len(queue) / (2 * peers)))
         return [queue.popleft() for _ in range(count)]
@@ -58,7 +58,7 @@ def _longest_first(job: Job) -> float:
 
 @dataclass
 class WorkerQueue:
-    """One worker's cases. Each pass visits every unsettled one once, then takes on new ones."""
+    """One worker's cases. Each pass visits every unfinished case once, and then takes on new ones."""
 
     host: Host
     sent: list[Measurement] = field(default_factory=list)
@@ -76,9 +76,8 @@ class WorkerQueue:
         if not self._this_pass:
             if not self._next_pass:
                 self._pass_began = now
-            if now - self._pass_began < PASS_SECONDS and (
-                jobs := backlog.take(self.host, self._task_size, peers)
-            ):
+            has_time = now - self._pass_began < PASS_SECONDS
+            if has_time and (jobs := backlog.take(self.host, self._task_size, peers)):
                 self.sent = [Measurement(job, self.host) for job in jobs]
                 return self.sent
             self._this_pass, self._next_pass, self._pass_began = deque(self._next_pass), [], now
@@ -93,5 +92,6 @@ class WorkerQueue:
             (done if measurement.is_done else self._next_pass).append(measurement)
         left, self.sent = self.sent[len(outcomes) :], []
         self._this_pass.extendleft(reversed([one for one in left if one.outcomes]))
+        # Tasks double in size until one runs out of time, and then shrink to what that one managed.
         self._task_size = min(MAX_TASK_VISITS, max(len(outcomes), 1) if left else 2 * len(outcomes) + 1)
         return done, [one.job for one in left if not one.outcomes]

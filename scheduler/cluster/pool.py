@@ -4,9 +4,8 @@ import concurrent.futures as futures
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Self
 
 from distributed import Client
 
@@ -20,54 +19,51 @@ from .measurement import Job, Measurement
 from .placement import Backlog, WorkerQueue
 
 POLL_SECONDS = 0.5
-GRACE_SECONDS = 3  # for tasks that have been cut short to hand in what they have
+GRACE_SECONDS = 3  # how long interrupted tasks get to return their partial results
 
 
 @dataclass(frozen=True)
 class Requirements:
-    """What a worker must be and have, to take part."""
+    """Which workers a sweep admits, what it installs on them, and how long it waits for them."""
 
     package: Package
-    samples: Sequence[Assignment] = ()  # one for each implementation: its runner must start
+    samples: Sequence[Assignment] = ()  # one for each implementation, to check that its runner starts
     machines: Collection[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)  # today's names of renamed machines
     tags: Collection[str] = ()
-    wait: float = 0.0  # seconds that a class may be without a worker
+    wait: float = 0.0  # seconds that a machine class may be without a worker
     probe: bool = True
-    workers: int = 1  # so many are waited for; after `wait`, the sweep goes ahead with those that have come
+    workers: int = 1  # how many to wait for; after `wait`, the sweep starts with those that have joined
     awaited: Collection[str] = ()  # machines whose cases cannot be planned until their cores are known
 
 
 @dataclass
-class Worker:
+class PoolWorker:
     name: str
     queue: WorkerQueue
     executor: futures.Executor
     task: futures.Future[TaskResult] | None = None
     ready: bool = False
-    has_code: set[str] = field(default_factory=set)
+    has_code: set[str] = field(default_factory=set)  # the digests of the packages sent to it
 
 
-class WorkerPool:
+class WorkerPool(AbstractContextManager["WorkerPool"]):
     def __init__(
         self, client: Client, needs: Requirements, say: Callable[[str], None], should_stop: Callable[[], bool]
     ) -> None:
         self.client, self.needs, self.say, self.should_stop = client, needs, say, should_stop
-        self.machines = set(needs.machines)  # fixed by `wait_for_workers`, if the batch names none
+        self.machines = set(needs.machines)  # if empty, `wait_for_workers` fills it
         self.probes: list[tuple[Host, Probe]] = []
         self.environments: list[Environment] = []
         self.refusals: list[str] = []
         self._sweep, self._build = uuid.uuid4().hex, build_id()
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[str, PoolWorker] = {}
         self._seen: set[str] = set()
-        self._given_up: set[str] = set()  # machines that did not come in time
+        self._given_up: set[str] = set()  # machine classes whose workers did not join in time
         self._probed: set[str] = set()
         self._backlog = Backlog([], [])
         self._polled = 0.0
-        self._describe = 0, 0
-
-    def __enter__(self) -> Self:
-        return self
+        self._taken = 0, 0
 
     def __exit__(self, *_: object) -> None:
         self._stop_runners()
@@ -78,7 +74,16 @@ class WorkerPool:
 
     @property
     def partial_progress(self) -> float:
-        return sum(one.progress for worker in self._workers.values() for one in worker.queue.unfinished)
+        return sum(one.progress for one in self._unfinished())
+
+    def _unfinished(self) -> list[Measurement]:
+        return [one for worker in self._workers.values() for one in worker.queue.unfinished]
+
+    def _tasks(self) -> list[futures.Future[TaskResult]]:
+        return [worker.task for worker in self._workers.values() if worker.task]
+
+    def _all_ready(self) -> bool:
+        return all(worker.ready for worker in self._workers.values())
 
     def wait_for_workers(self) -> None:
         """Wait for the first workers, and prepare all that are there. Raises BuildFailed or InputError."""
@@ -94,15 +99,13 @@ class WorkerPool:
         if is_waiting():
             whom = f"a worker of {', '.join(sorted(absent()))}" if absent() else "workers"
             self.say(f"Waiting up to {self.needs.wait:g} s for {whom}.")
-        while not self.should_stop() and (
-            is_waiting() or not all(one.ready for one in self._workers.values())
-        ):
+        while not self.should_stop() and (is_waiting() or not self._all_ready()):
             self._advance(strict=True)
         self._given_up = absent() if self._workers else set(self.machines)
         self.machines = self.machines or {host.machine for host in self.hosts}
 
     def measure(self, jobs: Iterable[Job]) -> Iterator[list[Measurement]]:
-        """Yield what has finished, at least twice a second. Told to stop, yield what has begun too."""
+        """Yield what has finished, at least twice a second. On a stop, yield partial measurements too."""
         self._backlog = Backlog(jobs, self.hosts)
         last_seen: dict[str, float] = {}
         while not self.should_stop():
@@ -113,19 +116,14 @@ class WorkerPool:
                     self.say(f"Machine {machine} has no worker; its cases are missing.")
                     self._backlog.drop(machine)
             self._send_tasks()
-            if not self._backlog.machines() and not any(
-                worker.queue.sent for worker in self._workers.values()
-            ):
+            if not (self._backlog.machines() or any(one.queue.sent for one in self._workers.values())):
                 return
             done = self._advance()
-            self._send_tasks()  # before the caller takes its time
+            self._send_tasks()  # keep the workers busy while the caller handles the results
             yield done
         self._stop_runners()
-        futures.wait([worker.task for worker in self._workers.values() if worker.task], GRACE_SECONDS)
-        done = self._collect()
-        yield done + [
-            one for worker in self._workers.values() for one in worker.queue.unfinished if one.outcomes
-        ]
+        futures.wait(self._tasks(), GRACE_SECONDS)
+        yield self._collect() + [one for one in self._unfinished() if one.outcomes]
 
     def results(self, jobs: Sequence[Job], progress: Callable[[float, int], None]) -> dict[Job, Result]:
         """Measure a few jobs to their end. Jobs on one host take turns, round by round."""
@@ -135,23 +133,23 @@ class WorkerPool:
             progress(len(results) + self.partial_progress, len(jobs))
         return results
 
-    def news(self) -> tuple[list[tuple[Host, Probe]], list[Environment]]:
+    def take_host_details(self) -> tuple[list[tuple[Host, Probe]], list[Environment]]:
         """The probes and environments that have come in since the last call."""
-        news = self.probes[self._describe[0] :], self.environments[self._describe[1] :]
-        self._describe = len(self.probes), len(self.environments)
-        return news
+        details = self.probes[self._taken[0] :], self.environments[self._taken[1] :]
+        self._taken = len(self.probes), len(self.environments)
+        return details
 
     def probe_again(self, names: Collection[str]) -> None:
         by_host = {worker.queue.host.name: worker for worker in self._workers.values() if worker.ready}
         for worker in (by_host[name] for name in names if name in by_host):
-            task = Task(self._sweep, worker.queue.host, probe=True)
-            worker.ready, worker.task = False, self._submit(worker, tasks.prepare, task)
-        while not self.should_stop() and not all(worker.ready for worker in self._workers.values()):
+            worker.ready = False
+            self._submit(worker, tasks.prepare, Task(self._sweep, worker.queue.host, probe=True))
+        while not self.should_stop() and not self._all_ready():
             self._advance()
 
     def _advance(self, *, strict: bool = False) -> list[Measurement]:
-        if tasks := [worker.task for worker in self._workers.values() if worker.task]:
-            futures.wait(tasks, POLL_SECONDS, futures.FIRST_COMPLETED)
+        if running := self._tasks():
+            futures.wait(running, POLL_SECONDS, futures.FIRST_COMPLETED)
         else:
             time.sleep(POLL_SECONDS)
         if time.monotonic() - self._polled >= POLL_SECONDS:
@@ -159,27 +157,21 @@ class WorkerPool:
         return self._collect(strict=strict)
 
     def _send_tasks(self) -> None:
-        """One at a time: Dask blames every task on a worker for that worker's death."""
+        """One task for each worker: when a worker dies, Dask counts that against every task that it held."""
         for worker in self._workers.values():
             if worker.task or not worker.ready:
                 continue
-            peers = sum(
-                other.queue.host.machine == worker.queue.host.machine for other in self._workers.values()
-            )
+            peers = sum(host.machine == worker.queue.host.machine for host in self.hosts)
             if sent := worker.queue.next_task(self._backlog, peers):
                 new = {one.job.package.code.digest: one.job.package for one in sent}
                 packages = tuple(package for digest, package in new.items() if digest not in worker.has_code)
                 worker.has_code.update(new)
-                task = Task(
-                    self._sweep, worker.queue.host, tuple(one.next_assignment() for one in sent), packages
-                )
-                worker.task = self._submit(worker, tasks.work, task)
+                assignments = tuple(one.next_assignment() for one in sent)
+                self._submit(worker, tasks.work, Task(self._sweep, worker.queue.host, assignments, packages))
 
-    def _submit(
-        self, worker: Worker, function: Callable[[Task], TaskResult], task: Task
-    ) -> futures.Future[TaskResult]:
-        self._raise_if_cut_off()
-        return worker.executor.submit(function, task)
+    def _submit(self, worker: PoolWorker, function: Callable[[Task], TaskResult], task: Task) -> None:
+        self._raise_if_disconnected()
+        worker.task = worker.executor.submit(function, task)
 
     def _collect(self, *, strict: bool = False) -> list[Measurement]:
         finished = []
@@ -188,7 +180,7 @@ class WorkerPool:
                 continue
             task, worker.task = worker.task, None
             try:
-                report = task.result()
+                result = task.result()
             except BuildFailed as failure:
                 raise BuildFailed(f"on {worker.queue.host.name}, {failure}") from None
             except (Exception, futures.CancelledError) as error:
@@ -197,21 +189,21 @@ class WorkerPool:
                 self._lose(address, f"{type(error).__name__}: {error}")
                 continue
             host = worker.queue.host
-            self.probes += [(host, report.probe)] if report.probe else []
-            self.environments += [Environment(host.name, *pair) for pair in report.versions.items()]
-            done, not_started = worker.queue.receive(report.outcomes)
+            self.probes += [(host, result.probe)] if result.probe else []
+            self.environments += [Environment(host.name, *pair) for pair in result.versions.items()]
+            done, not_started = worker.queue.receive(result.outcomes)
             self._backlog.give_back(not_started, self.hosts)
             worker.ready = True
             finished += done
         return finished
 
-    def _raise_if_cut_off(self) -> None:
+    def _raise_if_disconnected(self) -> None:
         if self.client.status != "running":
             raise Unavailable("the scheduler has gone")
 
     def _poll(self) -> None:
         self._polled = time.monotonic()
-        self._raise_if_cut_off()
+        self._raise_if_disconnected()
         try:
             present = self.client.scheduler_info(n_workers=-1)["workers"]
         except OSError as error:
@@ -232,23 +224,22 @@ class WorkerPool:
             self.say(self.refusals[-1])
             return
         host = replace(answer[1], machine=self.needs.aliases.get(answer[1].machine, answer[1].machine))
-        if not set(self.needs.tags) <= set(host.tags) or (
-            self.machines and host.machine not in self.machines
-        ):
-            return
-        if host.machine in self._given_up:
+        is_wanted = (
+            not self.machines or host.machine in self.machines
+        ) and host.machine not in self._given_up
+        if not is_wanted or not set(self.needs.tags) <= set(host.tags):
             return
         executor = self.client.get_executor(workers=[address], allow_other_workers=False, pure=False)
-        worker = Worker(name, WorkerQueue(host), executor, has_code={self.needs.package.code.digest})
+        worker = PoolWorker(name, WorkerQueue(host), executor, has_code={self.needs.package.code.digest})
         probe = self.needs.probe and host.name not in self._probed
         self._probed.add(host.name)
         task = Task(self._sweep, host, tuple(self.needs.samples), (self.needs.package,), probe)
-        worker.task = self._submit(worker, tasks.prepare, task)
+        self._submit(worker, tasks.prepare, task)
         self._workers[address] = worker
 
     def _lose(self, address: str, cause: str) -> None:
-        """Its cases begin again elsewhere: a result's rounds all come from one host."""
-        self._raise_if_cut_off()
+        """Restart a lost worker's cases elsewhere, since all rounds of a result must come from one host."""
+        self._raise_if_disconnected()
         worker = self._workers.pop(address)
         if worker.task:
             worker.task.cancel()

@@ -12,6 +12,9 @@ from ...errors import InputError, Unavailable
 from ...network import is_loopback
 from .security import LOOPBACK_HTTP, choose_security
 
+# A worker only hands visits to runners, which check for themselves that a case fits in memory.
+WORKER_OPTIONS = {"nthreads": 1, "memory_limit": 0, "dashboard": False, "dashboard_address": LOOPBACK_HTTP}
+
 
 @dataclass(frozen=True)
 class ClusterRequest:
@@ -22,12 +25,12 @@ class ClusterRequest:
 
 
 def start_cluster(cluster: ClusterRequest, tls: Path | None, insecure: bool) -> Any:
-    # The options are Dask's own and have its types, so here YAML's typing is wanted.
-    options = _typed(cluster.options)
+    # A batch's scalars are all read as text, but Dask's arguments need real numbers and booleans.
+    options = _with_yaml_types(cluster.options)
     scheduler = {"dashboard_address": LOOPBACK_HTTP, "dashboard": False}
     scheduler |= options.pop("scheduler_options", {})
     security = choose_security(str(scheduler.get("host", "")), tls, insecure)
-    start = _ssh if cluster.kind == "ssh" else _queued
+    start = _ssh if cluster.kind == "ssh" else _job_queue
     try:
         return start(cluster, security, scheduler, options)
     except ImportError as error:
@@ -39,14 +42,19 @@ def start_cluster(cluster: ClusterRequest, tls: Path | None, insecure: bool) -> 
         raise Unavailable(f"the {cluster.kind} cluster did not start: {error.__cause__ or error}") from None
 
 
-def _queued(
+def _job_queue(
     cluster: ClusterRequest, security: Security | None, scheduler: dict[str, Any], options: dict[str, Any]
 ) -> Any:
     """One worker with one thread in each job. The runners use all of the job's cores."""
     import dask_jobqueue
 
     kind = dask_jobqueue.SLURMCluster if cluster.kind == "slurm" else dask_jobqueue.PBSCluster
-    flags = {"nthreads": 1, "memory-limit": 0, "dashboard-address": LOOPBACK_HTTP, **_confined(scheduler)}
+    flags = {
+        "nthreads": 1,
+        "memory-limit": 0,
+        "dashboard-address": LOOPBACK_HTTP,
+        **_worker_interface(scheduler),
+    }
     arguments = [f"--{name}={value}" for name, value in flags.items()]
     options = options | {
         "processes": 1,
@@ -56,8 +64,8 @@ def _queued(
     return kind(n_workers=cluster.jobs, security=security, scheduler_options=scheduler, **options)
 
 
-def _confined(scheduler: dict[str, Any]) -> dict[str, str]:
-    """A scheduler on loopback needs no TLS, but its workers would still take tasks on every interface."""
+def _worker_interface(scheduler: dict[str, Any]) -> dict[str, str]:
+    """With a scheduler on loopback there may be no TLS, so its workers must listen only on loopback too."""
     return {"host": "127.0.0.1"} if is_loopback(scheduler.get("host", "")) else {}
 
 
@@ -69,14 +77,7 @@ def _ssh(
 
     if not cluster.hosts:
         raise InputError("an ssh cluster needs `hosts`")
-    worker: dict[str, Any] = {
-        "nthreads": 1,
-        "memory_limit": 0,
-        "dashboard": False,
-        "dashboard_address": LOOPBACK_HTTP,
-        "death_timeout": 60,
-        **_confined(scheduler),
-    }
+    worker: dict[str, Any] = WORKER_OPTIONS | {"death_timeout": 60} | _worker_interface(scheduler)
     if security:  # each host has the certificates under the same path
         files = security.get_tls_config_for_role("worker")
         worker["security"] = {"tls_ca_file": files["ca_file"], "require_encryption": True}
@@ -96,10 +97,10 @@ def _ssh(
         raise OSError(str(error)) from None
 
 
-def _typed(node: Any) -> Any:
+def _with_yaml_types(node: Any) -> Any:
     if isinstance(node, dict):
-        return {str(key): _typed(value) for key, value in node.items()}
+        return {str(key): _with_yaml_types(value) for key, value in node.items()}
     if isinstance(node, list):
-        return [_typed(value) for value in node]
+        return [_with_yaml_types(value) for value in node]
     is_plain = node in ("", "true", "false") or (node.isdecimal() and not node.startswith("0")) or node == "0"
     return yaml.safe_load(node) if is_plain else str(node)

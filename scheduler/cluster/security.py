@@ -27,7 +27,7 @@ def certificate_folder(chosen: Path | None) -> Path:
 
 
 def choose_security(address: str, folder: Path | None, insecure: bool) -> Security | None:
-    """TLS where the address or `--tls` asks for it, and beyond loopback unless it is waived."""
+    """TLS where the address or `--tls` asks for it, and beyond loopback unless `--insecure` is given."""
     _check_address(address)
     if insecure and (folder or address.startswith("tls://")):
         raise InputError("--insecure does without TLS; leave it out, or give a tcp:// address and no --tls")
@@ -94,18 +94,10 @@ def _certificate(key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivat
         return x509.Name.from_rfc4514_string(f"CN=opsweep {'authority' if is_authority else 'member'}")
 
     is_authority, now = key is signer, datetime.datetime.now(datetime.UTC)
-    usage = dict.fromkeys(
-        (
-            "content_commitment",
-            "key_encipherment",
-            "data_encipherment",
-            "key_agreement",
-            "crl_sign",
-            "encipher_only",
-            "decipher_only",
-        ),
-        False,
-    )
+    unused = ("content_commitment", "key_encipherment", "data_encipherment", "key_agreement", "crl_sign")
+    denied = dict.fromkeys((*unused, "encipher_only", "decipher_only"), False)
+    usage = x509.KeyUsage(digital_signature=True, key_cert_sign=is_authority, **denied)
+    issuer_key = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     return (
         x509.CertificateBuilder()
         .subject_name(name(is_authority))
@@ -116,13 +108,9 @@ def _certificate(key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivat
         .not_valid_after(now + datetime.timedelta(days=VALID_DAYS))
         .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
         # Python 3.13 verifies strictly, and asks for these three.
-        .add_extension(
-            x509.KeyUsage(digital_signature=True, key_cert_sign=is_authority, **usage), critical=True
-        )
+        .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False
-        )
+        .add_extension(issuer_key, critical=False)
         .sign(signer, hashes.SHA256())
         .public_bytes(serialization.Encoding.PEM)
     )

@@ -1,4 +1,4 @@
-"""`opsweep scheduler` and `opsweep worker`: Dask's own, with safe and quiet settings."""
+"""`opsweep scheduler` and `opsweep worker`: Dask's own, secured, and kept from disturbing timings."""
 
 import asyncio
 import logging
@@ -18,6 +18,7 @@ from ...errors import InputError, Unavailable
 from ..worker import tasks
 from ..worker.code import SECRET_PREFIXES
 from .connection import DASK_SETTINGS, scheduler_address, with_protocol
+from .provisioning import WORKER_OPTIONS
 from .security import LOOPBACK_HTTP, choose_security
 
 RETRY_SECONDS = 2
@@ -69,7 +70,7 @@ def serve_scheduler(
 
 
 def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> None:
-    """It joins again whenever the scheduler comes back, so that it never needs a restart."""
+    """The worker joins again whenever the scheduler comes back, so that it never needs a restart."""
     security = choose_security(scheduler_address(address), tls, insecure)
     _, host = tasks.identify()
 
@@ -79,7 +80,7 @@ def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> No
             try:
                 await _work_until_closed(with_protocol(scheduler_address(address), security), security, say)
                 trouble = "the scheduler has gone"
-            except (OSError, RuntimeError, InputError) as error:  # a scheduler takes its file with it
+            except (OSError, RuntimeError, InputError) as error:  # InputError: the scheduler file is gone
                 trouble = str(error.__cause__ or error)
             if trouble != said:
                 say(f"Not connected to {address}: {(said := trouble)}. Trying again.")
@@ -93,17 +94,9 @@ async def _work_until_closed(address: str, security: Security | None, say: Say) 
     _, host = tasks.identify()
     # Left to itself, a Dask worker takes tasks on every interface, even from a scheduler on loopback.
     own = get_ip(get_address_host(address))
-    worker = Worker(
-        address,
-        host=f"[{own}]" if ":" in own else own,
-        name=f"{host.name}-{os.getpid()}",
-        nthreads=1,
-        memory_limit=0,  # a runner checks the memory that its case needs
-        security=security,
-        dashboard=False,
-        dashboard_address=LOOPBACK_HTTP,
-        death_timeout=10,
-    )
+    interface, name = f"[{own}]" if ":" in own else own, f"{host.name}-{os.getpid()}"
+    options: dict[str, Any] = WORKER_OPTIONS | {"security": security, "death_timeout": 10}
+    worker = Worker(address, host=interface, name=name, **options)
     try:
         await worker
         say(f"Joined {address}")

@@ -44,7 +44,7 @@ def requirements_of(
 
 
 def machine_cores(hosts: Sequence[Host]) -> dict[str, int]:
-    """What `threads: all` means on each machine: as many as every one of its workers has."""
+    """What `threads: all` means on each machine: the fewest cores that any of its workers has."""
     return {host.machine: len(host.cores) for host in sorted(hosts, key=lambda host: -len(host.cores))}
 
 

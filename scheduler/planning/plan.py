@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from ...errors import InputError, at, quoted, unknown
 from ...kernels.harness.plugins import load_registry
 from ...kernels.harness.registry import Registry
@@ -55,22 +57,18 @@ class Request:
     @staticmethod
     def stored(fields: Mapping[str, Any]) -> "Request":
         """From JSON, where tuples have become lists."""
-        restored: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
-        }
-        return Request(**restored)
+        return TypeAdapter(Request).validate_python(fields)
 
     @property
     def is_filtered(self) -> bool:
-        """A run that changes its batch's cases does not stand in for that batch."""
+        """A run that changes its batch's cases does not count as a run of that batch."""
         return bool(self.mode or self.impl or self.threads or self.match)
 
     def anchored(self) -> "Request":
-        """With paths that mean the same in any folder."""
+        """With absolute paths, so that the run can be resumed from any folder."""
         batches = tuple(str(path.absolute()) if (path := own_batch(name)) else name for name in self.batches)
-        return replace(
-            self, batches=batches, plugins=tuple(str(Path(name).absolute()) for name in self.plugins)
-        )
+        plugins = tuple(str(Path(name).absolute()) for name in self.plugins)
+        return replace(self, batches=batches, plugins=plugins)
 
     def overrides(self) -> dict[str, Any]:
         with at("--mode"):
@@ -92,7 +90,7 @@ class SweepPlan:
     launches: dict[str, Launch]
     cases: list[Case]
     plugin_files: tuple[Path, ...] = ()
-    build_failure: str = ""  # with it there are no cases, as the plugins cannot be read
+    build_failure: str = ""  # if set, there are no cases, as the plugins could not be loaded
 
     @property
     def thresholds(self) -> Thresholds:
@@ -115,7 +113,7 @@ class SweepPlan:
 
 
 def make_plan(request: Request, *, is_remote: bool = False, source: Source | None = None) -> SweepPlan:
-    """Workers that are not remote read the plugins where they are. A `source` replaces the batch's."""
+    """Plugins are archived only for remote workers. A given `source` replaces the batch's own."""
     overrides = request.overrides()
     batch = read_batches(request.batches, request.driver)
     if source:
@@ -147,10 +145,10 @@ def make_plan(request: Request, *, is_remote: bool = False, source: Source | Non
 
 
 def _from_source(batch: Batch, request: Request, source: Source) -> tuple[Batch, Request]:
-    """Take the plugins from commits of a repository, though they are named in its work tree."""
+    """Rewrite the paths of plugins in a work tree, so that they are loaded from a commit of `source`."""
 
     def in_commit(path: Path) -> str:
-        """One that lies outside the repository is the same for every commit."""
+        """A plugin outside the repository keeps its absolute path, and serves every commit."""
         real = path.resolve()
         return str(real.relative_to(source.repo) if real.is_relative_to(source.repo) else real)
 
@@ -166,9 +164,8 @@ def _plugin_files(batch: Batch, request: Request) -> list[Path]:
     named += [("--plugin", Path(name).absolute()) for name in request.plugins]
     for place, path in named:
         if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for a name that is too long
-            raise InputError(
-                f"{place}: {unknown('plugin', path.name, [file.name for file in path.parent.glob('*.py')])}"
-            )
+            nearby = [file.name for file in path.parent.glob("*.py")]
+            raise InputError(f"{place}: {unknown('plugin', path.name, nearby)}")
     return list(dict.fromkeys(path.resolve() for _, path in named))
 
 
@@ -198,11 +195,6 @@ def _launches(batch: Batch, registry: Registry) -> dict[str, Launch]:
         if (base := registry.launches.get(variant.base or name)) is None:
             hint = unknown("implementation", variant.base or name, registry.launches)
             raise InputError(f"{batch.places['implementations']}: {name} needs a `base` that exists: {hint}")
-        launches[name] = Launch(
-            name,
-            base.base,
-            variant.python or base.python,
-            (*base.env, *variant.env.items()),
-            variant.library_path or base.library_path,
-        )
+        python, library_path = variant.python or base.python, variant.library_path or base.library_path
+        launches[name] = Launch(name, base.base, python, (*base.env, *variant.env.items()), library_path)
     return launches

@@ -10,21 +10,22 @@ from ...records import FAILING, SOLVED, Case, Cause, Kind, Mode, Result
 from ...units import duration, short_revision
 from .compare import RevisionBench
 
-MIN_CONTRAST = math.log(1.025)  # between the two ends, for a time to say which side a commit is on
+# The good and the bad end must differ by this much, for a commit's time to show which of them it is like.
+MIN_CONTRAST = math.log(1.025)
 
 
 def search(commits: Sequence[str], shows_change: Callable[[str], bool | None]) -> list[str]:
-    """The first commit that shows the change, after any skipped ones (None) that it cannot be told from.
+    """The first commit that shows the change, preceded by any skipped commits that may have caused it.
 
-    The last of `commits` shows it, and the parent of the first does not.
+    `shows_change` gives None to skip one. The last of `commits` shows it; the parent of the first does not.
     """
     good, bad, skipped = -1, len(commits) - 1, set()
     while left := [index for index in range(good + 1, bad) if index not in skipped]:
         index = left[len(left) // 2]
-        verdict = shows_change(commits[index])
-        if verdict is None:
+        changed = shows_change(commits[index])
+        if changed is None:
             skipped.add(index)
-        elif verdict:
+        elif changed:
             bad = index
         else:
             good = index
@@ -40,22 +41,22 @@ def bisect(bench: RevisionBench, case: Case, kind: Kind, good: str) -> list[str]
         )
     timeout = max((one.timeout for one in bench.cases if one.problem == case.problem), default=case.timeout)
     case = replace(case, mode=Mode.BOTH, timeout=timeout)
-    judge = (
-        _by_time(bench, case, kind, ends)
-        if kind in (Kind.SLOWER, Kind.FASTER)
-        else _by_status(bench, case, kind, ends)
-    )
+    test = (_by_time if kind in (Kind.SLOWER, Kind.FASTER) else _by_status)(bench, case, kind, ends)
 
     def shows_change(commit: str) -> bool | None:
-        verdict, evidence = judge(commit)
-        word = {None: "skipped", True: "changed", False: "as before"}[verdict]
+        changed, evidence = test(commit)
+        word = {None: "skipped", True: "changed", False: "as before"}[changed]
         bench.observer.say(f"{short_revision(commit)} {word}: {evidence}")
-        return verdict
+        return changed
 
     return search(commits, shows_change)
 
 
-Judge = Callable[[str], tuple[bool | None, str]]
+CommitTest = Callable[[str], tuple[bool | None, str]]  # whether it shows the change, and the evidence
+
+
+def _measure(bench: RevisionBench, case: Case, commits: Sequence[str], rounds: int) -> list[Result]:
+    return [side[0] for side in bench.measure([case], commits, rounds)]
 
 
 def _describe(result: Result) -> str:
@@ -73,34 +74,34 @@ def _not_reproduced(ends: Sequence[str], results: Sequence[Result]) -> Unavailab
     )
 
 
-def _by_status(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
-    def verdict(result: Result) -> bool | None:
+def _by_status(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> CommitTest:
+    def changed(result: Result) -> bool | None:
         if result.cause is Cause.CANNOT_RUN:
             return None
         if kind is Kind.FAILING:
             return result.status in FAILING
         return (result.status in SOLVED) == (kind is Kind.RECOVERED)
 
-    def judge(commit: str) -> tuple[bool | None, str]:
-        result = bench.measure([case], [commit], 1)[0][0]
-        return verdict(result), f"{result.status} {result.reason}".strip()
+    def test(commit: str) -> tuple[bool | None, str]:
+        result = _measure(bench, case, [commit], 1)[0]
+        return changed(result), f"{result.status} {result.reason}".strip()
 
-    results = [side[0] for side in bench.measure([case], ends, 1)]
-    if list(map(verdict, results)) != [False, True]:
+    results = _measure(bench, case, ends, 1)
+    if list(map(changed, results)) != [False, True]:
         raise _not_reproduced(ends, results)
-    return judge
+    return test
 
 
-def _by_time(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> Judge:
+def _by_time(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> CommitTest:
     def logs(results: Sequence[Result]) -> list[float] | None:
         sign = 1 if kind is Kind.SLOWER else -1
         times = [sign * math.log(result.timing.time_ms) for result in results if result.timing]
         return times if len(times) == len(results) else None
 
-    def judge(commit: str) -> tuple[bool | None, str]:
-        """Both ends are timed again beside it, so that a host that drifts misleads nobody."""
+    def test(commit: str) -> tuple[bool | None, str]:
+        """Both ends are timed again beside it, so that a drift of the host cancels out."""
         for rounds in (MIN_ROUNDS, 2 * MIN_ROUNDS + 1):
-            results = [side[0] for side in bench.measure([case], [ends[0], commit, ends[1]], rounds)]
+            results = _measure(bench, case, [ends[0], commit, ends[1]], rounds)
             if not (times := logs(results)):
                 return None, _describe(results[1])
             position = (times[1] - times[0]) / max(times[2] - times[0], MIN_CONTRAST)
@@ -111,7 +112,7 @@ def _by_time(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) 
             f"{_describe(results[1])}, between {_describe(results[0])} and {_describe(results[2])}",
         )
 
-    results = [side[0] for side in bench.measure([case], ends, MIN_ROUNDS)]
+    results = _measure(bench, case, ends, MIN_ROUNDS)
     if not (times := logs(results)) or times[1] - times[0] < MIN_CONTRAST:
         raise _not_reproduced(ends, results)
-    return judge
+    return test

@@ -29,13 +29,12 @@ def _git(folder: Path, *arguments: str) -> bytes:
             ["git", "-C", folder, *arguments], capture_output=True, env=env, check=False, timeout=GIT_SECONDS
         )
     except subprocess.TimeoutExpired:
-        raise Unavailable(f"git {arguments[0]}: no end in {GIT_SECONDS} s") from None
+        raise Unavailable(f"git {arguments[0]}: timed out after {GIT_SECONDS} s") from None
     except (OSError, ValueError) as error:
         raise InputError(f"git does not run: {error}") from None
     if done.returncode:
-        raise InputError(
-            without_passwords(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
-        )
+        message = done.stderr.decode(errors="replace").strip()
+        raise InputError(without_passwords(f"git {arguments[0]}: {message}"))
     return done.stdout
 
 
@@ -46,6 +45,9 @@ class Repository:
 
     def _words(self, *arguments: str) -> list[str]:
         return _git(self.folder, *arguments).decode(errors="replace").split()
+
+    def _branches(self, *filters: str) -> list[str]:
+        return self._words("for-each-ref", "--format=%(refname:short)", *filters, "refs/heads")
 
     def _find(self, *names: str) -> str | None:
         for name in names:
@@ -61,13 +63,13 @@ class Repository:
         return commit
 
     def main_refs(self) -> list[str]:
-        """The main branch and its remote twin, as far as they exist. A CI checkout may have only the twin."""
+        """Those of `main` and `origin/main` that exist. A CI checkout may have only the second."""
         for name in [self.main_name] if self.main_name else ["main", "master"]:
             if refs := [ref for ref in (name, f"origin/{name}") if self._find(ref)]:
                 return refs
         if self.main_name:
             raise InputError(f"{self.folder} has no branch {quoted(self.main_name)}")
-        branches = self._words("for-each-ref", "--format=%(refname:short)", "refs/heads")
+        branches = self._branches()
         return ["origin/HEAD"] if self._find("origin/HEAD") else branches * (len(branches) == 1)
 
     def main_head(self) -> str:
@@ -78,7 +80,7 @@ class Repository:
         return self.commit(refs[0])
 
     def between(self, good: str, bad: str) -> list[str]:
-        """The commits after `good` up to `bad`, oldest first, as the branch of `bad` took them in."""
+        """The commits after `good` up to `bad`, oldest first, along first parents."""
         return self._words("rev-list", "--first-parent", "--ancestry-path", "--reverse", f"{good}..{bad}")
 
     def subject(self, commit: str) -> str:
@@ -91,13 +93,11 @@ class Repository:
             later = self._words(
                 "log", "--first-parent", "--ancestry-path", "--format=%ct", f"{commit}..{holder}"
             )
-            # Commits of one second keep their order by their depth.
+            # Commit times are whole seconds, so ties are broken by the number of ancestors.
             depth = int(self._words("rev-list", "--count", commit)[0]) if later else 0
             replaced_at = int(later[-1]) + depth * 1e-6 if later else None
             return Revision(commit, holder.removeprefix("origin/"), replaced_at=replaced_at)
-        branches = self._words(
-            "for-each-ref", "--format=%(refname:short)", "--points-at", commit, "refs/heads"
-        )
+        branches = self._branches("--points-at", commit)
         try:
             base = self._words("merge-base", commit, *refs)[0]
             ancestors = tuple(self._words("rev-list", f"-{MAX_ANCESTORS}", base))
@@ -143,7 +143,7 @@ def repository_of(plugin: Path) -> Repository | None:
 
 
 def working_revision(plugins: Sequence[Path], label: str | None) -> Revision:
-    """Without a `source`: the commit of the plugins' folder, else opsweep's version. A label renames it."""
+    """Without a `source`: the commit of the plugins' folder, else opsweep's version. `label` names it."""
     repository = repository_of(plugins[0]) if plugins else None
     if repository is None:
         return Revision(label or __version__)

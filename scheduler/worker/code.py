@@ -27,7 +27,8 @@ KEPT_BUILDS = 16  # the least recently used go first
 BUILD_SECONDS = 3600
 BUILD_OUTPUT_BYTES = 20_000
 SECRET_PREFIXES = ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "PG")
-# Runs its argument, and kills its own group when its input closes: a build ends with us, however we end.
+# A shell script that runs its argument, and kills its process group once its standard input closes.
+# We hold the other end of that pipe, so a build cannot outlive us, even if we are killed.
 _KILL_WITH_PARENT = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec sh -c "$0" 3<&-'
 
 
@@ -37,12 +38,12 @@ class BuildFailed(Exception):
 
 @dataclass(frozen=True)
 class Code:
-    """One version of the plugins and what they need. The default is none at all."""
+    """One version of the plugins and what they need. The default value stands for no plugins."""
 
     digest: str = ""
     plugins: tuple[str, ...] = ()  # relative to the root
     build: str = ""
-    folder: Path | None = None  # the root, where the files are used in place and need no archive
+    folder: Path | None = None  # set where the files are used in place, without an archive
 
     @property
     def home(self) -> Path:
@@ -79,9 +80,8 @@ def digest_of(*parts: bytes | str) -> str:
 
 def _neighbours(plugin: Path) -> Iterable[Path]:
     """What a plugin can import from its own folder."""
-    packages = [
-        marker.parent for marker in plugin.parent.glob("*/__init__.py") if marker.parent.name != "opsweep"
-    ]
+    markers = plugin.parent.glob("*/__init__.py")
+    packages = [marker.parent for marker in markers if marker.parent.name != "opsweep"]
     for pattern in ("*.py", "*.so"):
         yield from plugin.parent.glob(pattern)
         yield from (file for package in packages for file in package.rglob(pattern))
@@ -165,12 +165,11 @@ def _build(command: str, tree: Path) -> None:
         try:
             ending = f"exit code {process.wait(BUILD_SECONDS)}"
         except subprocess.TimeoutExpired:
-            ending = f"no end in {BUILD_SECONDS} s"
+            ending = f"timed out after {BUILD_SECONDS} s"
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         if process.wait():
             output.seek(max(0, output.tell() - BUILD_OUTPUT_BYTES))
-            raise BuildFailed(
-                f"the build `{command}` failed ({ending}):\n{output.read().decode(errors='replace')}"
-            )
+            tail = output.read().decode(errors="replace")
+            raise BuildFailed(f"the build `{command}` failed ({ending}):\n{tail}")

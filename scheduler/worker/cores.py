@@ -32,7 +32,7 @@ def parse_cores(text: str) -> tuple[int, ...]:
 
 
 def pinned(cores: tuple[int, ...], threads: int, timed: bool) -> tuple[int, ...]:
-    """Where a runner goes. Timing takes the last cores, as core 0 serves most interrupts."""
+    """The cores to pin a runner to. Timing takes the last cores, as core 0 serves most interrupts."""
     return cores[-threads:] if timed else cores
 
 
@@ -41,7 +41,7 @@ def hold(cores: Iterable[int], *, exclusive: bool) -> Iterator[None]:
     """Wait for the cores, and keep them. The system frees them if this process dies."""
     with ExitStack() as held:
         for core in sorted(cores):
-            with _locked(f"{core}.next", fcntl.LOCK_EX):  # whoever waits here goes next, so nobody starves
+            with _locked(f"{core}.next", fcntl.LOCK_EX):  # a turnstile, so that checks cannot starve timing
                 held.enter_context(_locked(str(core), fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH))
         yield
 

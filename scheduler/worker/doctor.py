@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import psutil
@@ -15,88 +16,59 @@ from .tasks import probe_host
 
 MAX_NOISE, MAX_STEAL, MAX_BUSY = 0.02, 0.01, 0.05
 WATCH_SECONDS = 0.5
+FIXES = {
+    "repeats": "fix what is marked below, or use a dedicated host",
+    "governor": "cpupower frequency-set -g performance",
+    "turbo": "the clock follows the temperature: write 1 to intel_pstate/no_turbo, "
+    "or 0 to cpufreq/boost, in /sys/devices/system/cpu",
+    "hyper-threads": "give the worker one thread of each core with --cores, and leave the others idle",
+    "steal time": "other guests take these cores: use a dedicated or bare-metal instance",
+    "load": "sweep when nothing else runs",
+    "swap": "free some memory, or turn swap off with swapoff -a",
+}
 
 
 @dataclass(frozen=True)
-class Check:
+class HostCheck:
     check: str
     found: str
     fix: str = ""  # empty where all is well
 
 
-def examine() -> list[Check]:
+def examine() -> list[HostCheck]:
     host = describe_host()
     busy = _busy_processes()
     probe = probe_host(host)
     return [*_identity(host, probe), *_noise(host, probe), busy, *_folders(), *_implementations(host)]
 
 
-def _identity(host: Host, probe: Probe) -> list[Check]:
+def _identity(host: Host, probe: Probe) -> list[HostCheck]:
     peaks = [
-        Check(f"peak, {name}", f"{peak.f32_gflops:.0f} GFLOP/s in f32, {peak.memory_gbs:.0f} GB/s")
+        HostCheck(f"peak, {name}", f"{peak.f32_gflops:.0f} GFLOP/s in f32, {peak.memory_gbs:.0f} GB/s")
         for name, peak in (("one core", probe.one_core), ("all cores", probe.all_cores))
     ]
-    return [Check("host", host.name), Check("machine", host.machine), *peaks]
+    return [HostCheck("host", host.name), HostCheck("machine", host.machine), *peaks]
 
 
-def _noise(host: Host, probe: Probe) -> list[Check]:
-    def check(name: str, found: str, is_bad: object, fix: str) -> Check:
-        return Check(name, found, fix if is_bad else "")
-
+def _noise(host: Host, probe: Probe) -> list[HostCheck]:
     noise = max(probe.one_core.noise, probe.all_cores.noise)
     siblings = system_setting(f"cpu{host.cores[-1]}/topology/thread_siblings_list") or ""
     shares_core = not siblings.isdecimal() and bool(siblings)
+    threads = f"cores {siblings} are one physical core" if shares_core else "off, or not exposed"
     swapped = psutil.swap_memory().used
-    return [
-        check(
-            "repeats",
-            f"the probe varies by {noise:.1%}",
-            noise > MAX_NOISE,
-            "mend what is marked below, or use a dedicated host",
-        ),
-        check(
-            "governor",
-            probe.governor or "not exposed",
-            probe.governor not in (None, "performance"),
-            "cpupower frequency-set -g performance",
-        ),
-        check(
-            "turbo",
-            {None: "not exposed", True: "on", False: "off"}[probe.turbo],
-            probe.turbo,
-            (
-                "the clock follows the temperature: write 1 to intel_pstate/no_turbo, "
-                "or 0 to cpufreq/boost, in /sys/devices/system/cpu"
-            ),
-        ),
-        check(
-            "hyper-threads",
-            f"cores {siblings} are one physical core" if shares_core else "off, or not exposed",
-            shares_core,
-            "give the worker one thread of each core with --cores, and leave the others idle",
-        ),
-        check(
-            "steal time",
-            f"{probe.steal:.1%}",
-            probe.steal > MAX_STEAL,
-            "other guests take these cores: use a dedicated or bare-metal instance",
-        ),
-        check(
-            "load",
-            f"{probe.load:.2f} over the last minute",
-            probe.load > 0.5 * len(host.cores),
-            "sweep when nothing else runs",
-        ),
-        check(
-            "swap",
-            f"{swapped / 1e9:.1f} GB in use",
-            swapped > 1e8,
-            "free some memory, or turn swap off with swapoff -a",
-        ),
+    rows = [  # each check's name, what it found, and whether that is bad
+        ("repeats", f"the probe varies by {noise:.1%}", noise > MAX_NOISE),
+        ("governor", probe.governor or "not exposed", probe.governor not in (None, "performance")),
+        ("turbo", {None: "not exposed", True: "on", False: "off"}[probe.turbo], bool(probe.turbo)),
+        ("hyper-threads", threads, shares_core),
+        ("steal time", f"{probe.steal:.1%}", probe.steal > MAX_STEAL),
+        ("load", f"{probe.load:.2f} over the last minute", probe.load > 0.5 * len(host.cores)),
+        ("swap", f"{swapped / 1e9:.1f} GB in use", swapped > 1e8),
     ]
+    return [HostCheck(name, found, FIXES[name] if is_bad else "") for name, found, is_bad in rows]
 
 
-def _busy_processes() -> Check:
+def _busy_processes() -> HostCheck:
     def seconds() -> dict[tuple[int, str], float]:
         others = (one for one in psutil.process_iter(["name", "cpu_times"]) if one.pid != os.getpid())
         return {
@@ -113,31 +85,24 @@ def _busy_processes() -> Check:
         for pid, name in sorted(shares, key=lambda key: -shares[key])[:5]
         if shares[pid, name] > MAX_BUSY
     ]
-    return Check(
-        "other processes",
-        ", ".join(busy) or "idle",
-        "stop them, or keep them off the worker's cores with taskset" * bool(busy),
-    )
+    fix = "stop them, or keep them off the worker's cores with taskset" if busy else ""
+    return HostCheck("other processes", ", ".join(busy) or "idle", fix)
 
 
-def _folders() -> list[Check]:
-    checks = []
+def _folders() -> Iterator[HostCheck]:
     for name, folder in (("cache", cache_folder()), ("state", state_folder())):
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         free = psutil.disk_usage(str(nearest)).free
         is_fine = os.access(nearest, os.W_OK) and free > 1e9
         fix = f"set OPSWEEP_{name.upper()} to a writable local folder with 1 GB free"
-        checks.append(Check(f"{name} folder", f"{folder}, {free / 1e9:.0f} GB free", "" if is_fine else fix))
-    return checks
+        yield HostCheck(f"{name} folder", f"{folder}, {free / 1e9:.0f} GB free", "" if is_fine else fix)
 
 
-def _implementations(host: Host) -> list[Check]:
-    checks = []
+def _implementations(host: Host) -> Iterator[HostCheck]:
     for name in BUILT_IN_IMPLEMENTATIONS:
         with Runner(RunnerSpec(Launch(name, name), 1, host.cores)) as runner:
             try:
                 runner.start()
-                checks.append(Check(name, runner.versions[name]))
+                yield HostCheck(name, runner.versions[name])
             except InputError as error:
-                checks.append(Check(name, "not available", str(error).partition(": ")[2]))
-    return checks
+                yield HostCheck(name, "not available", str(error).partition(": ")[2])

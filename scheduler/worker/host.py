@@ -15,7 +15,7 @@ from ...records import Host, Peaks, Probe
 from .code import digest_of
 from .cores import usable_cores
 
-# The widest vector extension names the class. Finer flags come and go with the kernel and the hypervisor.
+# A machine class is named for its widest vector extension only: other flags vary with Linux and hypervisors.
 ISAS = {"amx_tile": "amx", "avx512f": "avx512", "avx2": "avx2", "sve": "sve", "asimd": "neon"}
 CPU_FOLDER = Path("/sys/devices/system/cpu")
 

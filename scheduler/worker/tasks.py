@@ -18,8 +18,8 @@ from .messages import Assignment, Task, TaskResult
 from .runner.handle import Runner, RunnerSpec, Stopped
 from .runner.messages import Outcome, Visit
 
-TASK_SECONDS = 0.5  # a task hands back what it has not begun by then
-IDLE_SECONDS = 10  # without a task for this long, the coordinator may be dead, and its runners go
+TASK_SECONDS = 0.5  # after this long a task returns, and leaves its other assignments undone
+IDLE_SECONDS = 10  # after this long without a task the coordinator may be dead, so its runners are closed
 MAX_RUNNERS = 16
 LOADED_BUILD = build_id()
 
@@ -38,8 +38,8 @@ class WorkerState:
         self._runners[spec] = runner, timed  # last, as the most recently used
         if len(self._runners) > MAX_RUNNERS:
             self._runners.pop(next(iter(self._runners)))[0].close()
-        # Where memory and code happen to lie shifts a time for a process's whole life. So no process
-        # times a case twice, and each round is an independent sample.
+        # The addresses that a process gets for its code and data bias all of its times. So a process never
+        # times a case twice, which makes each round an independent sample.
         if visit and visit.window:
             if (visit := replace(visit, digest=None)) in timed:
                 runner.close()
@@ -57,7 +57,7 @@ class WorkerState:
             self._runners.popitem()[1][0].close()
 
 
-_states: dict[tuple[str, str], WorkerState] = {}  # by sweep and worker: a local cluster's share this process
+_states: dict[tuple[str, str], WorkerState] = {}  # by sweep and worker, as local workers share a process
 _busy: set[tuple[str, str]] = set()
 _lock = threading.Lock()
 
@@ -87,12 +87,9 @@ def _close_if_idle(key: tuple[str, str]) -> None:
 
 
 def identify() -> tuple[str, Host]:
-    """Runners load opsweep from disk, so an upgrade under a running worker makes it a third version."""
-    on_disk = build_id()
-    return (
-        on_disk if on_disk == LOADED_BUILD else f"{LOADED_BUILD}, upgraded without a restart",
-        describe_host(),
-    )
+    """This worker's build id and host. Runners load opsweep from disk, so it must not have changed there."""
+    note = "" if build_id() == LOADED_BUILD else ", upgraded without a restart"
+    return LOADED_BUILD + note, describe_host()
 
 
 def stop_runners(sweep: str | None) -> None:
@@ -105,7 +102,7 @@ def stop_runners(sweep: str | None) -> None:
 
 def prepare(task: Task) -> TaskResult:
     """Build the code and start a runner for each assignment. Raises BuildFailed or InputError."""
-    report = TaskResult()
+    result = TaskResult()
     with _worker_state(task.sweep) as state, suppress(Stopped):
         with hold(task.host.cores, exclusive=False):
             for package in task.packages:
@@ -113,22 +110,20 @@ def prepare(task: Task) -> TaskResult:
             for assignment in task.assignments:
                 runner = state.runner(assignment.spec(task.host))
                 runner.start()
-                report.versions[assignment.launch.name] = runner.versions
+                result.versions[assignment.launch.name] = runner.versions
         if task.probe:
-            report.probe = probe_host(task.host)
-    return report
+            result.probe = probe_host(task.host)
+    return result
 
 
 def probe_host(host: Host) -> Probe:
-    with (
-        Runner(RunnerSpec(Launch("numba", "numba"), len(host.cores), host.cores)) as runner,
-        hold(host.cores, exclusive=True),
-    ):
+    spec = RunnerSpec(Launch("numba", "numba"), len(host.cores), host.cores)
+    with Runner(spec) as runner, hold(host.cores, exclusive=True):
         return probe_with(host, runner.peaks)
 
 
 def work(task: Task) -> TaskResult:
-    report = TaskResult()
+    result = TaskResult()
     timed = any(assignment.visit.window for assignment in task.assignments)
     with _worker_state(task.sweep) as state, hold(task.host.cores, exclusive=timed), suppress(Stopped):
         for package in task.packages:
@@ -141,13 +136,13 @@ def work(task: Task) -> TaskResult:
                 os.utime(code.home)  # in use, so not the next to be evicted
         end = time.monotonic() + TASK_SECONDS
         for assignment in task.assignments:
-            report.outcomes.append(_carry_out(state, assignment, task.host))
+            result.outcomes.append(_run_assignment(state, assignment, task.host))
             if state.stopping or time.monotonic() > end:
                 break
-    return report
+    return result
 
 
-def _carry_out(state: WorkerState, assignment: Assignment, host: Host) -> Outcome:
+def _run_assignment(state: WorkerState, assignment: Assignment, host: Host) -> Outcome:
     if assignment.threads > len(host.cores):
         return Outcome(Status.UNSUPPORTED, f"{assignment.threads} threads on {len(host.cores)} cores")
     spec = assignment.spec(host)

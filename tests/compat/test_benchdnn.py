@@ -84,6 +84,15 @@ def test_statuses_and_summary(cli):
     )
 
 
+def test_a_problem_too_large_for_memory_is_skipped_in_benchdnns_words(cli):
+    assert "0:SKIPPED (Not enough RAM)" in cli("benchdnn", "--reorder", "999999999x999999").out
+
+
+def test_a_filter_that_leaves_no_kernel_is_skipped_in_benchdnns_words(cli, onednn):
+    answer = cli("benchdnn", "--impl=onednn", "--eltwise", "--impl=absent", "8")
+    assert "0:SKIPPED (Skip-impl option hit)" in answer.out
+
+
 def test_run_only(cli):
     assert cli("benchdnn", "--mode=R", "--reorder", "8").out.startswith("0:EXECUTED")
 

@@ -228,7 +228,7 @@ def test_doctor_examines_this_host(cli):
     assert "GFLOP/s" in checks["peak, one core"]["found"]
 
 
-def test_doctor_says_how_to_mend_a_noisy_host():
+def test_doctor_says_how_to_fix_a_noisy_host():
     from opsweep.records import Peaks, Probe
     from opsweep.scheduler.worker.doctor import _noise
 

@@ -121,7 +121,7 @@ def _run(arguments: Sequence[str]) -> int:
     if reader.unused and reader.unused in words:  # on the command line, and not in a batch file
         print(f"Warning: no problem follows {reader.unused.text}, so it does nothing", file=sys.stderr)
 
-    totals, headed = Totals(), None
+    totals, printed_form = Totals(), None
     hertz = 1e6 * getattr(psutil.cpu_freq(), "current", 0)
     with ExitStack() as stack:
         launch = chosen.registry.launches[chosen.implementation]
@@ -152,14 +152,12 @@ def _run(arguments: Sequence[str]) -> int:
                 print(status, flush=True)
             if timed:
                 form = templates[settings.perf_template]
-                if form != headed:
-                    print(*template.headers(headed := form), sep="\n")
+                if form != printed_form:
+                    print(*template.headers(printed_form := form), sep="\n")
                 texts = {"engine": "cpu", "idx": str(index), "prb": reproducer, "mb": str(mb)}
                 texts["impl"] = outcome.kernel or chosen.implementation
-                print(
-                    template.render(form, outcome, template.text_fields(problem, label) | texts, hertz),
-                    flush=True,
-                )
+                fields = template.text_fields(problem, label) | texts
+                print(template.render(form, outcome, fields, hertz), flush=True)
     print(*totals.summary(time.perf_counter() - start, last.summary), sep="\n")
     return int(bool(totals.failures))
 

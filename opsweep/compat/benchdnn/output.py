@@ -8,6 +8,7 @@ from ...scheduler.worker.runner.messages import Outcome
 
 SHOWN_FAILURES = 10
 UNTIMED_WORDS = {"R": "EXECUTED", "I": "INITIALIZED"}
+COUNTED_AS = {Status.INVALID: "skipped", Status.UNSUPPORTED: "skipped", Status.MISTRUSTED: "mistrusted"}
 SKIP_REASONS: dict[Cause | None, str] = {
     Cause.DATA_TYPE: "Data type not supported",
     Cause.MEMORY: "Not enough RAM",
@@ -37,12 +38,8 @@ class Totals:
     timed: bool = False
 
     def add(self, outcome: Outcome, line: str) -> None:
-        skipped = outcome.status in (Status.INVALID, Status.UNSUPPORTED)
-        mistrusted = outcome.status is Status.MISTRUSTED
         failed = outcome.status in FAILING
-        self.counts[
-            "failed" if failed else "skipped" if skipped else "mistrusted" if mistrusted else "passed"
-        ] += 1
+        self.counts["failed" if failed else COUNTED_AS.get(outcome.status, "passed")] += 1
         self.setup_ms += outcome.setup_ms or 0.0
         if failed:
             self.failures.append(line)

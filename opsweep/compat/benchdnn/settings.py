@@ -1,7 +1,7 @@
 """benchdnn's global options."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from ...errors import InputError, at
@@ -53,31 +53,24 @@ class GlobalOptions:
         return [f"--{name}={value}" for name, value in named.items() if value not in usual]
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {
+Parser = Callable[[str], Any]
+_BY_TYPE: dict[object, Parser] = {str: str, int: natural, float: number, bool: boolean}
+_PARSERS: dict[str, Parser] = {
+    **{field.name.replace("_", "-"): _BY_TYPE[field.type] for field in fields(GlobalOptions)},
     "mode": _mode,
-    "max-ms-per-prb": number,
-    "fix-times-per-prb": natural,
     "cold-cache": benchdnn_cold_cache,
-    "perf-template": str,
-    "repeats-per-prb": natural,
-    "start": natural,
-    "canonical": boolean,
-    "check-ref-impl": boolean,
     "engine": lambda text: Choice("engine", "cpu", "gpu")(text.partition(":")[0]),
-    "summary": str,
-    "global-impl": str,
-    "global-skip-impl": str,
 }
 
 
 def parse_settings(words: Mapping[str, Word]) -> GlobalOptions:
     """Globals that have no parser here change neither the maths nor the output, and are passed over."""
-    fields = {}
+    values = {}
     for name, word in words.items():
         if name in _PARSERS and word.text:
             with at(f"{word.place}: {name}"):
-                fields[name.replace("-", "_")] = _PARSERS[name](word.text)
-    settings = GlobalOptions(**fields)
+                values[name.replace("-", "_")] = _PARSERS[name](word.text)
+    settings = GlobalOptions(**values)
     if settings.repeats_per_prb < 1:
         raise InputError(f"{words['repeats-per-prb'].place}: repeats-per-prb must be at least 1")
     return settings

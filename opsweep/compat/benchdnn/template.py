@@ -71,5 +71,5 @@ def _measured(outcome: Outcome, statistic: str, hertz: float) -> dict[str, float
         "freq": hertz if ms else 0.0,
         "ctime": outcome.setup_ms or 0.0,
         "cptime": outcome.setup_ms or 0.0,
-        "cpdtime": 0.0,  # set-up is one step here
+        "cpdtime": 0.0,  # creating the descriptor is not timed apart from the primitive
     }

@@ -27,20 +27,20 @@ ADDITIVE_KEYS = (
 
 
 @dataclass(frozen=True)
-class Part:
-    """The cases of one file, not yet read: that takes the plugins, which takes the settings."""
+class BatchPart:
+    """The unparsed cases of one file. Parsing them needs the plugins, which any file's settings may name."""
 
     path: Path
     real_path: Path
     nodes: Sequence[Node] | None  # None for a benchdnn file
-    settings: Mapping[str, Any]  # of `CaseSettings`: its own, unless a file that includes it says otherwise
+    settings: Mapping[str, Any]  # its `CaseSettings`, overridden by those of files that include it
 
 
 @dataclass(frozen=True)
 class Batch:
     name: str = ""
     given: Mapping[str, Any] = field(default_factory=dict)  # the fields of `Settings` that its files set
-    parts: tuple[Part, ...] = ()
+    parts: tuple[BatchPart, ...] = ()
     plugins: tuple[tuple[Path, str], ...] = ()  # as written, each with the folder of the file that names it
     places: Mapping[str, str] = field(default_factory=dict)  # where each setting was made
 
@@ -81,7 +81,7 @@ def read_batches(names: Sequence[str | Path], driver: str | None = None) -> Batc
 
 def find_batch(name: str, folder: Path = Path()) -> Path:
     """A bare name that is no file in `folder` is one of the batches that come with opsweep."""
-    path = _beside(folder, name)
+    path = _path_in(folder, name)
     if is_batch_file(path):
         return path
     ready = {file.stem: file for file in sorted(READY_BATCHES.rglob("*.yaml"))}
@@ -94,7 +94,7 @@ def find_batch(name: str, folder: Path = Path()) -> Path:
 
 def own_batch(name: str) -> Path | None:
     """The user's file that a name on the command line means. It may leave out `.yaml`."""
-    return next(filter(is_batch_file, (_beside(Path(), name + end) for end in ("", ".yaml", ".yml"))), None)
+    return next(filter(is_batch_file, (_path_in(Path(), name + end) for end in ("", ".yaml", ".yml"))), None)
 
 
 def is_yaml(path: Path) -> bool:
@@ -114,7 +114,7 @@ def _read_named(name: str, driver: str | None) -> Batch:
         raise InputError(
             f"{path}: a benchdnn file needs --driver NAME, and a YAML batch a name ending in .yaml"
         )
-    return Batch(path.stem, parts=(Part(path, path.resolve(), None, {}),))
+    return Batch(path.stem, parts=(BatchPart(path, path.resolve(), None, {}),))
 
 
 def _case_settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,12 +123,8 @@ def _case_settings(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _merge(first: Batch, second: Batch) -> Batch:
     given = {**first.given, **second.given}
-    given["files"] = tuple(dict.fromkeys((*first.given.get("files", ()), *second.given.get("files", ()))))
-    given["implementations"] = {
-        name: variant
-        for one in (first, second)
-        for name, variant in one.given.get("implementations", {}).items()
-    }
+    given["files"] = tuple(dict.fromkeys(first.settings.files + second.settings.files))
+    given["implementations"] = {**first.settings.implementations, **second.settings.implementations}
     parts = {(part.real_path, repr(part.settings)): part for part in (*first.parts, *second.parts)}
     plugins = tuple(dict.fromkeys(first.plugins + second.plugins))
     return Batch(second.name, given, tuple(parts.values()), plugins, {**first.places, **second.places})
@@ -153,23 +149,20 @@ def _read_yaml(path: Path, including: tuple[Path, ...], seen: dict[Path, Batch])
 
     given = _anchored(settings, path.parent.absolute())
     own = _case_settings(given)
-    merged = replace(
-        merged, parts=tuple(replace(part, settings={**part.settings, **own}) for part in merged.parts)
-    )
+    overridden = tuple(replace(part, settings={**part.settings, **own}) for part in merged.parts)
     places = {key.replace("-", "_"): place_of(key) for key in table}
     plugins = tuple((path.parent.absolute(), plugin) for plugin in settings.plugins)
-    batch = Batch(
-        settings.name or path.stem, given, (Part(path, path.resolve(), nodes, own),), plugins, places
-    )
-    seen[path.resolve()] = _merge(merged, batch)
+    parts = (BatchPart(path, path.resolve(), nodes, own),)
+    batch = Batch(settings.name or path.stem, given, parts, plugins, places)
+    seen[path.resolve()] = _merge(replace(merged, parts=overridden), batch)
     return seen[path.resolve()]
 
 
-def _beside(folder: Path, name: str) -> Path:
+def _path_in(folder: Path, name: str) -> Path:
     path = folder / os.path.expanduser(name)  # noqa: PTH111 - never raises
     if ".." not in path.parts:
         return path
-    # Above a link lies the parent of its target, which striking out names would miss.
+    # `link/..` is the parent of the link's target, so `..` cannot be removed from the text alone.
     return Path(
         os.path.realpath(path) if path.name == ".." else Path(os.path.realpath(path.parent), path.name)
     )
@@ -184,19 +177,17 @@ def _anchored(settings: Settings, folder: Path) -> dict[str, Any]:
         for pattern in settings.files
     )
     if settings.source and ":" not in settings.source.repo:
-        given["source"] = settings.source.model_copy(
-            update={"repo": str(_beside(folder, settings.source.repo))}
-        )
+        repo = str(_path_in(folder, settings.source.repo))
+        given["source"] = settings.source.model_copy(update={"repo": repo})
 
     def local(value: str) -> str:
-        return str(_beside(folder, value)) if value.startswith(("./", "../", "~/")) else value
+        return str(_path_in(folder, value)) if value.startswith(("./", "../", "~/")) else value
 
     def anchored(variant: Variant) -> Variant:
-        python = str(_beside(folder, variant.python)) if os.sep in variant.python else variant.python
+        python = str(_path_in(folder, variant.python)) if os.sep in variant.python else variant.python
         env = {key: local(value) for key, value in variant.env.items()}
-        return variant.model_copy(
-            update={"python": python, "library_path": local(variant.library_path), "env": env}
-        )
+        library_path = local(variant.library_path)
+        return variant.model_copy(update={"python": python, "library_path": library_path, "env": env})
 
     given["implementations"] = {name: anchored(one) for name, one in settings.implementations.items()}
     return given

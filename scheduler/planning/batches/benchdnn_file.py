@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from opsweep.errors import InputError, at, quoted
-from opsweep.files import MEGABYTE, read_text
+from opsweep.files import read_text
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.spec.problem import Problem, parse_descriptor
 from opsweep.patterns import regular_expression
 
 from .grid import Axis, ProblemGrid, axes_of, field_values, split_list
+from .yaml_tree import MAX_FILE_BYTES
 
-MAX_FILE_BYTES = 50 * MEGABYTE
 MAX_DEPTH = 50
 MAX_INCLUDES = 10_000
-MAX_WORDS = 5_000_000  # with includes spelt out
+MAX_WORDS = 5_000_000  # with includes expanded
 # Options of the program, not of a driver. They are legal anywhere, and `--reset` keeps them.
 GLOBALS = {
     *("mode", "max-ms-per-prb", "fix-times-per-prb", "cold-cache", "perf-template", "repeats-per-prb"),
@@ -29,7 +29,7 @@ GLOBALS = {
 }
 # Each of these pairs is one filter, so the later option wins.
 _OPPOSITE_FILTERS = {"skip_impl": "only_impl", "only_impl": "skip_impl"}
-_CLASSES = {
+_POSIX_CLASSES = {
     "digit": "0-9",
     "lower": "a-z",
     "upper": "A-Z",
@@ -47,14 +47,14 @@ class Word:
 
 @dataclass(frozen=True)
 class Line:
-    """A descriptor, with the state in which it was met."""
+    """A descriptor, with the options in force where it appeared."""
 
     grid: ProblemGrid
     globals: Mapping[str, Word]
 
 
 def is_batch_file(path: str | Path) -> bool:
-    """A pipe will do. `Path.exists` would raise for a name that is too long."""
+    """A pipe counts as a file. `Path.exists` would raise for a name that is too long."""
     return os.path.exists(path) and not os.path.isdir(path)  # noqa: PTH110, PTH112
 
 
@@ -64,17 +64,17 @@ def _is_include(word: Word) -> bool:
 
 def split_words(text: str, path: Path) -> list[Word]:
     words: list[tuple[list[str], str]] = []  # each in its pieces, with its place
-    glue = False
+    is_continued = False
     for number, line in enumerate(text.split("\n"), 1):
         for token in line.split():
             if token.startswith("#"):
                 break
             piece = token.removesuffix("\\")
-            if words and (glue or token == "\\"):
+            if words and (is_continued or token == "\\"):
                 words[-1][0].append(piece)
             elif piece:
                 words.append(([piece], f"{path}:{number}"))
-            glue = token.endswith("\\")
+            is_continued = token.endswith("\\")
     return [Word("".join(pieces), place) for pieces, place in words]
 
 
@@ -84,7 +84,7 @@ def posix_basic(pattern: str) -> re.Pattern[str]:
     def swap(match: re.Match[str]) -> str:
         token = match[0]
         if token[0] == "[":
-            for name, members in _CLASSES.items():
+            for name, members in _POSIX_CLASSES.items():
                 token = token.replace(f"[:{name}:]", members)
             return token
         return token if token[-1] not in "(){}+?|" else token[1:] or f"\\{token}"
@@ -95,7 +95,7 @@ def posix_basic(pattern: str) -> re.Pattern[str]:
 
 @dataclass
 class Reader:
-    """The state that words change from left to right. It flows into included files and back out."""
+    """The options in force, which words set from left to right. Included files share and change them."""
 
     registry: Registry
     driver: type[Problem] | None = None
@@ -105,7 +105,7 @@ class Reader:
     _values: dict[str, list[Any]] = field(default_factory=dict)
     _axes: tuple[Axis, ...] | None = None  # made from `_values`, and shared until they change
     _match: re.Pattern[str] | None = None
-    _files: dict[Path, list[list[Word]]] = field(default_factory=dict)  # in runs, parted by `--batch`
+    _files: dict[Path, list[list[Word]]] = field(default_factory=dict)  # split at each `--batch`
     _includes: int = 0
     _words: int = 0
 
@@ -120,24 +120,26 @@ class Reader:
                 yield line
 
     def read_file(self, path: Path) -> Iterator[Line]:
-        """All its includes are found first, which is quick, so that a cycle or a flood ends at once."""
-        return self.read(chain.from_iterable(list(self._runs(path, ()))))
+        """Find all includes before parsing, so that a cycle or an oversized batch is refused at once."""
+        return self.read(chain.from_iterable(list(self._segments(path, ()))))
 
-    def _runs(self, path: Path, including: tuple[Path, ...]) -> Iterator[list[Word]]:
+    def _segments(self, path: Path, including: tuple[Path, ...]) -> Iterator[list[Word]]:
         if path.parent not in self.folders:
             self.folders.append(path.parent)
         if path not in self._files:
             words = split_words(read_text(path, MAX_FILE_BYTES), path)
-            self._files[path] = [list(run) for _, run in groupby(words, _is_include)]
+            self._files[path] = [list(segment) for _, segment in groupby(words, _is_include)]
         opened = (*including, path.resolve())
-        for run in self._files[path]:
-            self._words += len(run)
+        for segment in self._files[path]:
+            self._words += len(segment)
             if self._words > MAX_WORDS:
                 raise InputError(f"{opened[0]}: with its includes spelt out, it has over {MAX_WORDS:,} words")
-            if _is_include(run[0]):
-                yield from (inner for word in run for inner in self._runs(self._find(word, opened), opened))
+            if _is_include(segment[0]):
+                yield from (
+                    inner for word in segment for inner in self._segments(self._find(word, opened), opened)
+                )
             else:
-                yield run
+                yield segment
 
     def _find(self, word: Word, opened: tuple[Path, ...]) -> Path:
         name = word.text.removeprefix("--batch=")
@@ -160,7 +162,7 @@ class Reader:
         if re.fullmatch(r"-v[0-9]+", word.text):
             return None
         if word.text.startswith("--") and name in GLOBALS:
-            if not equals:  # the value that follows might pass for a shape
+            if not equals:  # the value that follows might be read as a shape
                 raise InputError(f"--{name} needs a value, as in --{name}=VALUE")
             self.globals = {**self.globals, name: Word(text, word.place)}
         elif word.text.startswith("--") and not equals and name != "reset":

@@ -1,4 +1,4 @@
-"""Entries become cases, each once."""
+"""Expand a batch's entries to cases without duplicates, and filter them."""
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

@@ -14,7 +14,16 @@ from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.spec.problem import Problem, find_option, option_table, parse_descriptor
 
 from .benchdnn_file import Reader
-from .grid import Axis, ProblemGrid, axes_of, benchdnn_cold_cache, field_values, refuse_too_many, split_list
+from .grid import (
+    Axis,
+    ProblemGrid,
+    axes_of,
+    benchdnn_cold_cache,
+    combinations,
+    field_values,
+    refuse_too_many,
+    split_list,
+)
 from .settings import CaseSettings, validate
 from .yaml_tree import Items, Node, Table, Text, as_list, as_table, as_text, place_of, text_at
 
@@ -30,7 +39,7 @@ class Entry:
 
 
 def read_entry(node: Node, folder: Path, registry: Registry) -> Iterator[Entry]:
-    """More than one comes back where a benchdnn file changes the cache mode."""
+    """Yields an entry for the `shapes`, and one for each stretch of a benchdnn file with the same globals."""
     table = as_table(node, "each of `cases`")
     if "driver" not in table:
         raise InputError(f"{table.place}: this entry names no `driver`{_misspelt(table, 'driver')}")
@@ -106,7 +115,7 @@ def _values(driver: type[Problem], options: Table) -> dict[str, list[Any]]:
     """The alternatives that a mapping of options gives to each field."""
     values: dict[str, list[Any]] = {}
     for key, node in options.items():
-        if key in (*OWN_KEYS, *SETTING_KEYS):  # `impl` would pass for oneDNN's filter of that name
+        if key in (*OWN_KEYS, *SETTING_KEYS):  # `impl` would be read as oneDNN's filter of that name
             raise InputError(
                 f"{place_of(key)}: {key} is not an option of the driver, so it cannot stand in "
                 "`vary` or `exclude`; write a second entry"
@@ -151,11 +160,7 @@ def _axes(driver: type[Problem], table: Table) -> tuple[Axis, ...]:
             raise InputError(f"{place_of(name)}: {name}: an empty list leaves no case")
         rows = [axes_of(driver, _values(driver, as_table(row, f"each of `{name}`"))) for row in as_list(node)]
         refuse_too_many(sum(math.prod(map(len, row)) for row in rows), node.place)
-        axis = tuple(
-            {field: value for setting in combination for field, value in setting.items()}
-            for row in rows
-            for combination in itertools.product(*row)
-        )
+        axis = tuple(setting for row in rows for setting in combinations(row))
         fields = {field for setting in axis for field in setting}
         _refuse_twice(fields & taken, place_of(name), driver)
         axes.append(axis)

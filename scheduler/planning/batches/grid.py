@@ -1,4 +1,4 @@
-"""The one expander: a shape and axes of options become problems."""
+"""Expand a shape and lists of option values to problems, for YAML and benchdnn batches alike."""
 
 import itertools
 import math
@@ -43,8 +43,7 @@ class ProblemGrid:
 
     def settings(self) -> Iterator[Problem]:
         """Each combination as written: overrides such as `mb` are not yet applied."""
-        for combination in itertools.product(*self.axes):
-            fields = {field: value for setting in combination for field, value in setting.items()}
+        for fields in combinations(self.axes):
             written = self.driver(shape=self.shape, **fields)
             if not any(_matches(written, exclusion) for exclusion in self.exclusions):
                 yield written
@@ -62,6 +61,11 @@ class ProblemGrid:
         return (
             problem for written in self.settings() for problem in written.expanded() if self.selects(problem)
         )
+
+
+def combinations(axes: Iterable[Axis]) -> Iterator[Setting]:
+    for combination in itertools.product(*axes):
+        yield {field: value for setting in combination for field, value in setting.items()}
 
 
 def _matches(problem: Problem, exclusion: Exclusion) -> bool:

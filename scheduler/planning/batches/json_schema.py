@@ -7,14 +7,10 @@ from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.spec.options import Choice, Option, boolean, show
 from opsweep.kernels.spec.problem import option_table
 
-from .settings import CaseSettings, Settings
+from .settings import CaseSettings, Settings, item_or_list
 
 SCALAR = {"type": ["string", "number", "boolean", "null"]}
 Schema = dict[str, Any]
-
-
-def _one_or_more(item: Schema) -> Schema:
-    return {"anyOf": [item, {"type": "array", "items": item}]}
 
 
 def _option(known: Option) -> Schema:
@@ -30,7 +26,7 @@ def _option(known: Option) -> Schema:
 
 def schema_text() -> str:
     registry, schema = Registry(), Settings.model_json_schema()
-    mappings = _one_or_more({"type": "object"})
+    mappings = item_or_list({"type": "object"})
     common = CaseSettings.model_json_schema()["properties"] | {
         "driver": {"type": "string", "examples": registry.driver_names},
         "shapes": {"$ref": "#/$defs/values", "description": "Descriptors, as benchdnn writes them"},
@@ -53,7 +49,7 @@ def schema_text() -> str:
         }
         allowed = {"properties": options | dict.fromkeys(common, True), "additionalProperties": False}
         by_driver.append({"if": {"properties": {"driver": {"const": name}}}, "then": allowed})
-    schema["$defs"]["values"] = _one_or_more(SCALAR)
+    schema["$defs"]["values"] = item_or_list(SCALAR)
     schema["$defs"]["entry"] = {
         "type": "object",
         "required": ["driver"],
@@ -61,9 +57,5 @@ def schema_text() -> str:
         "allOf": by_driver,
     }
     schema["properties"]["cases"] = {"type": "array", "items": {"$ref": "#/$defs/entry"}}
-    return (
-        json.dumps(
-            {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, separators=(",", ":")
-        )
-        + "\n"
-    )
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | schema, separators=(",", ":")) + "\n"

@@ -34,12 +34,12 @@ def thread_count(text: object) -> int:
     return int(str(text))
 
 
-def _share(text: object) -> float:
+def _fraction(text: object) -> float:
     written = str(text).strip()
-    share = number(written.removesuffix("%").strip()) / (100 if written.endswith("%") else 1)
-    if share >= 1 and not written.endswith("%"):
-        raise InputError(f"{quoted(written)} would mean {share:.0%}; write it with a percent sign")
-    return share
+    fraction = number(written.removesuffix("%").strip()) / (100 if written.endswith("%") else 1)
+    if fraction >= 1 and not written.endswith("%"):
+        raise InputError(f"{quoted(written)} would mean {fraction:.0%}; write it with a percent sign")
+    return fraction
 
 
 def _variable_name(name: str) -> str:
@@ -56,8 +56,8 @@ def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _either(item: dict[str, Any]) -> WithJsonSchema:
-    return WithJsonSchema({"anyOf": [item, {"type": "array", "items": item}]})
+def item_or_list(item: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
 
 
 parse_mode = Choice("mode", *Mode)
@@ -65,21 +65,22 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 Seconds = Annotated[
     float, BeforeValidator(lambda text: parse_seconds(str(text))), Field(gt=0), _NUMBER_OR_TEXT
 ]
-Share = Annotated[float, BeforeValidator(_share), Field(gt=0), _NUMBER_OR_TEXT]
+Fraction = Annotated[float, BeforeValidator(_fraction), Field(gt=0), _NUMBER_OR_TEXT]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-Words = Annotated[tuple[Name, ...], BeforeValidator(_words), _either({"type": "string"})]
-Paths = Annotated[tuple[str, ...], BeforeValidator(_one_or_more), _either({"type": "string"})]
+_TEXTS = WithJsonSchema(item_or_list({"type": "string"}))
+Words = Annotated[tuple[Name, ...], BeforeValidator(_words), _TEXTS]
+Paths = Annotated[tuple[str, ...], BeforeValidator(_one_or_more), _TEXTS]
 Threads = Annotated[
     tuple[Annotated[int, BeforeValidator(thread_count)], ...],
     BeforeValidator(_words),
     Field(min_length=1),
-    _either({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]}),
+    WithJsonSchema(item_or_list({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]})),
 ]
 Caches = Annotated[
     tuple[Annotated[str, BeforeValidator(lambda text: cold_cache(str(text)))], ...],
     BeforeValidator(_words),
     Field(min_length=1),
-    _either({"enum": list(cold_cache.words)}),
+    WithJsonSchema(item_or_list({"enum": list(cold_cache.words)})),
 ]
 
 
@@ -141,8 +142,10 @@ class Cluster(Model):
 
 
 class Findings(Model):
-    threshold: Share = Field(default=0.05, description="The smallest step that is a finding")
-    creep: Share = Field(default=0.10, description="The smallest drift from the pinned run that is a finding")
+    threshold: Fraction = Field(default=0.05, description="The smallest step that is a finding")
+    creep: Fraction = Field(
+        default=0.10, description="The smallest drift from the pinned run that is a finding"
+    )
     baseline: int | None = Field(default=None, ge=1, lt=2**31, description="The pinned run")
 
 
@@ -178,7 +181,7 @@ def validate(model: type[M], table: Table) -> M:
     except ValidationError as errors:
         # A misspelt key also makes the right one missing; the misspelling is the better hint.
         error = min(errors.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    path = [step for step in error["loc"] if isinstance(step, str) and step != "[key]"]
+    path = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
     place, value = _locate(table, error["loc"])
     if error["type"] == "extra_forbidden":
         raise InputError(f"{place}: {unknown('key', path[-1], _keys(model, path[:-1]))}")
@@ -191,15 +194,15 @@ def validate(model: type[M], table: Table) -> M:
     raise InputError(f"{place}: {'.'.join(path)}: {message[0].lower()}{message[1:]}{found}")
 
 
-def _locate(node: Node, steps: tuple[int | str, ...]) -> tuple[str, Node]:
+def _locate(node: Node, location: tuple[int | str, ...]) -> tuple[str, Node]:
     place = node.place
-    for step in steps:
-        if isinstance(node, Items) and isinstance(step, int):
-            node = node[step]
+    for part in location:
+        if isinstance(node, Items) and isinstance(part, int):
+            node = node[part]
             place = node.place
         elif isinstance(node, Table):
             for key, value in node.items():
-                if step in (key, key.lower().replace("_", "-")):
+                if part in (key, key.lower().replace("_", "-")):
                     place, node = place_of(key), value
                     break
     return place, node

@@ -99,7 +99,7 @@ def read_yaml(path: Path) -> Node:
 
 
 class _Built(NamedTuple):
-    """A node, with its size and its height once aliases are spelt out."""
+    """A node, with the characters and the levels of nesting that it has once its aliases are expanded."""
 
     node: Node
     size: int

@@ -21,16 +21,19 @@ from opsweep.records import BUILT_IN_IMPLEMENTATIONS
 
 from .messages import Setup, Signal
 
+LIBRARIES = ("numpy", "numba", "llvmlite", "torch")
+ISA_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
+
 
 def serve(descriptor: int) -> None:
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)  # the parent asks where a hung case stands
+    faulthandler.register(signal.SIGUSR1)  # the parent sends this to get the stack of a hung case
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(descriptor, False)
     parent: Connection[Any, Any] = Connection(descriptor)
     setup: Setup = parent.recv()
     name = setup.implementation
-    # The parent is told of each compilation, so that a cold cache does not pass for a hang.
+    # The parent is told of each compilation, so that a cold cache is not mistaken for a hang.
     started, ended = partial(parent.send, Signal.COMPILING), partial(parent.send, Signal.COMPILED)
     sys.meta_path.insert(0, CompileWatch(started, ended, setup.jit_cache))
     try:
@@ -61,15 +64,7 @@ def serve(descriptor: int) -> None:
 
 
 def _versions() -> dict[str, str]:
-    libraries = {
-        name: sys.modules[name].__version__
-        for name in ("numpy", "numba", "llvmlite", "torch")
-        if name in sys.modules
-    }
-    isa_overrides = {
-        name: os.environ[name]
-        for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
-        if name in os.environ
-    }
+    libraries = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
+    isa_overrides = {name: os.environ[name] for name in ISA_VARIABLES if name in os.environ}
     system = {"opsweep": __version__, "python": platform.python_version(), "linux": platform.release()}
     return system | {name: str(version) for name, version in (libraries | isa_overrides).items()}

@@ -7,11 +7,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import opsweep
 from opsweep.errors import InputError
@@ -20,6 +20,7 @@ from opsweep.records import Launch, Peaks, Status
 
 from .messages import Outcome, Setup, Signal, Visit
 
+BOOT_SCRIPT = Path(__file__).with_name("boot.py")
 START_SECONDS = 120
 COMPILE_SECONDS = 900  # for one case, beyond its own deadline
 POLL_SECONDS = 0.2
@@ -34,8 +35,9 @@ class Stopped(Exception):
     """The sweep no longer wants the answer."""
 
 
-class _Lost(Exception):
+class _RunnerLost(Exception):
     def __init__(self, status: Status, reason: str, output: str) -> None:
+        super().__init__(f"{reason}\n{output}".strip())
         self.outcome = Outcome(status, reason, output)
 
 
@@ -62,7 +64,7 @@ def environment(spec: RunnerSpec) -> dict[str, str]:
         "OPSWEEP_CACHE": str(cache_folder()),
         "OMP_PROC_BIND": "close" if len(spec.cores) == spec.threads else "false",
         "OPENBLAS_THREAD_TIMEOUT": "18",  # 2^18 cycles: a reference's threads must not spin into the timing
-        # glibc raises these to here as large blocks are freed, so a time would hang on the cases before it.
+        # Left alone, glibc raises these as large blocks are freed, and a time would depend on earlier cases.
         "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
         "PYTHONUNBUFFERED": "1",
@@ -72,13 +74,12 @@ def environment(spec: RunnerSpec) -> dict[str, str]:
     if spec.launch.python:
         env.pop("PYTHONPATH", None)
     if spec.launch.library_path:
-        env["LD_LIBRARY_PATH"] = os.pathsep.join(
-            filter(None, [spec.launch.library_path, env.get("LD_LIBRARY_PATH")])
-        )
+        folders = spec.launch.library_path, env.get("LD_LIBRARY_PATH")
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     return env | dict(spec.launch.env)
 
 
-class Runner:
+class Runner(AbstractContextManager["Runner"]):
     """Starts its process when first needed, and again after losing it."""
 
     def __init__(self, spec: RunnerSpec) -> None:
@@ -86,9 +87,6 @@ class Runner:
         self.versions: dict[str, str] = {}
         self.should_stop: Callable[[], bool] = lambda: False
         self._process: subprocess.Popen[bytes] | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -105,11 +103,7 @@ class Runner:
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    [
-                        spec.launch.python or sys.executable,
-                        Path(__file__).with_name("boot.py"),
-                        *map(str, arguments),
-                    ],
+                    [spec.launch.python or sys.executable, BOOT_SCRIPT, *map(str, arguments)],
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=self._output,
@@ -118,14 +112,10 @@ class Runner:
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,  # Ctrl-C is for the parent to handle
                 )
-            setup = Setup(
-                spec.launch.base, tuple(map(str, spec.plugins)), spec.threads, str(spec.jit_cache or "")
-            )
-            answer = self._ask(setup, START_SECONDS)
-        except OSError as error:
+            plugins, jit_cache = tuple(map(str, spec.plugins)), str(spec.jit_cache or "")
+            answer = self._ask(Setup(spec.launch.base, plugins, spec.threads, jit_cache), START_SECONDS)
+        except (OSError, _RunnerLost) as error:
             answer = error
-        except _Lost as lost:
-            answer = f"{lost.outcome.reason}\n{lost.outcome.detail}".strip()
         if not isinstance(answer, dict):
             self.close()
             raise InputError(f"{spec.launch.name} cannot start: {answer}")
@@ -137,23 +127,22 @@ class Runner:
         start = time.monotonic()
         try:
             outcome: Outcome = self._ask(request, request.timeout)
-        except _Lost as lost:
+        except _RunnerLost as lost:
             return replace(lost.outcome, cost_ms=(time.monotonic() - start) * 1e3)
         if outcome.corrupted:
             self.close()
         return outcome
 
     def peaks(self) -> dict[int, Peaks]:
-        """By thread count: at one, and at this runner's."""
+        """The host's peaks by thread count, for one thread and for this runner's number."""
         self.start()
         try:
             return dict(self._ask(Signal.PROBE, START_SECONDS))
-        except _Lost as lost:
-            raise RuntimeError(
-                f"the host probe failed: {lost.outcome.reason}\n{lost.outcome.detail}"
-            ) from None
+        except _RunnerLost as lost:
+            raise RuntimeError(f"the host probe failed: {lost}") from None
 
     def _ask(self, request: object, seconds: float) -> Any:
+        """Send a request, and wait for its answer. The deadline is paused while numba compiles."""
         deadline = time.monotonic() + seconds
         paused_at = None
         try:
@@ -181,7 +170,7 @@ class Runner:
             self.close()
             raise Stopped
         if self._process and self._process.poll() is not None:
-            raise EOFError  # a child of its own may still hold the pipe open
+            raise EOFError  # the pipe alone does not show it, as the runner's children may keep that open
 
     def _cause_of_death(self) -> str:
         assert self._process
@@ -191,15 +180,14 @@ class Runner:
         if code is None or code >= 0:
             return f"the runner exited with code {code}"
         name = signal.Signals(-code).name if -code < signal.SIGRTMIN else f"signal {-code}"
-        return (
-            f"killed by {name} ({'out of memory?' if code == -signal.SIGKILL else signal.strsignal(-code)})"
-        )
+        meaning = "out of memory?" if code == -signal.SIGKILL else signal.strsignal(-code)
+        return f"killed by {name} ({meaning})"
 
-    def _lose(self, status: Status, reason: str) -> _Lost:
+    def _lose(self, status: Status, reason: str) -> _RunnerLost:
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - OUTPUT_TAIL_BYTES))
         output = self._output.read().decode(errors="replace").partition("\nExtension modules:")[0]
         self.close()
-        return _Lost(status, reason, output.strip())
+        return _RunnerLost(status, reason, output.strip())
 
     def close(self) -> None:
         if self._process:

@@ -12,11 +12,13 @@ class Window:
 
     seconds: float = 0.005
     min_calls: int = 3
-    exact_calls: int = 0  # in place of the two above
+    exact_calls: int = 0  # if set, this replaces `seconds` and `min_calls`
 
 
 @dataclass(frozen=True)
 class Visit:
+    """A request to prepare a case once, and to check it, time one round of it, or both."""
+
     problem: str
     check: bool
     window: Window | None = None  # None leaves the case untimed
@@ -27,6 +29,8 @@ class Visit:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one visit found."""
+
     status: Status
     reason: str = ""
     detail: str = ""
@@ -58,5 +62,5 @@ class Setup:
 
 class Signal(Enum):
     PROBE = auto()  # to the runner: measure the host's peaks
-    COMPILING = auto()  # from it: the case's deadline waits
+    COMPILING = auto()  # from the runner: pause the case's deadline until COMPILED
     COMPILED = auto()

@@ -73,7 +73,7 @@ def calibration_ms() -> float:
 def cache_flusher(keep_warm: Iterable[Array]) -> Callable[[], None]:
     """A function that empties the caches, then reads `keep_warm` back in.
 
-    Streaming other data through also evicts an implementation's own packed copies, which we cannot see.
+    It reads a large buffer, and so also evicts an implementation's packed copies, whose addresses we lack.
     """
     filler = np.ones(3 * tuning.ALL_CACHE_BYTES, np.uint8)
     touched = [memory[::CACHE_LINE] for memory in (filler, *keep_warm)]

@@ -20,7 +20,7 @@ from .timing import cache_flusher, calibration_ms, time_round
 CHECK_SEED, TIMING_SEED = 0, 1
 REFERENCE_BYTES = 24  # for each element: a reference holds about three f64 copies at a time
 MAX_TENSORS = 1000  # the time to lay them out grows with the square of their number
-SMALL_CASE_BYTES = 64 * 2**20  # not worth asking the system about
+SMALL_CASE_BYTES = 64 * 2**20  # below this, free memory is not checked
 
 
 def visit(request: Visit, registry: Registry, implementation: str, threads: int) -> Outcome:
@@ -33,15 +33,14 @@ def visit(request: Visit, registry: Registry, implementation: str, threads: int)
     except Exception as error:
         # A full disk is no fault of the kernel's.
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return Outcome(
-                Status.UNSUPPORTED, f"a disk is full; the cache is in {cache_folder()}", _traceback(error)
-            )
+            reason = f"a disk is full; the cache is in {cache_folder()}"
+            return Outcome(Status.UNSUPPORTED, reason, _traceback(error))
         reason = f"{type(error).__name__}: {error}".partition("\n")[0]
         return Outcome(Status.CRASHED, reason, _traceback(error))
 
 
 def _traceback(error: Exception) -> str:
-    """From the first frame that is not the harness's."""
+    """The traceback, without the harness's own frames at its top."""
     harness = {__name__, time_round.__module__, Trial.__module__}
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in harness:

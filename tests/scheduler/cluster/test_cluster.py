@@ -289,7 +289,7 @@ def test_any_dask_cluster_will_do_by_its_scheduler_file(cli, tmp_path):
     ("kind", "submit", "cancel"), [("slurm", "sbatch", "scancel"), ("pbs", "qsub", "qdel")]
 )
 def test_a_batch_starts_its_own_jobs(cli, tmp_path, monkeypatch, kind, submit, cancel):
-    """With a stand-in for the queue, which runs the job's script here."""
+    """With a mock of the queue, which runs the job's script here."""
     write(f"bin/{submit}", '#!/bin/sh\ncp "$1" job.sh\nsetsid sh job.sh >job.log 2>&1 &\necho $!').chmod(
         0o755
     )

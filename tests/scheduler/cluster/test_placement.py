@@ -31,7 +31,7 @@ def test_a_series_stays_on_its_host_for_as_long_as_that_is_there():
     assert names(backlog.take(B, 9, peers=1)) == ["own", "also own"]
 
 
-def test_a_lane_leaves_work_for_a_worker_that_joins_late():
+def test_a_worker_queue_leaves_work_for_a_worker_that_joins_late():
     backlog, queue = Backlog([job(str(n)) for n in range(100)], [A]), WorkerQueue(A)
     for _ in range(5):
         queue.next_task(backlog, peers=1)

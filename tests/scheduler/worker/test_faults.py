@@ -1,5 +1,6 @@
 """Each planted fault is reported as what it is, while the other cases finish."""
 
+import ctypes
 import shlex
 
 import numpy as np
@@ -109,6 +110,15 @@ def test_the_summary_has_a_command_that_reproduces_a_failure(swept, cli):
     answer = cli(*shlex.split(command)[2:])
     assert answer.code == 1
     assert "0:FAILED (errors:" in answer.out
+
+
+def test_only_a_write_outside_the_tensors_marks_the_process_as_corrupted():
+    def overrun(_, tensors):
+        return lambda: ctypes.memset(tensors["y"].ctypes.data + tensors["y"].nbytes, 0, 4)
+
+    problem = not_a_number(opsweep.Role.OUTPUT)
+    assert check(problem, overrun).corrupted
+    assert not check(problem, lambda *_: lambda: None).corrupted
 
 
 def not_a_number(role):
