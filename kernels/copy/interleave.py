@@ -6,51 +6,52 @@ from dataclasses import dataclass
 from .. import simd
 from ..simd import LANES, REGISTERS, Vec
 
-ROWS = REGISTERS // 2  # vectors in a tile
+ROWS = REGISTERS // 2  # vectors in a register tile
 
 
 @dataclass(frozen=True)
 class Shuffle:
-    """Weaves each `ways` vectors together, `unit` lanes at a time, or else parts vectors that were woven.
+    """Interleaves each set of `ways` vectors, `unit` lanes at a time, or deinterleaves it.
 
-    One way changes nothing, and `lanes` ways transpose.
+    With one way it changes nothing, and with `lanes` ways it is a transpose.
     """
 
     lanes: int
     ways: int = 1
     unit: int = 1
-    parts: bool = False
-    # Of each `ways` vectors, only the first so many may matter, as with three colours in a block of 16.
+    deinterleaves: bool = False
+    # How many vectors of each set to load and to store. Three channels in a block of 16 need only a few.
     loads: int = ROWS
     stores: int = ROWS
 
     def rows(self, of_each: int = ROWS) -> list[int]:
+        """The numbers of the first `of_each` vectors of every set in the tile."""
         return [row for row in range(ROWS - ROWS % self.ways) if row % self.ways < of_each]
 
 
 def shuffled(rows: Sequence[Vec], shuffle: Shuffle) -> list[Vec]:
-    groups = (rows[row : row + shuffle.ways] for row in shuffle.rows(1))
-    return [value for group in groups for value in _shuffled_group(group, shuffle)]
+    sets = (rows[row : row + shuffle.ways] for row in shuffle.rows(1))
+    return [value for vectors in sets for value in _shuffled_set(vectors, shuffle)]
 
 
-def _shuffled_group(rows: Sequence[Vec], shuffle: Shuffle) -> Sequence[Vec]:
+def _shuffled_set(rows: Sequence[Vec], shuffle: Shuffle) -> Sequence[Vec]:
     if shuffle.ways == shuffle.lanes == LANES and rows[0].dtype.endswith("32"):
         return simd.transpose(rows)
     if shuffle.ways.bit_count() > 1:
-        return _woven(rows, shuffle)
+        return _permuted(rows, shuffle)
     half = shuffle.ways // 2
-    for _ in range(half.bit_length()):  # a power of two goes faster in rounds of two ways
-        if shuffle.parts:
-            parted = [_woven(rows[2 * i : 2 * i + 2], shuffle) for i in range(half)]
-            rows = [pair[odd] for odd in (0, 1) for pair in parted]
+    for _ in range(half.bit_length()):  # a power of two is faster as rounds of two-way shuffles
+        if shuffle.deinterleaves:
+            pairs = [_permuted(rows[2 * i : 2 * i + 2], shuffle) for i in range(half)]
+            rows = [pair[odd] for odd in (0, 1) for pair in pairs]
         else:
-            rows = [row for i in range(half) for row in _woven(rows[i::half], shuffle)]
+            rows = [row for i in range(half) for row in _permuted(rows[i::half], shuffle)]
     return rows
 
 
-def _woven(rows: Sequence[Vec], shuffle: Shuffle) -> list[Vec]:
+def _permuted(rows: Sequence[Vec], shuffle: Shuffle) -> list[Vec]:
     ways, unit, lanes = len(rows), shuffle.unit, shuffle.lanes
     whole = simd.join([*rows, *rows][: 1 << (ways - 1).bit_length()])
-    inner, outer = (lanes // unit, ways) if shuffle.parts else (ways, lanes // unit)
+    inner, outer = (lanes // unit, ways) if shuffle.deinterleaves else (ways, lanes // unit)
     picks = [(i % inner * outer + i // inner) * unit + j for i in range(inner * outer) for j in range(unit)]
     return [simd.shuffle(whole, whole, picks[start : start + lanes]) for start in range(0, len(picks), lanes)]

@@ -1,4 +1,8 @@
-"""A reorder as a nest of loops, each with a stride in every tensor."""
+"""A copy as a loop nest.
+
+A point of the nest is a row of integers. Its first columns are offsets, one in each tensor. The others are
+indices along dims that the loops may overrun, each with a `Limit`. A loop has a stride in every column.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,12 +25,9 @@ class Loop:
     size: int
     strides: Array  # by column
 
-    def outer(self, chunk: int) -> "Loop":
-        return Loop(-(-self.size // chunk), self.strides * chunk)
-
 
 class Limit(NamedTuple):
-    """Loops may run past the end of a dim. A column counts along it, and these are its bounds."""
+    """The bounds of an index that the loops may take past the end of its dim."""
 
     data: int
     padding: int  # from `data` up to here dst gets zeros; further on, nothing
@@ -35,51 +36,46 @@ class Limit(NamedTuple):
 @dataclass
 class Nest:
     tensors: int  # this many columns are offsets, and the rest belong to `limits`
-    starts: Array  # the loops run from each of these
+    starts: Array  # the loops run once from each of these points
     loops: list[Loop] = field(default_factory=list)
     limits: list[Limit] = field(default_factory=list)
 
     def add_limit(self, limit: Limit) -> Array:
-        """Gives one step along the new column."""
+        """Add a column, and give the strides that advance it by one."""
         self.limits.append(limit)
         return np.eye(1, self.tensors + MAX_LIMITS, self.tensors + len(self.limits) - 1, np.int64).ravel()
 
     def take(self, loop: Loop, most: int) -> Loop:
-        """Remove a loop, or if it is longer, its innermost `most` turns."""
+        """Remove a loop and return it. One of over `most` iterations is split, and its outer part stays."""
         self.loops.remove(loop)
         if loop.size <= most:
             return loop
         if loop.size % most:
             loop = Loop(loop.size, loop.strides + self.add_limit(Limit(loop.size, loop.size)))
-        self.loops.append(loop.outer(most))
+        self.loops.append(Loop(-(-loop.size // most), loop.strides * most))
         return Loop(most, loop.strides)
 
     def may_follow(self, inner: Loop, outer: Loop) -> bool:
-        """Whether two loops can share a vector of dst, whose live lanes must be its first.
+        """Whether two loops can share a vector of dst, whose active lanes must be a prefix of it.
 
         If dst ends partway through the inner one, the outer one must carry on along the same dim.
         """
-        spans = zip(
-            self.limits,
-            inner.strides[self.tensors :] * inner.size,
-            outer.strides[self.tensors :],
-            strict=False,
-        )
-        return all(not span or limit.padding % span == 0 or span == step for limit, span, step in spans)
+        inner_spans, outer_strides = inner.strides[self.tensors :] * inner.size, outer.strides[self.tensors :]
+        spans = zip(self.limits, inner_spans, outer_strides, strict=False)
+        return all(not span or limit.padding % span == 0 or span == stride for limit, span, stride in spans)
 
     def points(self, loops: Iterable[Loop], starts: Array | None = None) -> Array:
-        """The columns at every turn of some loops, given outermost first."""
+        """The point at every iteration of some loops, which are given outermost first."""
         width = self.tensors + len(self.limits)
         points = np.zeros((1, width), np.int64) if starts is None else starts[:, :width]
         for loop in loops:
-            points = (points[:, None] + np.outer(np.arange(loop.size), loop.strides[:width])).reshape(
-                -1, width
-            )
+            moves = np.outer(np.arange(loop.size), loop.strides[:width])
+            points = (points[:, None] + moves).reshape(-1, width)
         return points
 
 
 def broadcast_axes(layout: Layout, dims: Sequence[int]) -> tuple[Axis, ...]:
-    """The axes of a plain tensor that has one value for each index of `dims`, or group of indices."""
+    """The axes of a plain tensor with a value for each index of `dims`, or for each quantisation group."""
     return tuple(
         Axis(axis.dim, axis.size, max(1, dims[axis.dim] // axis.size), axis.stride)
         for axis in layout.axes
@@ -99,8 +95,8 @@ def nest_of(dst: Layout, tensors: Sequence[Sequence[Axis]]) -> Nest:
 
 
 def _add_dim(nest: Nest, limit: Limit, tensors: Sequence[Sequence[Axis]]) -> None:
-    steps = sorted({1, *(axis.step for axes in tensors for axis in axes if axis.step < limit.padding)})
-    period = math.lcm(*steps)
+    blocks = sorted({1, *(axis.step for axes in tensors for axis in axes if axis.step < limit.padding)})
+    period = math.lcm(*blocks)
     end = limit.padding + -limit.padding % period
     counter = nest.add_limit(limit) if end != limit.data else np.zeros_like(nest.starts[0])
 
@@ -109,14 +105,14 @@ def _add_dim(nest: Nest, limit: Limit, tensors: Sequence[Sequence[Axis]]) -> Non
         for column, axes in enumerate(tensors):
             rest = index
             for axis in axes:
-                turns, rest = divmod(rest, axis.step)
-                point[column] += turns * axis.stride
+                position, rest = divmod(rest, axis.step)
+                point[column] += position * axis.stride
         return point
 
-    if all(outer % inner == 0 for inner, outer in pairwise(steps)):
-        spans = list(pairwise([*steps, end]))
-    else:  # blocks that do not nest, such as 16 and 24: each shared piece of a period is a start of its own
-        piece = math.gcd(*steps[1:])
+    if all(outer % inner == 0 for inner, outer in pairwise(blocks)):
+        spans = list(pairwise([*blocks, end]))
+    else:  # blocks that do not nest, such as 16 and 24: each piece that both share gets its own start
+        piece = math.gcd(*blocks[1:])
         spans = [(1, piece), (period, end)]
         pieces = np.array([columns(index) for index in range(0, min(period, limit.padding), piece)])
         nest.starts = (nest.starts[:, None] + pieces).reshape(-1, pieces.shape[1])

@@ -8,21 +8,23 @@ from .microkernels import FACTORS, SHIFTS, TILE, TOTALS, WEIGHTS
 from .partials import PartialSums, clear_row, collect, own_row
 
 SRC_SCALE, DST_SCALE, SRC_ZERO_POINT, DST_ZERO_POINT = range(4)  # they apply in this order
-UNIFORM, ADJACENT, SCATTERED = range(3)  # how the values for the lanes of one vector lie
+UNIFORM, CONTIGUOUS, SCATTERED = range(3)  # how the values for one vector's lanes lie in memory
 
 
-class Parameter(NamedTuple):
+class QuantParameter(NamedTuple):
+    """A tensor of scales or zero points."""
+
     values: Ptr
     dtype: int
     size: int
     role: int
-    column: int
-    along_lanes: int
+    column: int  # which of a segment's operand origins is this tensor's
+    along_lanes: int  # UNIFORM, CONTIGUOUS or SCATTERED
     offsets: Ptr  # of each element of a tile
 
 
 class Scaling(NamedTuple):
-    parameters: list[Parameter]
+    parameters: list[QuantParameter]
     beta: float  # the scale of the sum post-op
     rows_differ: bool
 
@@ -37,8 +39,8 @@ class Sums(NamedTuple):
 
 
 @inline
-def _fetch(parameter: Parameter, origin: int, at: int) -> Any:
-    """Lanes that have no data may point past the end, and get any value."""
+def _load_parameter(parameter: QuantParameter, origin: int, at: int) -> Any:
+    """Its values for one vector. Lanes without data may point past the end, so their loads are clamped."""
     start, last = origin + parameter.offsets[at], parameter.size - 1
 
     def typed(values: Ptr) -> simd.Vec:
@@ -56,12 +58,12 @@ def _fetch(parameter: Parameter, origin: int, at: int) -> Any:
 
 @compiled
 def load_parameters(scaling: Scaling, origin: Ptr, scratch: Ptr) -> None:
-    """Work out the factors, shifts and weights of the tile at `origin`."""
+    """Compute the factors, shifts and weights of the tile at `origin`."""
     for at in range(0, TILE if scaling.rows_differ else LANES, LANES):
         factor, shift, weight = simd.splat(1.0), -simd.zeros(), simd.splat(scaling.beta)  # x + -0 is x
         for i in range(length(scaling.parameters)):
             parameter = scaling.parameters[i]
-            value = _fetch(parameter, origin[parameter.column], at)
+            value = _load_parameter(parameter, origin[parameter.column], at)
             if parameter.role == SRC_SCALE:
                 factor *= value
             elif parameter.role == DST_SCALE:
@@ -88,7 +90,7 @@ def clear_totals(scratch: Ptr) -> None:
 
 
 @compiled
-def bank_totals(sums: list[Sums], thread: int, origin: Ptr, scratch: Ptr) -> None:
+def flush_totals(sums: list[Sums], thread: int, origin: Ptr, scratch: Ptr) -> None:
     """Add what the tiles at `origin` have summed to this thread's partial sums."""
     totals = simd.view(scratch + TOTALS, "s32")
     for i in range(length(sums)):

@@ -1,28 +1,30 @@
 """Copy one array to another, between any layouts and types. Other drivers stage their data with this too.
 
-Python lists the tiles beforehand, so one small kernel serves every pair of layouts.
+Python lists the register tiles beforehand, so one small kernel serves every pair of layouts.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .. import simd
+from .. import simd, tuning
 from ..epilogue import Operand
 from ..simd import CACHE_LINE, DTYPES, Ptr, Routine, Team, call, compiled, pointer, routine
-from ..spec.dtypes import Array, is_integer
-from . import microkernels as tiles
+from ..spec.dtypes import is_integer
+from . import microkernels as mk
 from . import operands
 from .interleave import ROWS
-from .microkernels import RUN, SCRATCH, Move, Side
+from .microkernels import SCRATCH, Bounds, MoveArgs
 from .nest import broadcast_axes
-from .operands import Parameter, Scaling, Sums
+from .operands import QuantParameter, Scaling, Sums
 from .partials import partial_sums
-from .schedule import DENSE, FIRST_RUN, NEW_OPERANDS, OPERANDS, RUN_COUNT, Schedule, Spread, schedule
+from .schedule import CopySchedule, schedule
 
-_SPARE_OFFSETS = pointer(np.arange(ROWS) * tiles.VECTOR_BYTES)
+_SPARE_OFFSETS = pointer(np.arange(ROWS) * mk.VECTOR_BYTES)
 
 
 @dataclass(frozen=True)
@@ -30,44 +32,39 @@ class Arithmetic:
     """What happens to the values on their way, besides conversion."""
 
     parameters: Sequence[tuple[int, Operand]] = ()  # scales and zero points, each with its role
-    beta: float | None = None  # the scale of the old dst
+    beta: float | None = None  # the scale of the sum post-op, which adds the old dst
     rounds_down: bool = False
     sums: Sequence[tuple[int, Operand]] = ()  # where to put sums of an s8 dst, each with its factor
 
 
-class Plan(NamedTuple):
-    move: Move
-    movers: list[Routine]  # for other tiles, and for dense ones
+class CopyPlan(NamedTuple):
+    move: MoveArgs
+    microkernels: list[Routine]  # the general one, and the one for dense tiles
     runs: Ptr
-    stretches: Ptr
-    stretch_size: int
-    first_stretches: Ptr
-    streams: bool
+    segments: Ptr
+    segment_size: int
+    first_segments: Ptr
+    non_temporal: bool
     scaling: Scaling
     sums: list[Sums]
 
 
 @compiled
-def _transfer(plan: Plan, team: Team, *, scales: bool, compensates: bool) -> None:
+def _transfer(plan: CopyPlan, team: Team, *, scales: bool, compensates: bool) -> None:
     scratch = simd.stack(SCRATCH)
-    start, stop = plan.first_stretches[team.thread], plan.first_stretches[team.thread + 1]
+    start, stop = plan.first_segments[team.thread], plan.first_segments[team.thread + 1]
     if compensates:
         operands.clear_totals(scratch)
         operands.clear_sums(plan.sums, team.thread)
     for number in range(start, stop):
-        stretch = plan.stretches + number * plan.stretch_size
-        if scales and stretch[NEW_OPERANDS]:
-            operands.load_parameters(plan.scaling, stretch + OPERANDS, scratch)
-        call(
-            plan.movers[stretch[DENSE]],
-            plan.move,
-            plan.runs + stretch[FIRST_RUN] * RUN,
-            stretch[RUN_COUNT],
-            scratch,
-        )
-        if compensates and (number + 1 == stop or stretch[plan.stretch_size + NEW_OPERANDS]):
-            operands.bank_totals(plan.sums, team.thread, stretch + OPERANDS, scratch)
-    if plan.streams:
+        segment = plan.segments + number * plan.segment_size
+        if scales and segment[mk.NEW_OPERANDS]:
+            operands.load_parameters(plan.scaling, segment + mk.OPERANDS, scratch)
+        runs = plan.runs + segment[mk.FIRST_RUN] * mk.RUN_FIELDS
+        call(plan.microkernels[segment[mk.DENSE]], plan.move, runs, segment[mk.RUN_COUNT], scratch)
+        if compensates and (number + 1 == stop or segment[plan.segment_size + mk.NEW_OPERANDS]):
+            operands.flush_totals(plan.sums, team.thread, segment + mk.OPERANDS, scratch)
+    if plan.non_temporal:
         simd.fence()
     if compensates:
         simd.barrier(team)
@@ -79,95 +76,87 @@ def copy(
 ) -> Callable[[], None]:
     """The function that fills dst from src, and zeroes dst's padding. Both have the same dims."""
     if 0 in dst.layout.dims:
-        return lambda: _zero([operand.array for _, operand in arithmetic.sums])
+        return simd.in_turn([partial(operand.array.fill, 0) for _, operand in arithmetic.sums])
     parameters = sorted(arithmetic.parameters, key=lambda pair: pair[0])
-    sums, compensates = arithmetic.beta is not None, bool(arithmetic.sums)
-    if sums and not parameters:  # the weight of the old dst is worked out along with the scales
+    adds_old_dst, compensates = arithmetic.beta is not None, bool(arithmetic.sums)
+    if adds_old_dst and not parameters:  # the weight of the old dst is computed along with the scales
         parameters = [(operands.SRC_SCALE, Operand.plain(np.ones(1, np.float32), [0]))]
     scales = bool(parameters)
     floors = arithmetic.rounds_down and is_integer(dst.dtype) and (scales or not is_integer(src.dtype))
     moves_bits = src.dtype == dst.dtype and not (scales or compensates)
-    others = (
-        broadcast_axes(operand.layout, dst.layout.dims) for _, operand in (*parameters, *arithmetic.sums)
-    )
+    others = (broadcast_axes(each.layout, dst.layout.dims) for _, each in (*parameters, *arithmetic.sums))
+    itemsizes = src.array.itemsize, dst.array.itemsize
+    nbytes = math.prod(dst.layout.dims) * itemsizes[0] + math.prod(dst.layout.padded) * itemsizes[1]
+    may_stream = not adds_old_dst and dst.array.ctypes.data % CACHE_LINE == 0
     tables = schedule(
         dst.layout,
         (src.layout.axes, dst.layout.axes, *others),
-        (src.array.itemsize, dst.array.itemsize),
+        itemsizes,
         threads,
+        cached=nbytes < tuning.PREFETCH_BYTES,
         moves_bits=moves_bits,
         compensates=compensates,
-        may_be_dense=not (sums or compensates or floors),
-        may_stream=not sums and dst.array.ctypes.data % CACHE_LINE == 0,
+        may_be_dense=not (adds_old_dst or compensates or floors),
+        non_temporal=may_stream and nbytes >= tuning.NON_TEMPORAL_BYTES,
         stores_as_is=moves_bits or dst.dtype == "f32",
     )
-    threads, scaling = len(tables.first_stretches) - 1, _scaling(parameters, arithmetic.beta or 0.0, tables)
-    move = Move(
-        src=_side(src),
-        dst=_side(dst),
-        dst_step=tables.dst_step,
+    threads, scaling = len(tables.first_segments) - 1, _scaling(parameters, arithmetic.beta or 0.0, tables)
+    by_row = mk.ROWS_DIFFER if scaling.rows_differ else mk.ROWS_ALIKE
+    move = MoveArgs(
+        src=_bounds(src),
+        dst=_bounds(dst),
+        dst_stride=tables.dst_stride,
         patterns=pointer(tables.patterns),
         spare_offsets=_SPARE_OFFSETS,
-        scaling=(tiles.ROWS_DIFFER if scaling.rows_differ else tiles.ROWS_ALIKE)
-        if scales
-        else tiles.UNSCALED,
-        sums=sums,
+        scaling=by_row if scales else mk.UNSCALED,
+        adds_old_dst=adds_old_dst,
         rounds_down=floors,
         compensates=compensates,
     )
 
-    def mover(dense: int) -> Routine:
+    def microkernel(dense: int) -> Routine:
         samples = move, move.patterns, 0, pointer(np.empty(0, np.float32))
         if dense:
             sdt, ddt = ("f32", "f32") if moves_bits else (src.dtype, dst.dtype)
-            return routine(tiles.move_dense_tiles, *samples, sdt=sdt, ddt=ddt)
+            return routine(mk.move_dense_tiles, *samples, sdt=sdt, ddt=ddt)
         bits = f"u{8 * dst.array.itemsize}" if moves_bits else ""
-        return routine(tiles.move_tiles, *samples, shuffle=tables.shuffle, bits=bits)
+        return routine(mk.move_tiles, *samples, shuffle=tables.shuffle, bits=bits)
 
-    dense = tables.stretches[:, DENSE]
-    plan = Plan(
+    dense = tables.segments[:, mk.DENSE]
+    plan = CopyPlan(
         move=move,
-        movers=[mover(dense.min()), mover(dense.max())],  # neither is compiled unless it is used
+        microkernels=[microkernel(dense.min()), microkernel(dense.max())],  # an unused one is not compiled
         runs=pointer(tables.runs),
-        stretches=pointer(tables.stretches),
-        stretch_size=tables.stretches.shape[1],
-        first_stretches=pointer(tables.first_stretches),
-        streams=tiles.STREAMED in tables.runs[:, tiles.STORES],
+        segments=pointer(tables.segments),
+        segment_size=tables.segments.shape[1],
+        first_segments=pointer(tables.first_segments),
+        non_temporal=mk.NON_TEMPORAL in tables.runs[:, mk.STORES],
         scaling=scaling,
         sums=[
-            _sums(*pair, place, tables.spreads[place], threads)
-            for place, pair in enumerate(arithmetic.sums, len(parameters))
+            Sums(partial_sums(result.array, threads, "s32"), factor, i, pointer(tables.operands[i].offsets))
+            for i, (factor, result) in enumerate(arithmetic.sums, len(parameters))
         ],
     )
     return simd.launch(_transfer, plan, threads, scales=scales, compensates=compensates)
 
 
-def _side(operand: Operand) -> Side:
+def _bounds(operand: Operand) -> Bounds:
     end = operand.array.ctypes.data + operand.layout.span * operand.array.itemsize
-    return Side(pointer(operand.array, "u8"), end, DTYPES.index(operand.dtype))
+    return Bounds(pointer(operand.array, "u8"), end, DTYPES.index(operand.dtype))
 
 
-def _zero(arrays: Sequence[Array]) -> None:
-    for array in arrays:
-        array.fill(0)
-
-
-def _scaling(parameters: Sequence[tuple[int, Operand]], beta: float, tables: Schedule) -> Scaling:
-    spreads = tables.spreads[: len(parameters)]
+def _scaling(parameters: Sequence[tuple[int, Operand]], beta: float, tables: CopySchedule) -> Scaling:
+    offsets = tables.operands[: len(parameters)]
     listed = [
-        Parameter(
+        QuantParameter(
             values=pointer(operand.array, "u8"),
             dtype=DTYPES.index(operand.dtype),
             size=operand.array.size,
             role=role,
             column=column,
-            along_lanes=spread.along_lanes,
-            offsets=pointer(spread.offsets),
+            along_lanes=where.along_lanes,
+            offsets=pointer(where.offsets),
         )
-        for column, ((role, operand), spread) in enumerate(zip(parameters, spreads, strict=True))
+        for column, ((role, operand), where) in enumerate(zip(parameters, offsets, strict=True))
     ]
-    return Scaling(listed, float(beta), any(spread.rows_differ for spread in spreads))
-
-
-def _sums(factor: int, result: Operand, column: int, spread: Spread, threads: int) -> Sums:
-    return Sums(partial_sums(result.array, threads, "s32"), factor, column, pointer(spread.offsets))
+    return Scaling(listed, float(beta), any(where.rows_differ for where in offsets))

@@ -1,4 +1,4 @@
-"""All that follows a kernel's own maths: scales, bias, post-ops, conversion, store. See docs/epilogue.md."""
+"""What follows a kernel's accumulation: scales, bias, post-ops, conversion, store. See docs/epilogue.md."""
 
 from .codegen.fused import Chain, Finisher
 from .codegen.subtile import OpNode

@@ -1,4 +1,4 @@
-"""Turn operations into linked steps, each with the quickest way to its operand that the grid allows."""
+"""Turn operations into a linked list of ops, each with the fastest addressing that the grid allows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +9,11 @@ import numpy as np
 from ..simd import LANES, pointer, routine, vector_like
 from ..simd.links import link
 from .chain import Operation
-from .codegen import ops
+from .codegen import interpreter
 from .codegen.actions import Access, Action
 from .codegen.fused import Chain
-from .codegen.subtile import SIZE, OpNode
-from .grid import Grid, Operand, packed, runs
+from .codegen.subtile import VECTORS, OpNode
+from .grid import Grid, Operand, packed_constants, run_lengths
 
 NO_TILE = pointer(np.zeros(0, np.float32))
 _NO_TABLE = pointer(np.zeros(0, np.int64))
@@ -22,12 +22,13 @@ _BLANK = OpNode(
     *(1, _NO_TABLE, _NO_TABLE, pointer(np.zeros(0, np.int8))),
 )
 
-Link = tuple[OpNode, Action, Access]
+BoundOp = tuple[OpNode, Action, Access]
 
 
-def _step_code(action: Action, access: Access) -> int:
-    samples = _BLANK, (NO_TILE, 0, 0), (vector_like(),) * SIZE
-    return link(routine(ops.FUNCTIONS.get(action.name, ops.combine), *samples, action=action, access=access))
+def _op_routine(action: Action, access: Access) -> int:
+    samples = _BLANK, (NO_TILE, 0, 0), (vector_like(),) * VECTORS
+    function = interpreter.IRREGULAR_OPS.get(action.name, interpreter.regular_op)
+    return link(routine(function, *samples, action=action, access=access))
 
 
 @dataclass(frozen=True)
@@ -40,52 +41,49 @@ class Assembler:
         return self.output.layout.dims
 
     def _locate(self, operand: Operand, *, tables: bool = False) -> tuple[OpNode, str]:
-        """A step that finds an operand, and its mode of access."""
+        """A node that addresses an operand, and its mode of access. `tables` forces offset tables."""
         grid, dims = self.grid, self.dims
         outer = pointer(operand.offsets(grid.outer, dims))
-        step = _BLANK._replace(base=pointer(operand.array, "u8"), outer=outer, row_step=grid.row_step)
-        down, across = operand.stride(grid.rows, dims), operand.column_stride(grid, dims)
-        if tables or down is None or across is None:
+        node = _BLANK._replace(base=pointer(operand.array, "u8"), outer=outer, row_step=grid.row_step)
+        row_stride, column_stride = operand.stride(grid.rows, dims), operand.column_stride(grid, dims)
+        if tables or row_stride is None or column_stride is None:
             rows, columns = operand.offsets(grid.rows, dims), operand.offsets(grid.columns, dims)
-            step = step._replace(rows=pointer(rows), columns=pointer(columns), runs=pointer(runs(columns)))
-            return step, "staged"
-        step = step._replace(row_stride=down, column_stride=across, pitch=down * grid.row_step)
-        return step, {0: "broadcast", 1: "vectors"}.get(across, "blocks")
+            runs = pointer(run_lengths(columns))
+            return node._replace(rows=pointer(rows), columns=pointer(columns), runs=runs), "staged"
+        node = node._replace(row_stride=row_stride, column_stride=column_stride)
+        node = node._replace(tile_row_stride=row_stride * grid.row_step)
+        return node, {0: "broadcast", 1: "vectors"}.get(column_stride, "blocks")
 
-    def _links(self, operation: Operation, streams: bool) -> list[Link]:
-        action, operand, twin = operation.action, operation.tensor, 0
+    def _bind(self, operation: Operation, streams: bool) -> list[BoundOp]:
+        action, operand, offset = operation.action, operation.tensor, 0
         if operation.constants:
-            operand, twin = packed(operation.constants, self.grid, self.dims)
-        step, mode = self._locate(operand) if operand else (_BLANK, "none")
-        step = step._replace(alpha=float(operation.alpha), beta=float(operation.beta), twin=twin)
+            operand, offset = packed_constants(operation.constants, self.grid, self.dims)
+        node, mode = self._locate(operand) if operand else (_BLANK, "none")
+        node = node._replace(alpha=float(operation.alpha), beta=float(operation.beta), addend_offset=offset)
         access = Access(mode, operand.dtype if operand else "f32")
         if mode == "staged":
-            return [(step, Action("stage"), access), (step, action, Access(mode))]
-        whole = operand is not None and operand.layout.dims == self.dims
-        return [(step, action, replace(access, streams=streams and whole))]
+            return [(node, Action("gather"), access), (node, action, Access(mode))]
+        full_size = operand is not None and operand.layout.dims == self.dims
+        return [(node, action, replace(access, streams=streams and full_size))]
 
-    def _store(self, down: bool, streams: bool) -> Link:
-        output = self.output
-        step, mode = self._locate(output, tables=output.dtype == "bit")
+    def _store(self, down: bool, streams: bool) -> BoundOp:
+        output, grid = self.output, self.grid
+        node, mode = self._locate(output, tables=output.dtype == "bit")
         if mode == "staged":
-            return step, Action("scatter"), Access(mode, output.dtype, down=down)
+            return node, Action("scatter"), Access(mode, output.dtype, rounds_down=down)
         start = output.array.ctypes.data // output.array.itemsize
-        offsets = np.append(
-            output.offsets(self.grid.outer, self.dims), [start, step.row_stride * self.grid.fold]
-        )
-        streams = streams and not down and self.grid.aligned and not np.any(offsets % LANES)
+        offsets = np.append(output.offsets(grid.outer, self.dims), [start, node.row_stride * grid.fold])
+        streams = streams and not down and grid.aligned and not np.any(offsets % LANES)
         access = Access("blocks" if mode == "blocks" else "vectors", output.dtype, streams, down)
-        return step, Action("store"), access
+        return node, Action("store"), access
 
-    def links(self, operations: Sequence[Operation], *, down: bool, streams: bool) -> list[Link]:
-        """`down` rounds down. `streams` is for tensors that outgrow the caches, and needs a last `fence`."""
-        return [
-            *(part for operation in operations for part in self._links(operation, streams)),
-            self._store(down, streams),
-        ]
+    def links(self, operations: Sequence[Operation], *, down: bool, streams: bool) -> list[BoundOp]:
+        """The ops, ending with the store. `down` rounds down. `streams` is as in `Access`."""
+        ops = [op for operation in operations for op in self._bind(operation, streams)]
+        return [*ops, self._store(down, streams)]
 
-    def chain(self, links: Sequence[Link], source: str) -> Chain | None:
-        """For a fused loop, if all tensors are regular."""
+    def chain(self, links: Sequence[BoundOp], source: str) -> Chain | None:
+        """What a fused loop is compiled for; None if any tensor is irregular."""
         if any(access.mode == "staged" for _, _, access in links):
             return None
         *others, (action, access) = (each[1:] for each in links)
@@ -93,18 +91,17 @@ class Assembler:
 
     @property
     def _pads_last_vector(self) -> bool:
-        """Whether there is padding, and all of it lies in the dead lanes of each row's last vector."""
+        """Whether there is padding, and all of it lies in the inactive lanes of each row's last vector."""
         layout, block = self.output.layout, self.output.layout.axes[-1]
         whole = tuple(size + -size % LANES * (dim == block.dim) for dim, size in enumerate(self.dims))
         in_vectors = self.grid.aligned and self.grid.columns == (block.dim,) and block.size == LANES
         return in_vectors and layout.padded == whole != self.dims
 
-    def head(self, links: Sequence[Link], *, interpreted: bool) -> OpNode:
-        """Links to the first step, and says where the output lies."""
+    def head(self, links: Sequence[BoundOp], *, interpreted: bool) -> OpNode:
+        """Build the linked list. Its head node is not an op: it addresses the output."""
         successor: dict[str, Any] = {}
-        for step, action, access in reversed(links):
-            code = _step_code(action, access) if interpreted else 0
-            successor = {"next_step": link(step._replace(**successor)), "next_function": code}
-        return self._locate(self.output, tables=self.output.layout.padded != self.dims)[0]._replace(
-            **successor
-        )
+        for node, action, access in reversed(links):
+            code = _op_routine(action, access) if interpreted else 0
+            successor = {"next_node": link(node._replace(**successor)), "next_function": code}
+        has_padding = self.output.layout.padded != self.dims  # zeroing it needs the table of rows
+        return self._locate(self.output, tables=has_padding)[0]._replace(**successor)

@@ -1,4 +1,4 @@
-"""See a layout with one block as a plain one with a dim more, so that any grid is regular in it."""
+"""View a layout with one block as a plain layout with an extra dim: nChw16c as n, C, h, w, c."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from .chain import Operation, loading, tensors_of
 from .codegen.actions import Action
 from .grid import Operand, ranked
 
-MANY_BLOCKS = 8  # a second pass over one of them then costs less than a mask on all
+MANY_BLOCKS = 8  # from here on, a second pass over the last block costs less than masking every block
 
 
 def _split_dims(dims: Sequence[int], block: Axis, size: int) -> tuple[int, ...]:
@@ -20,31 +20,26 @@ def _split_dims(dims: Sequence[int], block: Axis, size: int) -> tuple[int, ...]:
 
 
 def _split(operand: Operand, output: Layout) -> Operand:
-    """The same memory, with the dim of the output's block as two."""
+    """The same memory, with the output's blocked dim split in two: the blocks, and the index within one."""
     layout, block, axes = operand.layout, output.axes[-1], []
     dim = block.dim
-    size = (
-        layout.padded[dim]
-        if layout.dims[dim] == output.dims[dim] and layout.padded[dim] == output.padded[dim]
-        else 1
-    )
+    spans_dim = (layout.dims[dim], layout.padded[dim]) == (output.dims[dim], output.padded[dim])
+    size = layout.padded[dim] if spans_dim else 1
     for axis in layout.axes:
         if axis.dim != dim:
             axes.append(replace(axis, dim=axis.dim + (axis.dim > dim)))
         elif size > 1 and axis.size > 1:
             inner = block.size if axis.step == 1 else 1
-            axes += [
-                Axis(dim, axis.size // inner, 1, axis.stride * inner),
-                Axis(dim + 1, inner, 1, axis.stride),
-            ]
+            axes.append(Axis(dim, axis.size // inner, 1, axis.stride * inner))
+            axes.append(Axis(dim + 1, inner, 1, axis.stride))
     dims, padded = (_split_dims(sizes, block, size) for sizes in (layout.dims, layout.padded))
     return replace(operand, layout=Layout(dims, padded, tuple(axes), ""))
 
 
 def unblocked(operations: Sequence[Operation], output: Operand) -> tuple[list[Operation], Operand]:
-    """The same work with the block as a dim of its own; unchanged unless all tensors allow that.
+    """The same work with the block as a dim of its own; unchanged if any tensor's layout forbids it.
 
-    The padding then counts as elements, which one more operation sets to zero.
+    The padding then counts as data, so a last `mask` operation sets it to zero.
     """
     layout, block = output.layout, output.layout.axes[-1]
     dim, rank, size = block.dim, len(layout.dims), layout.padded[block.dim]
@@ -64,8 +59,10 @@ def unblocked(operations: Sequence[Operation], output: Operand) -> tuple[list[Op
         return array.reshape(_split_dims(array.shape, block, array.shape[dim]))
 
     if size > layout.dims[dim]:
-        live = (np.arange(size) < layout.dims[dim]).reshape([size if i == dim else 1 for i in range(rank)])
-        operations = [*operations, Operation(Action("mask"), constants=(live,))]
+        has_data = (np.arange(size) < layout.dims[dim]).reshape(
+            [size if i == dim else 1 for i in range(rank)]
+        )
+        operations = [*operations, Operation(Action("mask"), constants=(has_data,))]
     return [
         replace(
             operation,
@@ -76,11 +73,11 @@ def unblocked(operations: Sequence[Operation], output: Operand) -> tuple[list[Op
     ], _split(output, layout)
 
 
-def padding_apart(operations: Sequence[Operation], output: Operand) -> list[tuple[list[Operation], Operand]]:
-    """The passes to make after `unblocked`. Of many blocks, the last has its padding cleared by itself."""
+def padding_passes(operations: Sequence[Operation], output: Operand) -> list[tuple[list[Operation], Operand]]:
+    """The passes to make after `unblocked`: one, or with many blocks, a second that masks the last block."""
     *others, last = operations
     layout = output.layout
-    varying = [dim for live in last.constants for dim, size in enumerate(live.shape) if size > 1]
+    varying = [dim for has_data in last.constants for dim, size in enumerate(has_data.shape) if size > 1]
     if last.action.name != "mask" or layout.dims[varying[0]] < MANY_BLOCKS or len(varying) < 2:
         return [(list(operations), output)]
     dim = varying[0]

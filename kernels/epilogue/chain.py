@@ -18,7 +18,7 @@ from .grid import Level, Operand, ranked
 
 @dataclass(frozen=True)
 class Operation:
-    """Its operand is a tensor that is read in every call, or constants."""
+    """An op before it is bound to a grid. Its operand is a tensor, read in each call, or packed constants."""
 
     action: Action
     tensor: Operand | None = None
@@ -31,9 +31,13 @@ def tensors_of(operations: Sequence[Operation]) -> list[Operand]:
     return [operation.tensor for operation in operations if operation.tensor]
 
 
+def constant_shapes(operations: Sequence[Operation], rank: int) -> list[tuple[int, ...]]:
+    return [ranked(array, rank).shape for operation in operations for array in operation.constants]
+
+
 def varies_evenly(operations: Sequence[Operation], level: Level, dims: Sequence[int]) -> bool:
-    """Whether each constant varies along all of a level or none of it. Else it is packed with repeats."""
-    shapes = (ranked(array, len(dims)).shape for operation in operations for array in operation.constants)
+    """Whether each constant varies along all dims of a level or none. If not, packing must repeat it."""
+    shapes = constant_shapes(operations, len(dims))
     return all(len({shape[dim] == 1 for dim in level if dims[dim] > 1}) < 2 for shape in shapes)
 
 
@@ -71,7 +75,7 @@ def affine(factors: Sequence[Array | None], shift: Array | None = None) -> list[
 
 
 def like_output(tensors: Tensors, name: str, output: Operand) -> Operand:
-    """A tensor; in the output's layout if that is ours to choose, but without blocks where it broadcasts."""
+    """A tensor as an operand. A tag of `any` becomes the output's, unblocked if a blocked dim broadcasts."""
     dims, layout = tensors.specs[name].dims, output.layout
     if all(dims[axis.dim] == layout.dims[axis.dim] for axis in layout.axes if axis.step > 1):
         tensors.choose(name, layout.tag)

@@ -1,51 +1,51 @@
-"""Run a chain of operations over whole tensors. Such a chain is all that eltwise and binary are."""
+"""Run a chain of operations over whole tensors. The eltwise and binary kernels are just such chains."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from .. import tuning
 from ..simd import LANES, Ptr, Team, compiled, fence, in_turn, launch, share
 from .assembly import NO_TILE
-from .blocks import padding_apart, unblocked
+from .blocks import padding_passes, unblocked
 from .chain import Operation, loading, tensors_of
-from .codegen.subtile import SIZE
+from .codegen.subtile import VECTORS
 from .grid import Grid, Operand
 from .program import Epilogue, assemble, write
 from .short_rows import grid_of, lengthened
 
-GROUP = SIZE * LANES
-TILE = 4096  # elements: the rows' tails then follow their bodies while these are still in the first cache
-PARALLEL_WORK = 16_384  # elements of a cheap operation that take longer than waking a thread does
-TRANSCENDENTAL_WORK = 4
-STREAMED_BYTES = 32 << 20  # more traffic than the last cache holds
+SUBTILE = VECTORS * LANES
+CYCLES_PER_ELEMENT = 0.1  # of a cheap op
+ACTIVATION_COST = 4  # in cheap ops
 
 
-class Plan(NamedTuple):
+class PointwisePlan(NamedTuple):
     epilogue: Epilogue
     no_tile: Ptr
-    lines: int  # all the rows of all the outer indices
+    total_rows: int  # over all outer indices
     rows: int
     columns: int
-    fold: int  # rows of the grid in one of these
-    last_columns: int  # of the last row, which may be short of a whole fold
-    height: int  # of a tile
-    shares_columns: bool  # else threads share the lines
-    streams: bool
+    fold: int  # rows of the grid that are joined into each of these rows
+    last_columns: int  # of the last row, which may join fewer
+    tile_rows: int
+    shares_columns: bool  # threads split the columns, and not the rows
+    streams: bool  # it uses non-temporal stores
 
 
 @compiled
-def _sweep(plan: Plan, team: Team) -> None:
-    (line, last_line), first, last = share(team, plan.lines), 0, plan.columns
+def _write_tiles(plan: PointwisePlan, team: Team) -> None:
+    (index, end), first, last = share(team, plan.total_rows), 0, plan.columns
     if plan.shares_columns:
-        first, last = share(team, -(-plan.columns // GROUP))
-        line, last_line, first, last = 0, plan.lines, first * GROUP, min(last * GROUP, plan.columns)
-    outer, row = line // plan.rows, line % plan.rows
-    while line < last_line:
-        rows = min(plan.height, plan.rows - row, last_line - line)
+        first, last = share(team, -(-plan.columns // SUBTILE))
+        index, end, first, last = 0, plan.total_rows, first * SUBTILE, min(last * SUBTILE, plan.columns)
+    outer, row = index // plan.rows, index % plan.rows
+    while index < end:
+        rows = min(plan.tile_rows, plan.rows - row, end - index)
         stop = last
         if row + rows == plan.rows and plan.last_columns < last:
+            # A shorter last row is a tile of its own.
             rows, stop = max(rows - 1, 1), last if rows > 1 else plan.last_columns
         write(plan.epilogue, plan.no_tile, 0, outer, row * plan.fold, first, rows, stop - first)
-        line, row = line + rows, row + rows
+        index, row = index + rows, row + rows
         if row == plan.rows:
             outer, row = outer + 1, 0
     if plan.streams:
@@ -57,13 +57,14 @@ def _launched(
 ) -> Callable[[], None]:
     outers, short_rows, short_columns = grid.extents(output.layout.dims)
     rows, columns = -(-short_rows // grid.fold), short_columns * grid.fold
-    work = sum(TRANSCENDENTAL_WORK if operation.action.algorithm else 1 for operation in operations)
-    threads = max(1, min(threads, outers * rows * columns * work // (2 * PARALLEL_WORK)))
-    traffic = {operand.array.ctypes.data: operand.array.nbytes for operand in tensors_of(operations)}
-    streams = output.array.ctypes.data not in traffic and (
-        sum(traffic.values()) + output.array.nbytes > STREAMED_BYTES
-    )
-    plan = Plan(
+    cost = sum(ACTIVATION_COST if operation.action.algorithm else 1 for operation in operations)
+    threads = tuning.threads_for(outers * rows * columns * cost * CYCLES_PER_ELEMENT, threads)
+    inputs = {operand.array.ctypes.data: operand.array.nbytes for operand in tensors_of(operations)}
+    in_place = output.array.ctypes.data in inputs
+    streams = not in_place and sum(inputs.values()) + output.array.nbytes > tuning.NON_TEMPORAL_BYTES
+    # The tails of a tile's rows are written last, so its part of three f32 tensors should fit in L1.
+    tile_elements = tuning.L1_BYTES // (3 * 4)
+    plan = PointwisePlan(
         assemble(operations, output, grid, "none", down=down, streams=streams),
         NO_TILE,
         outers * rows,
@@ -71,11 +72,11 @@ def _launched(
         columns,
         fold=grid.fold,
         last_columns=short_rows * short_columns - (rows - 1) * columns,
-        height=SIZE * max(1, TILE // (SIZE * columns)),
-        shares_columns=columns // GROUP > outers * rows,
+        tile_rows=VECTORS * max(1, tile_elements // (VECTORS * columns)),
+        shares_columns=columns // SUBTILE > outers * rows,
         streams=streams,
     )
-    return launch(_sweep, plan, threads)
+    return launch(_write_tiles, plan, threads)
 
 
 def pointwise(
@@ -85,9 +86,9 @@ def pointwise(
     if 0 in output.layout.dims:
         return in_turn([])
     runs = []
-    for each, target in padding_apart(*unblocked(operations, output)):
+    for each, target in padding_passes(*unblocked(operations, output)):
         grid, each, repeats = lengthened(each, target)
-        copies = (([loading(small)], room) for small, room in repeats)
+        copies = (([loading(small)], scratch) for small, scratch in repeats)
         runs += [_launched(*copy, grid_of(*copy), threads) for copy in copies]
         runs.append(_launched(each, target, grid, threads, down))
     return in_turn(runs)

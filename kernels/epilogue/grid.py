@@ -25,8 +25,8 @@ class Grid:
     rows: Level
     columns: Level
     aligned: bool = False  # every tile starts at a column that is a multiple of LANES
-    row_step: int = 1  # from one row of a tile to its next
-    folds: bool = False  # a tile's rows start at multiples of the step, and each runs on up to the next
+    row_step: int = 1  # a tile's rows are row, row + row_step and so on
+    folds: bool = False  # each row of a tile is `row_step` consecutive rows of the grid, joined end to end
 
     @property
     def levels(self) -> tuple[Level, Level, Level]:
@@ -38,17 +38,18 @@ class Grid:
 
     @property
     def fold(self) -> int:
-        """The rows in each row of a tile."""
+        """How many rows of the grid make one row of a tile."""
         return self.row_step if self.folds else 1
 
-    def room(self, dims: Sequence[int], count: int = 1) -> Array:
-        """For some f32 operands, stored in this order. Under a fold, their one row is there several times."""
-        shared = self.folds and math.prod(dims[dim] for dim in self.columns) > 1
-        sizes = (self.fold if shared and dim == self.rows[-1] else dims[dim] for dim in self.order)
+    def scratch(self, dims: Sequence[int], count: int = 1) -> Array:
+        """Memory for `count` f32 operands in the grid's order. If it folds, their row is repeated too."""
+        repeats = self.folds and math.prod(dims[dim] for dim in self.columns) > 1
+        sizes = (self.fold if repeats and dim == self.rows[-1] else dims[dim] for dim in self.order)
         return buffer((count, *sizes))
 
-    def operand(self, room: Array, dims: Sequence[int]) -> "Operand":
-        return Operand.plain(room[tuple(slice(dims[dim]) for dim in self.order)], self.order)
+    def operand(self, scratch: Array, dims: Sequence[int]) -> "Operand":
+        """One of the operands in `scratch`, seen without the repeats."""
+        return Operand.plain(scratch[tuple(slice(dims[dim]) for dim in self.order)], self.order)
 
     def extents(self, dims: Sequence[int]) -> tuple[int, ...]:
         return tuple(math.prod(dims[dim] for dim in level) for level in self.levels)
@@ -76,17 +77,17 @@ class Operand:
 
     @property
     def order(self) -> list[int]:
-        """The dims as they are stored, outermost first. A blocked one stands where its last block does."""
-        moving = [axis.dim for axis in self.layout.axes if axis.step == 1 and axis.size > 1]
-        return [*(dim for dim in range(len(self.layout.dims)) if dim not in moving), *moving]
+        """The dims as they are stored, outermost first. A blocked dim counts at its innermost block."""
+        varying = [axis.dim for axis in self.layout.axes if axis.step == 1 and axis.size > 1]
+        return [*(dim for dim in range(len(self.layout.dims)) if dim not in varying), *varying]
 
     def axes(self, dim: int) -> list[Axis]:
-        """Those of a dim along which there is more than one element, outermost first."""
+        """The storage axes of a dim that hold more than one element, outermost first."""
         size = self.layout.dims[dim]
         return [axis for axis in self.layout.axes if axis.dim == dim and axis.size > 1 and axis.step < size]
 
     def offsets(self, level: Level, dims: Sequence[int]) -> Array:
-        """The elements from the tensor's start to each index of a level."""
+        """The offset in elements of each index of a level."""
         table = np.zeros(1, np.int64)
         for dim in level:
             indices = np.arange(dims[dim])
@@ -95,7 +96,7 @@ class Operand:
         return table
 
     def stride(self, level: Level, dims: Sequence[int]) -> int | None:
-        """The elements from each index of a level to the next; None if that varies."""
+        """The stride in elements of a level; None if its dims do not collapse into one."""
         dimensions = []
         for dim in reversed(level):
             axes = collapse((axis.size, (axis.stride,)) for axis in reversed(self.axes(dim)))
@@ -106,7 +107,7 @@ class Operand:
         return None if others else stride
 
     def column_stride(self, grid: Grid, dims: Sequence[int]) -> int | None:
-        """What a vector's first column counts for, if its lanes are all adjacent or all the same (0)."""
+        """A vector's offset, divided by its first column; None unless lanes are contiguous or broadcast."""
         if (stride := self.stride(grid.columns, dims)) is not None:
             return stride if stride <= 1 else None
         match [self.axes(dim) for dim in grid.columns if dims[dim] > 1]:
@@ -115,25 +116,25 @@ class Operand:
         return None
 
 
-def runs(offsets: Array) -> Array:
-    """For each index, how many from there on are adjacent in memory, up to a vector's worth."""
+def run_lengths(offsets: Array) -> Array:
+    """For each index, how many from there on are contiguous in memory, up to LANES."""
     indices = np.arange(len(offsets))
     ends = np.append(np.flatnonzero(np.diff(offsets) != 1) + 1, len(offsets))
     return np.asarray(np.minimum(ends[np.searchsorted(ends, indices, "right")] - indices, LANES), np.int8)
 
 
 def ranked(array: Array, rank: int) -> Array:
-    """With leading dims of 1, as NumPy would broadcast it."""
+    """The array with leading dims of 1 up to `rank`, as NumPy would broadcast it."""
     return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
-def packed(arrays: Sequence[Array], grid: Grid, dims: tuple[int, ...]) -> tuple[Operand, int]:
-    """Constants that broadcast to `dims`, laid out to suit the grid: the first, and their distance."""
+def packed_constants(arrays: Sequence[Array], grid: Grid, dims: tuple[int, ...]) -> tuple[Operand, int]:
+    """Pack constants so that they are regular in the grid. Gives the first, and the offset to the next."""
     shape = np.broadcast_shapes((1,) * len(dims), *(array.shape for array in arrays))
     levels = grid.rows, grid.columns, *((dim,) for dim in grid.outer)
     varying = {dim for level in levels if any(shape[dim] != 1 for dim in level) for dim in level}
     kept = tuple(size if dim in varying else 1 for dim, size in enumerate(dims))
-    stack = grid.room(kept, len(arrays))
+    stack = grid.scratch(kept, len(arrays))
     for number, array in enumerate(arrays):
         stack[number] = np.broadcast_to(array, kept).transpose(grid.order)
     return grid.operand(stack[0, ...], kept), stack[0].size

@@ -10,18 +10,18 @@ from .codegen.irregular import merge_bits
 from .codegen.subtile import OpNode
 from .grid import Grid, Operand
 
-BYTES = 4 * LANES  # in a vector
+VECTOR_BYTES = 4 * LANES
 
 
 class Padding(NamedTuple):
     """The elements that must be zero. Starts and lengths count bits."""
 
     element_bits: int
-    # Usually they follow each row, and go with the tile that ends it.
+    # Usually each row ends with some, which the tile that ends the row clears.
     columns: int
-    after_row: int
-    row_tail: int
-    # Else they are runs, as pairs of start and length, which all go with the first tile.
+    after_row: int  # where they start, from the start of the row
+    row_tail: int  # their length
+    # Otherwise they are listed as pairs of start and length, and the output's first tile clears them all.
     runs: Ptr
     run_count: int
 
@@ -38,9 +38,9 @@ def padding_of(output: Operand, grid: Grid) -> Padding:
     if padded == [block.dim] == list(grid.columns) and tail < block.size:
         after_row = int(output.offsets(grid.columns, dims)[-1]) + 1
         return none._replace(columns=dims[block.dim], after_row=after_row * bits, row_tail=tail * bits)
-    live = np.empty(layout.shape, np.bool_)
-    layout.write(live, np.ones(dims, np.bool_))
-    edges = np.flatnonzero(np.diff(live.ravel(), prepend=True, append=True)) * bits
+    has_data = np.empty(layout.shape, np.bool_)
+    layout.write(has_data, np.ones(dims, np.bool_))
+    edges = np.flatnonzero(np.diff(has_data.ravel(), prepend=True, append=True)) * bits
     edges[1::2] -= edges[::2]
     return none._replace(runs=pointer(edges), run_count=len(edges) // 2)
 
@@ -50,13 +50,13 @@ def _clear(base: Ptr, start: int, length: int) -> None:
     if length % 8:
         merge_bits(base, start, length, 0)
     else:
-        for at in range(start // 8, (start + length) // 8, BYTES):
-            store(base + at, zeros("u8", BYTES), (start + length) // 8 - at)
+        for at in range(start // 8, (start + length) // 8, VECTOR_BYTES):
+            store(base + at, zeros("u8", VECTOR_BYTES), (start + length) // 8 - at)
 
 
 @compiled
 def pad(output: OpNode, padding: Padding, outer: int, row: int, column: int, rows: int, columns: int) -> None:
-    """Zero the padding that goes with a tile."""
+    """Zero the padding that this tile is responsible for."""
     if padding.row_tail and column + columns == padding.columns:
         for i in range(rows):
             at = output.outer[outer] + output.rows[row + i * output.row_step]

@@ -1,4 +1,4 @@
-"""The epilogue as a kernel sees it."""
+"""The epilogue's interface to kernels: build it in Python, and `write` tiles to it from compiled code."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,18 +25,18 @@ from .codegen.subtile import OpNode
 from .grid import Grid, Operand
 from .padding import Padding, pad, padding_of
 
-# An output this large is worth some 0.1 s of compiling, for a loop that does its chain and no other.
+# From this output size on, it pays to spend some 0.1 s compiling a fused loop for the chain.
 FUSED_ELEMENTS = 2048 * LANES
 
 
 class Epilogue(NamedTuple):
-    """For a plan. Its type is the same whatever it does, so it makes no variant of a kernel."""
+    """A field of a kernel's plan. Its type is the same for every chain, so the kernel is not recompiled."""
 
     run: Routine
-    head: OpNode  # links to the first step, and says where the output lies
-    pad: int  # links to a routine, if there is padding that the store leaves out
+    head: OpNode  # addresses the output, and links to the first op
+    pad: int  # the routine that zeroes the padding, or 0 if the store leaves none
     padding: Padding
-    direct: bool  # it would only store f32 to adjacent columns, which a kernel may then do itself
+    direct: bool  # it would only store f32 to contiguous columns, which a kernel may then do itself
     row_stride: int  # of the output, between the rows of a tile, if `direct`
 
 
@@ -46,7 +46,7 @@ def write(
 ) -> None:
     """Finish and store a tile of accumulators, whose rows are `stride` elements apart."""
     with when((rows > 0) & (columns > 0)):
-        call(epilogue.run, epilogue.head, view(tile, "f32"), stride, outer, row, column, rows, columns)
+        call(epilogue.run, epilogue.head, view(tile, "f32"), stride, (outer, row, column), rows, columns)
         with when(epilogue.pad):
             follow(epilogue.pad, epilogue.head, epilogue.padding, outer, row, column, rows, columns)
 
@@ -83,37 +83,33 @@ def assemble(
     down: bool = False,
     streams: bool = False,
 ) -> Epilogue:
+    """The epilogue for some operations. `source` is the type of the tiles, or `none` if an op loads."""
     assembler, dims = Assembler(output, grid), output.layout.dims
     links = assembler.links(operations, down=down, streams=streams)
     outers, rows, columns = grid.extents(dims)
-    vectors = outers * -(-rows // grid.fold) * -(-columns * grid.fold // LANES)  # a ragged one costs as much
+    vectors = outers * -(-rows // grid.fold) * -(-columns * grid.fold // LANES)  # counting partial ones
     fusion = assembler.chain(links, source) if vectors * LANES >= FUSED_ELEMENTS else None
     head, padding = assembler.head(links, interpreted=not fusion), padding_of(output, grid)
-    samples = head, NO_TILE, *[0] * 6
-    run = (
-        routine(write_fused, *samples, chain=fusion)
-        if fusion
-        else routine(write_tile, *samples, source=source)
-    )
+    args = head, NO_TILE, 0, (0, 0, 0), 0, 0
+    run = routine(write_fused, *args, chain=fusion) if fusion else routine(write_tile, *args, source=source)
     padded = output.layout.padded != dims
     padder = link(routine(pad, head, padding, *[0] * 5)) if padded and not (fusion and fusion.pads) else 0
-    stride, plain = output.stride(grid.rows, dims), output.stride(grid.columns, dims) in (0, 1)
-    direct = (
-        not operations and not padded and source == output.dtype == "f32" and plain and stride is not None
-    )
-    run = cast(Routine, replace(word(run), owner=fusion))
+    stride, contiguous = output.stride(grid.rows, dims), output.stride(grid.columns, dims) in (0, 1)
+    only_stores = not operations and not padded and source == output.dtype == "f32"
+    direct = only_stores and contiguous and stride is not None
+    run = cast(Routine, replace(word(run), owner=fusion))  # for `chain_of`, without changing the plan's type
     return Epilogue(run, head, padder, padding, direct, (stride or 0) * grid.row_step)
 
 
 def chain_of(epilogue: Epilogue) -> Chain | None:
-    """For a `Finisher`, with the epilogue's head: its chain, if that is fused and writes any padding."""
+    """The chain for a `Finisher`; None if it is interpreted, or leaves padding to a separate routine."""
     return None if epilogue.pad else cast(Chain | None, word(epilogue.run).owner)
 
 
 def fused(
     operations: Sequence[Operation], output: Operand, grid: Grid, down: bool = False
 ) -> tuple[Chain, OpNode] | None:
-    """As `chain_of` with its head, but for an output of any size, and compiling nothing."""
+    """The chain and the head for a `Finisher`. Unlike `chain_of`, for any size, and it compiles nothing."""
     assembler = Assembler(output, grid)
     links = assembler.links(operations, down=down, streams=False)
     fusion = assembler.chain(links, "f32")
@@ -141,13 +137,13 @@ def epilogue(
 
     The arrays are constants that broadcast to the output. Only `dst` takes the problem's attributes. With
     a `dw` post-op, stage 0 goes `into` the kernel's own memory, and stage 1 is what follows it.
-    `streams` stores past the caches where it can, and the kernel must then end with a `fence`.
+    `streams` uses non-temporal stores where it can, and the kernel must then end with a `fence`.
     """
     target = into or output_of(problem, tensors, output)
     operations = [*chain.affine(factors, bias), *then]
     if compensation is not None:
         assert accumulator == "s32"
-        # Both pass through the registers as the bits of an f32.
+        # Ops pass only f32 vectors, so the s32 accumulators and compensation travel bitcast to f32.
         bits = np.asarray(compensation, np.int32).view(np.float32)
         operations, accumulator = [Operation(Action("compensate"), constants=(bits,)), *operations], "f32"
     if output == "dst" and isinstance(problem, Attributed):

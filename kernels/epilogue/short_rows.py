@@ -1,37 +1,37 @@
-"""Make the short rows of a pointwise chain long, by repeating the operands that cut them short."""
+"""Choose the grid of a pointwise chain. Where a broadcast operand makes the rows short, repeat it."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from .. import tuning
 from ..simd import LANES, buffer
-from .chain import Operation, tensors_of, varies_evenly
+from .chain import Operation, constant_shapes, tensors_of, varies_evenly
 from .codegen.fused import UNROLL
-from .codegen.subtile import SIZE
-from .grid import Grid, Level, Operand, ranked
+from .codegen.subtile import VECTORS
+from .grid import Grid, Level, Operand
 from .program import FUSED_ELEMENTS
 
-CHUNK = UNROLL * LANES
+CHUNK = UNROLL * LANES  # elements in one iteration of the fused loop
 SHORT_ROW = 3 * LANES  # below this, masks and empty lanes cost more than repeating a small operand does
-LONG_ROW = 16 * LANES  # from here on, the end of a row costs little
-LONGEST_ROW = 2048  # a repeated operand must stay in the first cache
-REUSES = 8  # of a repeated operand, to pay for making it
+LONG_ROW = 16 * LANES  # from here on, a row's tail costs little
+REUSES = 8  # how often a repeated operand must be read to pay for copying it
 
 
-class Rows(NamedTuple):
+class LongRows(NamedTuple):
     grid: Grid
     operations: list[Operation]
-    repeats: list[tuple[Operand, Operand]]  # operands, each with the room to copy it to in every call
+    repeats: list[tuple[Operand, Operand]]  # each small operand, and the scratch to repeat it into
 
 
 def grid_of(operations: Sequence[Operation], output: Operand, shortest: int = SHORT_ROW) -> Grid:
-    """In the output's order: the longest columns, then rows, along which the operands stay regular."""
+    """Make the columns, and then the rows, of as many inner dims as keep the operands regular."""
     dims, operands = output.layout.dims, [output, *tensors_of(operations)]
     order = [dim for dim in output.order if dims[dim] > 1]
 
     def take(is_regular: Callable[[Operand, Level], bool], enough: int) -> Level:
-        """Up to `enough` indices, a level grows even if that repeats constants or lengthens tables."""
+        """Take dims from the inside. Below `enough` indices, do so even if constants or tables grow."""
         level = tuple(order[-1:])
         regular = [operand for operand in operands if is_regular(operand, level)]
         while len(level) < len(order):
@@ -45,36 +45,31 @@ def grid_of(operations: Sequence[Operation], output: Operand, shortest: int = SH
         return level
 
     columns = take(lambda operand, level: operand.stride(level, dims) in (0, 1), shortest)
-    rows = take(lambda operand, level: operand.stride(level, dims) is not None, SIZE)
+    rows = take(lambda operand, level: operand.stride(level, dims) is not None, VECTORS)
     return Grid((*(dim for dim, size in enumerate(dims) if size <= 1), *order), rows, columns, aligned=True)
 
 
-def lengthened(operations: Sequence[Operation], output: Operand) -> Rows:
+def lengthened(operations: Sequence[Operation], output: Operand) -> LongRows:
     return _folded(operations, output) or _widened(operations, output)
 
 
-def _folded(operations: Sequence[Operation], output: Operand) -> Rows | None:
-    """Several rows as one. Each operand must run on from row to row, or else be the same in every row."""
+def _folded(operations: Sequence[Operation], output: Operand) -> LongRows | None:
+    """Join several rows into one. Each operand must be contiguous across rows, or the same in every row."""
     grid, dims = grid_of(operations, output, 1), output.layout.dims
     _, rows, columns = grid.extents(dims)
-    # Whole vectors are quick as they are in the steps, and so are rows of one in a loop that packs nothing.
-    is_quick = columns % LANES == 0 and (
-        math.prod(dims) < FUSED_ELEMENTS or (columns == LANES and output.array.itemsize == 4)
-    )
-    if (
-        is_quick
-        or columns >= LONG_ROW
-        or columns % CHUNK == 0
-        or (fold := _fold(columns, rows // REUSES)) < 2
-    ):
+    # The interpreter is fast on any rows of whole vectors, and a fused loop on one vector of a 32-bit type.
+    is_interpreted, is_one_vector = math.prod(dims) < FUSED_ELEMENTS, columns == LANES
+    is_fast = columns % LANES == 0 and (is_interpreted or (is_one_vector and output.array.itemsize == 4))
+    if is_fast or columns >= LONG_ROW or columns % CHUNK == 0:
+        return None
+    if (fold := _fold_factor(columns, rows // REUSES)) < 2:
         return None
 
     def strides(operand: Operand) -> tuple[int | None, int | None]:
         return operand.stride(grid.rows, dims), operand.stride(grid.columns, dims)
 
-    shapes = [ranked(array, len(dims)).shape for operation in operations for array in operation.constants]
     if (
-        any(shape[dim] > 1 for shape in shapes for dim in grid.rows)
+        any(shape[dim] > 1 for shape in constant_shapes(operations, len(dims)) for dim in grid.rows)
         or strides(output) != (columns, 1)
         or output.layout.padded != dims
         or output.dtype == "bit"
@@ -82,41 +77,42 @@ def _folded(operations: Sequence[Operation], output: Operand) -> Rows | None:
     ):
         return None
     grid = replace(grid, row_step=fold, folds=True)
-    result = Rows(grid, list(operations), [])
+    result = LongRows(grid, list(operations), [])
     for position, operation in enumerate(operations):
         if (small := operation.tensor) and strides(small) == (0, 1):
-            room = grid.room(small.layout.dims)
-            result.repeats.append((small, Operand.plain(room[0], grid.order)))
-            result.operations[position] = replace(operation, tensor=grid.operand(room[0], small.layout.dims))
+            (scratch,) = grid.scratch(small.layout.dims)
+            result.repeats.append((small, Operand.plain(scratch, grid.order)))
+            result.operations[position] = replace(operation, tensor=grid.operand(scratch, small.layout.dims))
     return result
 
 
-def _fold(columns: int, most: int) -> int:
-    """Rows that make whole chunks, if some do."""
-    most, least = min(most, LONGEST_ROW // columns), CHUNK // math.gcd(columns, CHUNK)
+def _fold_factor(columns: int, most: int) -> int:
+    """How many rows to join, up to `most`: if possible, a number that makes whole chunks."""
+    longest = tuning.L1_BUDGET // (3 * 4)  # so that three repeated f32 operands stay in L1
+    most, least = min(most, longest // columns), CHUNK // math.gcd(columns, CHUNK)
     if least > most:
         return min(most, 2 * LONG_ROW // columns)
     return min(most // least, -(-2 * LONG_ROW // (least * columns))) * least
 
 
-def _widened(operations: Sequence[Operation], output: Operand) -> Rows:
-    """With small operands repeated along the output's inner dims, until these make a long row."""
+def _widened(operations: Sequence[Operation], output: Operand) -> LongRows:
+    """Repeat small operands along the output's inner dims, so that those collapse into a long row."""
     widened, repeats = list(operations), []
     columns = grid_of(operations, output).extents(output.layout.dims)[2]
     if columns < SHORT_ROW and columns % LANES:
         for position, operation in enumerate(operations):
             small = operation.tensor
-            if small and math.prod(small.layout.dims) > 1 and (room := _room(small, output)):
-                repeats.append((small, room))
-                widened[position] = replace(operation, tensor=room)
-    return Rows(grid_of(widened, output), widened, repeats)
+            if small and math.prod(small.layout.dims) > 1 and (scratch := _widened_scratch(small, output)):
+                repeats.append((small, scratch))
+                widened[position] = replace(operation, tensor=scratch)
+    return LongRows(grid_of(widened, output), widened, repeats)
 
 
-def _room(operand: Operand, output: Operand) -> Operand | None:
+def _widened_scratch(operand: Operand, output: Operand) -> Operand | None:
     dims, sizes, row = output.layout.dims, list(operand.layout.dims), 1
     order = output.order
     for dim in reversed(order):
-        if row < SIZE * LANES:
+        if row < VECTORS * LANES:
             sizes[dim], row = dims[dim], row * dims[dim]
     if math.prod(sizes) * REUSES > math.prod(dims) or output.layout.padded != dims:
         return None

@@ -1,6 +1,6 @@
-"""A reorder that leaves every element in its place is a chain for the epilogue.
+"""Run a reorder between equal layouts as a pointwise chain of the epilogue.
 
-That follows the order of memory, where tiles would jump about to share their scales.
+A chain reads memory in order, whereas the copy engine would jump about so that its tiles share their scales.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ PARAMETERS = (*BEFORE_SUM, "dst_scales", "dst_zero_points")
 
 
 def suits(problem: Reorder, tensors: Tensors) -> bool:
-    """Whether it is such a chain, with every tensor regular, and with more to do than dense tiles can."""
+    """Whether the layouts are equal and regular, and it has varying scales or a sum, which slow a copy."""
     layout = tensors.layout("dst")
     shapes = (tensors.specs[name].dims for name in PARAMETERS if name in tensors)
     varying = {(dim, size) for dims in shapes for dim, size in enumerate(dims) if size > 1}
@@ -33,7 +33,7 @@ def suits(problem: Reorder, tensors: Tensors) -> bool:
 
 
 def prepare(problem: Reorder, tensors: Tensors) -> Callable[[], None]:
-    dst, preludes = Operand.of(tensors, "dst"), []
+    dst, before = Operand.of(tensors, "dst"), []
     operations = [chain.loading(Operand.of(tensors, "src"))]
     for name, algorithm in BEFORE_SUM.items():
         if name in tensors:
@@ -43,8 +43,8 @@ def prepare(problem: Reorder, tensors: Tensors) -> Callable[[], None]:
     if "dst_scales" in tensors:
         scales = Operand.of(tensors, "dst_scales")
         inverses = Operand(buffer(scales.layout.shape), scales.layout, "f32")
-        preludes.append(pointwise([chain.loading(scales), chain.eltwise("pow", 1, -1)], inverses, 1))
+        before.append(pointwise([chain.loading(scales), chain.eltwise("pow", 1, -1)], inverses, 1))
         operations += chain.binary("mul", inverses)
     if "dst_zero_points" in tensors:
         operations += chain.binary("add", Operand.of(tensors, "dst_zero_points"))
-    return in_turn([*preludes, pointwise(operations, dst, tensors.threads, down=rounds_down(problem, dst))])
+    return in_turn([*before, pointwise(operations, dst, tensors.threads, down=rounds_down(problem, dst))])

@@ -1,45 +1,31 @@
-"""Move a group between the frame and a tensor whose layout is irregular, piece by piece."""
+"""Gather a subtile from an irregular layout into the frame, or scatter it, in runs of contiguous elements."""
 
 from collections.abc import Callable
 
-from ...simd import (
-    LANES,
-    Ptr,
-    compiled,
-    convert,
-    first,
-    inline,
-    iota,
-    load,
-    repeat,
-    select,
-    store,
-    sum_lanes,
-    switch,
-    view,
-)
+from ... import simd
+from ...simd import LANES, Ptr, compiled, inline, load, store, switch, view
 from ...simd.threads import atomic_merge
 from .actions import Access
-from .subtile import COUNTS, OUTER, SHAPE, SIZE, STAGED, WHOLE, OpNode, Place
+from .subtile import COUNTS, FULL, LOG_WIDTH, OUTER, STAGED, VECTORS, OpNode, Place
 
-SHORTEST_RUN = 3  # fewer adjacent elements go faster one at a time than under a mask
+SHORTEST_RUN = 3  # shorter runs are faster element by element than with a masked move
 
 
 @inline
-def read_piece(step: OpNode, at: int, staged: Ptr, count: int | None, access: Access) -> None:
-    source = view(step.base, access.dtype) + at
+def read_run(node: OpNode, at: int, staged: Ptr, count: int | None, access: Access) -> None:
+    source = view(node.base, access.dtype) + at
     store(staged, load(source, lanes=1) if count is None else load(source, count), count)
 
 
 @inline
-def write_piece(step: OpNode, at: int, staged: Ptr, count: int | None, access: Access) -> None:
+def write_run(node: OpNode, at: int, staged: Ptr, count: int | None, access: Access) -> None:
     if access.dtype == "bit":
-        live = 1 if count is None else count
-        bits = sum_lanes(select(first(live), convert(load(staged, live), "s32") << iota(), 0))
-        merge_bits(step.base, at, live, bits)
+        active = 1 if count is None else count
+        bits = simd.convert(load(staged, active), "s32") << simd.iota()
+        merge_bits(node.base, at, active, simd.sum_lanes(simd.select(simd.first(active), bits, 0)))
     else:
         value = load(staged, lanes=1) if count is None else load(staged, count)
-        store(view(step.base, access.dtype) + at, value, count, access.down)
+        store(view(node.base, access.dtype) + at, value, count, access.rounds_down)
 
 
 @inline
@@ -51,29 +37,30 @@ def merge_bits(base: Ptr, at: int, count: int, bits: int) -> None:
         target, own, value = base + at // 8 + byte, mask >> 8 * byte & 0xFF, bits >> 8 * byte & 0xFF
         switch(own == 0xFF, [lambda: atomic_merge(target, own, value), lambda: target.__setitem__(0, value)])
 
-    repeat((at % 8 + count + 7) // 8, None, merge_byte)
+    simd.repeat((at % 8 + count + 7) // 8, None, merge_byte)
 
 
 @compiled
-def each_piece(step: OpNode, place: Place, *, move: Callable[..., None], access: Access) -> None:
+def each_run(node: OpNode, place: Place, *, move: Callable[..., None], access: Access) -> None:
+    """Call `move` for each run of the subtile. A count of None means a single element."""
     frame, row, column = place
-    facts, counts = view(frame, "s64"), view(frame, "s32") + COUNTS
-    outer, shape, whole = facts[OUTER], facts[SHAPE], facts[WHOLE]
-    for number in range(SIZE):
-        count = LANES if whole else min(counts[number], LANES)
+    header, counts = view(frame, "s64"), view(frame, "s32") + COUNTS
+    outer, log_width, full = header[OUTER], header[LOG_WIDTH], header[FULL]
+    for number in range(VECTORS):
+        count = LANES if full else min(counts[number], LANES)
         if count <= 0:
             continue
-        origin = step.outer[outer] + step.rows[row + (number >> shape) * step.row_step]
-        start = column + (number & (1 << shape) - 1) * LANES
-        columns, runs, staged = step.columns + start, step.runs + start, frame + (STAGED + number * LANES)
+        origin = node.outer[outer] + node.rows[row + (number >> log_width) * node.row_step]
+        start = column + (number & (1 << log_width) - 1) * LANES
+        columns, runs, staged = node.columns + start, node.runs + start, frame + (STAGED + number * LANES)
         if runs[0] >= count:
-            move(step, origin + columns[0], staged, count, access)
+            move(node, origin + columns[0], staged, count, access)
         elif runs[runs[0]] < SHORTEST_RUN:
             for lane in range(count):
-                move(step, origin + columns[lane], staged + lane, None, access)
+                move(node, origin + columns[lane], staged + lane, None, access)
         else:
             lane = 0
             while lane < count:
                 run = min(runs[lane], count - lane)
-                move(step, origin + columns[lane], staged + lane, run, access)
+                move(node, origin + columns[lane], staged + lane, run, access)
                 lane += run

@@ -77,7 +77,7 @@ def test_strides_an_empty_result_and_work_that_threads_share():
         "--sdt=u8:u8 --ddt=u8 --stag=aBx8b:aBx8b --inplace=true 1x11x2503:1x11",
     ],
 )
-def test_short_rows_that_run_together_end_with_a_shorter_one(text):
+def test_folded_rows_may_end_with_a_shorter_one(text):
     assert statuses([f"--binary {text}"], threads=(2,))[Status.PASSED] == 1
 
 

@@ -6,8 +6,8 @@ import pytest
 from support.judging import parse, solved, statuses
 
 from opsweep.errors import Invalid
+from opsweep.kernels import tuning
 from opsweep.kernels.drivers.eltwise import kernel
-from opsweep.kernels.epilogue import elementwise
 from opsweep.kernels.harness.trial import check
 from opsweep.kernels.spec.attributes.algorithms import eltwise_algorithm
 from opsweep.kernels.spec.dtypes import convert
@@ -94,8 +94,8 @@ def test_random_types_layouts_and_post_ops_agree_with_the_reference():
     assert statuses(problem() for _ in range(150))[Status.PASSED] > 130
 
 
-def test_dropout_an_empty_tensor_and_stores_past_the_caches(monkeypatch):
-    monkeypatch.setattr(elementwise, "STREAMED_BYTES", 0)
+def test_dropout_an_empty_tensor_and_non_temporal_stores(monkeypatch):
+    monkeypatch.setattr(tuning, "NON_TEMPORAL_BYTES", 0)
     lines = [*DROPOUTS, "--eltwise 0x7", "--eltwise --alg=tanh 100003", "--eltwise --dt=bf16 100003"]
     assert statuses(lines, threads=(2,))[Status.PASSED] == len(lines)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opsweep.kernels import tuning
 from opsweep.kernels.drivers.reorder.kernel import prepare
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import check
@@ -145,12 +146,12 @@ def test_random_problems(threads):
 @pytest.mark.parametrize(
     "options",
     [
-        "--dtag=aBx16b --attr-zero-points=dst:common:3 12x3x187x190",  # streams, with padding
-        "--sdt=u8 --dtag=axb --attr-scales=src:per_dim_1 5x272x61x61",  # streams, with ragged tiles
+        "--dtag=aBx16b --attr-zero-points=dst:common:3 12x3x187x190",  # non-temporal, with padding
+        "--sdt=u8 --dtag=axb --attr-scales=src:per_dim_1 5x272x61x61",  # non-temporal, with ragged tiles
         "--ddt=bf16 --attr-scales=dst:per_dim_01 3x5x100x101",  # dense tiles, and others at each row's end
         "--ddt=s8 --attr-scales=dst:per_dim_1 --attr-zero-points=src:common:3+dst:per_dim_1 3x500x5x5",
         "--ddt=u8 --fmt=aBx8b --attr-oscale=common:0.3 --attr-round=down --attr-post-ops=sum:0.5 3x13x999",
-        "--ddt=bf16 2048x2050",  # dense tiles that stream
+        "--ddt=bf16 2048x2050",  # dense tiles with non-temporal stores
         "--sdt=bf16 --ddt=bf16 99991",
         "--stag=ab --dtag=ba 1301x1299",  # in blocks
         "--ddt=s8 --stag=goihw --dtag=gOIhw4i16o4i --oflag=s8s8_comp:3+zp_comp:1 2x70x90x3x3",
@@ -158,7 +159,9 @@ def test_random_problems(threads):
         "--stag=ab --dtag=ba --attr-scales=src:per_tensor:f32:32x1 96x50",
     ],
 )
-def test_paths_that_small_random_problems_miss(options):
+def test_paths_that_small_random_problems_miss(options, monkeypatch):
+    monkeypatch.setattr(tuning, "PREFETCH_BYTES", 12 << 20)
+    monkeypatch.setattr(tuning, "NON_TEMPORAL_BYTES", 24 << 20)
     assert_right(f"--reorder {options}", 2)
 
 

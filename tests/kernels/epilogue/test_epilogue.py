@@ -54,7 +54,7 @@ class Finishing(Attributed):
         return {"dst": finish(self, inputs, total, factors=factors, bias=inputs.get("b"), max_zeros=1)}
 
 
-class Plan(NamedTuple):
+class TileListPlan(NamedTuple):
     epilogue: Epilogue
     values: Ptr
     stride: int
@@ -79,17 +79,19 @@ def write_tiles(plan, team):
 def in_tiles(grid, height, width):
     def prepare(problem, tensors):
         outers, rows, columns = extents = grid.extents(problem.shape)
-        values, step, tiles = buffer(extents, problem.sdt), grid.row_step, []
-        for outer, phase, column in itertools.product(range(outers), range(step), range(0, columns, width)):
-            for row in range(phase, rows, height * step):
-                sizes = min(height, len(range(row, rows, step))), min(width, columns - column)
+        values, row_step, tiles = buffer(extents, problem.sdt), grid.row_step, []
+        for outer, phase, column in itertools.product(
+            range(outers), range(row_step), range(0, columns, width)
+        ):
+            for row in range(phase, rows, height * row_step):
+                sizes = min(height, len(range(row, rows, row_step))), min(width, columns - column)
                 tiles.append(((outer * rows + row) * columns + column, outer, row, column, *sizes))
         c, f, b = (tensors.logical(name) if name in tensors else None for name in "cfb")
         ending = epilogue(
             problem, tensors, grid, accumulator=problem.sdt, compensation=c, factors=[f], bias=b
         )
         table = pointer(np.array(tiles, np.int64))
-        plan = Plan(ending, pointer(values, "f32"), columns * step, table, len(tiles))
+        plan = TileListPlan(ending, pointer(values, "f32"), columns * row_step, table, len(tiles))
         kernel = launch(write_tiles, plan, tensors.threads)
 
         def run():
