@@ -10,10 +10,10 @@ from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import PASSED, Trial, check
 from opsweep.kernels.reference import elementwise
 from opsweep.kernels.reference import finish as finishing
+from opsweep.kernels.reference.attributes import AttributeData
 from opsweep.kernels.reference.bounds import loaded
 from opsweep.kernels.reference.finish import finish
 from opsweep.kernels.spec.attributes.algorithms import eltwise_algorithm
-from opsweep.kernels.spec.attributes.attributed import Attributed
 from opsweep.kernels.spec.attributes.postops import POINTWISE, Binarization, FusedConv, Sum, post_ops
 from opsweep.kernels.spec.dtypes import dtype
 from opsweep.kernels.spec.options import option
@@ -25,7 +25,7 @@ DEPTH = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Affine(Attributed):
+class Affine(AttributeData):
     """A small driver that takes every attribute: dst = src @ wei + bia."""
 
     driver = "affine"
