@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from .. import tuning
 from ..epilogue import Operand
 from ..harness.workspace import GUARD, Tensors
 from ..simd import buffer, in_turn
@@ -25,14 +26,17 @@ class Staging:
     """Collects the stages of one timed call: reorders into scratch, kernels, and reorders out of scratch."""
 
     def __init__(self, tensors: Tensors) -> None:
-        self._tensors, self.threads = tensors, tensors.threads
+        self._tensors = tensors
         self.stages: list[Run] = []
         self._write_backs: list[Run] = []
+
+    def threads_for(self, cycles: float) -> int:
+        return tuning.threads_for(cycles, self._tensors.threads)
 
     def copy(self, source: Operand, target: Operand, zero_points: Operand | None = None) -> None:
         """Add a reorder as the next stage. It subtracts the source's zero points, if they are given."""
         arithmetic = transfer.Arithmetic([(SRC_ZERO_POINT, zero_points)] if zero_points else [])
-        self.stages.append(transfer.copy(source, target, self.threads, arithmetic))
+        self.stages.append(transfer.copy(source, target, self._tensors.threads, arithmetic))
 
     def in_layout(self, operand: Operand, tag: str, *, read: bool = False, written: bool = False) -> Operand:
         """The operand if it has this layout, and else a scratch tensor that has.
@@ -45,7 +49,7 @@ class Staging:
         if read:
             self.copy(operand, staged)
         if written:
-            self._write_backs.append(transfer.copy(staged, operand, self.threads))
+            self._write_backs.append(transfer.copy(staged, operand, self._tensors.threads))
         return staged
 
     def array(self, name: str, tag: str) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from opsweep.errors import Invalid, Unsupported
+from opsweep.kernels import tuning
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import Trial, check
 from opsweep.kernels.spec.attributes.postops import PostOps
@@ -57,11 +58,11 @@ NARROW = [(19, 1, 1), (300, 1, 1), (9, 4, 4)]
 
 
 @pytest.fixture
-def any_size_is_shared(monkeypatch):
-    monkeypatch.setattr("opsweep.kernels.drivers.conv.kernel.common.images.CYCLES_FOR_A_TEAM", 0)
+def any_size_uses_all_threads(monkeypatch):
+    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 1e-9)
 
 
-@pytest.mark.usefixtures("any_size_is_shared")
+@pytest.mark.usefixtures("any_size_uses_all_threads")
 @pytest.mark.parametrize(
     "options",
     [
@@ -80,16 +81,15 @@ def test_random_problems_agree_with_the_reference(options):
 
 
 @pytest.fixture
-def any_size_is_large(monkeypatch, any_size_is_shared):
-    """Small problems then take the ways of those that outgrow the caches."""
-    for module in (".direct.planning", "", ".narrow.tiling"):
-        monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel{module}.UNCACHED_BYTES", 0)
+def any_size_is_large(monkeypatch, any_size_uses_all_threads):
+    """Small problems then take the paths of those that outgrow the caches."""
+    for name in ("PREFETCH_BYTES", "NON_TEMPORAL_BYTES", "L3_BYTES"):
+        monkeypatch.setattr(tuning, name, 0)
+    monkeypatch.setattr(tuning, "L1_BUDGET", 2 << 10)
+    monkeypatch.setattr(tuning, "L2_BUDGET", 16 << 10)
+    monkeypatch.setattr("opsweep.kernels.drivers.conv.kernel.backward_weights.planning.KC", 16)
     for name in ("epilogue.program", "drivers.conv.kernel.narrow.data"):
         monkeypatch.setattr(f"opsweep.kernels.{name}.FUSED_ELEMENTS", 0)
-    for name in ("direct.planning.BAND_BYTES", "backward_weights.planning.BAND_BYTES"):
-        monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel.{name}", 16 << 10)
-    for name in ("backward_weights.planning.STEPS", "narrow.data.CHUNK_VECTORS", "narrow.data.BAND_VECTORS"):
-        monkeypatch.setattr(f"opsweep.kernels.drivers.conv.kernel.{name}", 16)
 
 
 @pytest.mark.usefixtures("any_size_is_large")
@@ -137,7 +137,7 @@ def test_a_nan_stays_in_its_windows(options):
     assert (dst == expected).all()
 
 
-@pytest.mark.usefixtures("any_size_is_shared")
+@pytest.mark.usefixtures("any_size_uses_all_threads")
 @pytest.mark.parametrize("types", ["u8:s8:s32", "s8:s8:s32", "u8:s8:u8"])
 def test_padding_holds_the_zero_point(types):
     rng = random.Random(types)
@@ -154,7 +154,7 @@ def test_an_output_may_be_smaller_than_its_padded_border(shape):
     agrees(f"--dt=s8:s8:s32 --attr-zero-points=src:per_oc ic5oc16{shape}")
 
 
-@pytest.mark.usefixtures("any_size_is_shared")
+@pytest.mark.usefixtures("any_size_uses_all_threads")
 @pytest.mark.parametrize("options", ["--dir=FWD_B", "--attr-post-ops=sum+relu --dtag=abx", "--dir=BWD_D"])
 @pytest.mark.parametrize(
     "shape", ["mb3ic64oc128ih9iw14kh3kw3ph1pw0", "mb9ic3oc16ih23kh3ph3", "mb1ic16oc16ih3kh3"]
@@ -197,7 +197,7 @@ def test_a_fused_depthwise_convolution(options):
         "--dt=s8:s8:s32 --attr-scales=wei:per_oc mb3ic37oc1id4kd1",
     ],
 )
-def test_a_pointwise_convolution_as_a_product(options):
+def test_a_pointwise_convolution_as_a_gemm(options):
     assert agrees(options, threads=2)
     assert Trial(conv(options), implementation("numba")).tensors.kernel == "pointwise"
 

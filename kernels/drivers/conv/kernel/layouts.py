@@ -23,12 +23,14 @@ def choose_layouts(problem: Conv, tensors: Tensors) -> None:
 
 
 def _for_both(problem: Conv, read: int, written: int) -> tuple[str, str]:
-    shape, depth = problem.shape, read // problem.groups
-    if 1 < problem.groups == read == written:  # whole vectors, one after the other
+    """The tags of the tensor that is read and of the other one, given their channels."""
+    shape = problem.shape
+    if 1 < problem.groups == read == written:  # depthwise: each block is a run of whole vectors
         return BLOCKED, BLOCKED
     if problem.dir.startswith("BWD_W"):
         return "axb", "axb"
-    few = written < LANES if problem.dt.src == "f32" else written <= LANES // 2  # others must be packed
+    # Other types than f32 must be packed first, so channels first pays only with fewer channels.
+    few = written < LANES if problem.dt.src == "f32" else written <= LANES // 2
     if few and problem.groups == 1 and is_pointwise(shape) and math.prod(shape.each("input")) >= LONG_ROW:
-        return "abx", "abx"  # pixels fill the vectors that channels cannot
-    return source_tag(problem.groups, depth, problem.dt.wei), "axb"
+        return "abx", "abx"  # vectors then run along the pixels, as the channels cannot fill one
+    return source_tag(problem.groups, read // problem.groups, problem.dt.wei), "axb"

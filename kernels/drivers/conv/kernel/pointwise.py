@@ -1,23 +1,24 @@
-"""A 1x1 convolution is a plain product, which has better ways with channels first and with few channels."""
+"""A 1x1 convolution as a plain GEMM, which is faster with channels first or with very few outputs."""
 
 import math
 
+from opsweep.kernels.copy.staging import Staging
 from opsweep.kernels.epilogue import Grid, Operand
 from opsweep.kernels.gemm.matrices import Matrices
 from opsweep.kernels.gemm.product import product
 from opsweep.kernels.gemm.results import Result
 from opsweep.kernels.simd import LANES
 
-from .common.images import Steps
-from .common.passes import Pass, is_pointwise
+from .common.passes import ConvPass, is_pointwise
 
-LONG_ROW = 16 * LANES  # pixels, which then fill vectors well enough to be the columns
+LONG_ROW = 16 * LANES  # from this many pixels, they fill vectors well enough to be GEMM's columns
+# With so few outputs and at least so many words of K, GEMM's dot-product microkernel is faster.
 FEW_COLUMNS = LANES // 4
-FEWEST_STEPS = LANES // 2  # for vectors to run along them
+MIN_DOT_WORDS = LANES // 2
 
 
-def grid_for(work: Pass, output: Operand) -> Grid | None:
-    """The pixels and channels of the source and the output as matrices, if this pass is better done so."""
+def grid_for(work: ConvPass, output: Operand) -> Grid | None:
+    """How to see the source and the output as matrices. None if the direct kernel suits the pass better."""
     shape = work.shape
     if not is_pointwise(shape) or work.groups > 1 or work.zero_points is not None or output.dtype == "bit":
         return None
@@ -25,16 +26,16 @@ def grid_for(work: Pass, output: Operand) -> Grid | None:
     channels_first = all(end.stride(pixels, end.layout.dims) == 1 for end in (work.source, output))
     if channels_first and math.prod(shape.each("input")) >= LONG_ROW:
         return Grid((0,), pixels, (1,))
-    by_dots = work.columns <= FEW_COLUMNS and work.arithmetic.words(work.depth) >= FEWEST_STEPS
+    by_dots = work.columns <= FEW_COLUMNS and work.arithmetic.words(work.channels_in) >= MIN_DOT_WORDS
     return Grid((), (0, *pixels), (1,)) if by_dots else None
 
 
-def add_pointwise(steps: Steps, work: Pass, result: Result) -> None:
+def add_pointwise(staging: Staging, work: ConvPass, result: Result) -> None:
     *others, last = range(len(dims := work.weights.layout.dims))
     channel = int(bool(work.shape.g))
     # Every image has the same weights: they broadcast along their last dim, which is 1.
     grid = Grid((last,), tuple(dim for dim in others if dim != channel), (channel,))
     images = work.shape.mb if result.grid.outer else 1
-    weights = Matrices(work.weights, grid, (*dims[:-1], images), constant=work.may_prepare)
+    weights = Matrices(work.weights, grid, (*dims[:-1], images), constant=work.prepack)
     right = weights.transposed if work.backward else weights
-    steps.calls += product(work.arithmetic, Matrices(work.source, result.grid), right, result)
+    staging.stages += product(work.arithmetic, Matrices(work.source, result.grid), right, result)

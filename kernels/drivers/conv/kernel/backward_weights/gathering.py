@@ -1,4 +1,4 @@
-"""Gather what a chunk of pixels reads, as words whose steps run along the pixels.
+"""Pack what a chunk of pixels reads for the microkernels, with K running along the pixels.
 
 A strip is up to a vector of elements that are adjacent in the tensor: channels, or a line of taps with
 their channels. Padding is gathered as zeros. In bf16 a word holds two pixels.
@@ -10,34 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsweep.kernels.simd import (
-    LANES,
-    Ptr,
-    Routine,
-    Vec,
-    bitcast,
-    buffer,
-    call,
-    compiled,
-    convert,
-    inline,
-    load,
-    load_raw,
-    loop,
-    mask_of,
-    pointer,
-    routine,
-    select,
-    store,
-    switch,
-    view,
-    when,
-    zeros,
-)
+from opsweep.kernels import simd
+from opsweep.kernels.simd import LANES, Ptr, Routine, Vec, compiled, inline, load, loop, pointer, store, view
 from opsweep.kernels.spec.dtypes import Array
 
 from ..common.images import Images
-from ..common.schedule import CHUNK, CLASS, FIRST_ROW, ORIGIN, ROWS, RUN, Schedule
+from ..common.schedule import CHUNK, CLASS, FIRST_ROW, ORIGIN, ROWS, RUN, PixelSchedule, WindowTable
 
 
 @dataclass(frozen=True)
@@ -48,7 +26,7 @@ class Strips:
 
 
 def strips_of(offsets: Array, itemsize: int, present: Array) -> Strips:
-    """Of elements at these offsets, of which each class of pixel has those that are `present`."""
+    """Cut the elements at these offsets into strips. `present[class, element]` is false for padding."""
     numbers = np.arange(len(offsets))
     follows = np.append(False, np.diff(offsets) == itemsize)
     lanes = (numbers - np.maximum.accumulate(numbers * ~follows)) % LANES
@@ -57,8 +35,19 @@ def strips_of(offsets: Array, itemsize: int, present: Array) -> Strips:
     return Strips(np.append(firsts, len(offsets)), offsets[firsts], np.ascontiguousarray(masks, np.int64))
 
 
-class Gathering(NamedTuple):
-    """For a plan: the strips of one tensor."""
+@dataclass(frozen=True)
+class GemmOperand:
+    """The source or the gradient, as the product reads it."""
+
+    images: Images
+    k_stride: int  # bytes between the pixels of a line, if it is read in place; 0 if it is gathered
+    reads: WindowTable
+    elements: Array  # the offset of each row or column of the sums, from a pixel's origin
+    strips: Strips
+
+
+class GatherPlan(NamedTuple):
+    """How to gather the strips of one tensor."""
 
     run: Routine
     tensor: Ptr
@@ -68,19 +57,21 @@ class Gathering(NamedTuple):
     offsets: Ptr
     masks: Ptr
     classes: int
-    in_place: bool  # so that nothing is gathered
-    step: int  # bytes, for the tiles
-    room: Ptr
-    room_size: int  # for each thread
+    in_place: bool  # the microkernels read the tensor itself, and nothing is gathered
+    k_stride: int  # bytes between the words that the microkernels read along K
+    scratch: Ptr
+    scratch_size: int  # bytes for each thread
 
 
 def gathering(
-    images: Images, order: Schedule, strips: Strips, group: int, step: int, room: tuple[int, int]
-) -> Gathering:
-    """`group` pixels make a word; with one, it is an f32. With no room, the tensor stays in place."""
+    operand: GemmOperand, order: PixelSchedule, per_word: int, k_stride: int, scratch: tuple[int, int]
+) -> GatherPlan:
+    """A word holds `per_word` pixels. The stride and the scratch (threads, bytes) apply if it is gathered."""
+    images, strips, in_place = operand.images, operand.strips, bool(operand.k_stride)
     data, table = pointer(images.array, "u8"), pointer(order.origins)
-    return Gathering(
-        run=routine(_gather, data, table, table, table, 0, data, 0, dtype=images.dtype, group=group),
+    run = simd.routine(_gather, data, table, table, table, 0, data, 0, dtype=images.dtype, per_word=per_word)
+    return GatherPlan(
+        run=run,
         tensor=data,
         chunks=pointer(order.chunks),
         origins=table,
@@ -88,25 +79,25 @@ def gathering(
         offsets=pointer(strips.offsets),
         masks=pointer(strips.masks),
         classes=strips.masks.shape[1],
-        in_place=not room[1],
-        step=step,
-        room=pointer(buffer(room, "u8")),
-        room_size=room[1],
+        in_place=in_place,
+        k_stride=operand.k_stride or k_stride,
+        scratch=pointer(simd.buffer(0 if in_place else scratch, "u8")),
+        scratch_size=scratch[1],
     )
 
 
 @inline
-def first_pixel(plan: Gathering, chunk: int, run: int) -> Ptr:
+def first_pixel(plan: GatherPlan, chunk: int, run: int) -> Ptr:
     offset: int = plan.chunks[CHUNK * chunk + ORIGIN] + plan.origins[plan.runs[RUN * run + FIRST_ROW]]
     return plan.tensor + offset
 
 
 @inline
-def gather(plan: Gathering, chunk: int, offset: int, strip: int, runs: tuple[int, int], out: Ptr) -> None:
-    """One strip of the pixels in a range of runs. Each run starts a new word."""
+def gather(plan: GatherPlan, chunk: int, offset: int, strip: int, runs: tuple[int, int], out: Ptr) -> None:
+    """Gather one strip of the pixels in a range of runs. Each run starts a new word."""
     source = plan.tensor + (plan.chunks[CHUNK * chunk + ORIGIN] + offset + plan.offsets[strip])
     masks, first, count = plan.masks + strip * plan.classes, plan.runs + RUN * runs[0], runs[1] - runs[0]
-    call(plan.run, source, masks, plan.origins, first, count, out, plan.step)
+    simd.call(plan.run, source, masks, plan.origins, first, count, out, plan.k_stride)
 
 
 @compiled
@@ -117,43 +108,43 @@ def _gather(
     runs: Ptr,
     count: int,
     out: Ptr,
-    out_step: int,
+    out_stride: int,
     *,
     dtype: str,
-    group: int,
+    per_word: int,
 ) -> None:
     for number in range(count):
         run = runs + RUN * number
         _gather_run(
-            source, masks[run[CLASS]], origins + run[FIRST_ROW], run[ROWS], out, out_step, dtype, group
+            source, masks[run[CLASS]], origins + run[FIRST_ROW], run[ROWS], out, out_stride, dtype, per_word
         )
-        out += (run[ROWS] + (group - 1)) // group * out_step
+        out += (run[ROWS] + (per_word - 1)) // per_word * out_stride
 
 
 @inline
 def _gather_run(
-    source: Ptr, mask: int, origins: Ptr, pixels: int, out: Ptr, out_step: int, dtype: str, group: int
+    source: Ptr, mask: int, origins: Ptr, pixels: int, out: Ptr, out_stride: int, dtype: str, per_word: int
 ) -> None:
     def element(pixel: Any) -> Vec:
         elements = view(source + origins[pixel], dtype)
-        if group == 1:
-            return bitcast(load(elements), "s32")
-        return convert(bitcast(load_raw(elements), "u16"), "s32")
+        if per_word == 1:
+            return simd.bitcast(load(elements), "s32")
+        return simd.convert(simd.bitcast(simd.load_raw(elements), "u16"), "s32")
 
-    def put(step: Any, words: Vec) -> None:
-        store(view(out + step * out_step, "s32"), words)
+    def put(k: Any, words: Vec) -> None:
+        store(view(out + k * out_stride, "s32"), words)
 
-    def gather_step(members: int, step: Any) -> None:
-        words = element(step * group) | (element(step * group + 1) << 16 if members > 1 else 0)
-        put(step, select(live, words, 0))
+    def gather_word(pixels_in_word: int, k: Any) -> None:
+        words = element(k * per_word) | (element(k * per_word + 1) << 16 if pixels_in_word > 1 else 0)
+        put(k, simd.select(live, words, 0))
 
     def copy() -> None:
-        loop(pixels // group, partial(gather_step, group))
-        with when(pixels % group):
-            gather_step(1, pixels // group)
+        loop(pixels // per_word, partial(gather_word, per_word))
+        with simd.when(pixels % per_word):
+            gather_word(1, pixels // per_word)
 
     def clear() -> None:  # the origins may lie far outside the tensor
-        loop((pixels + (group - 1)) // group, lambda step: put(step, zeros("s32")))
+        loop((pixels + (per_word - 1)) // per_word, lambda k: put(k, simd.zeros("s32")))
 
-    live = mask_of(mask)
-    switch(mask != 0, [clear, copy])
+    live = simd.mask_of(mask)
+    simd.switch(mask != 0, [clear, copy])

@@ -1,93 +1,94 @@
-"""The kernel of the gradient by weights: the source's windows, transposed, times the result's gradient.
+"""The loops of the gradient by weights: the source's windows, transposed, times diff_dst (the "gradient").
 
-Steps run along the pixels of a chunk. The sums have a row for each tap and input channel, and come in panels
-of output channels.
+K runs along the pixels of a chunk. The sums have a row for each tap and input channel, and come in panels
+of output channels. The thread team is split into parts. Each part takes some of the chunks and has partial
+sums of its own. The threads within a part, its peers, share out the rows and columns of those sums.
 """
 
 from typing import NamedTuple
 
 from opsweep.kernels import gemm
+from opsweep.kernels.copy.partials import PartialSums, collect, own_row
 from opsweep.kernels.gemm import WORD
 from opsweep.kernels.simd import LANES, Ptr, Team, address, barrier, compiled, length, store, view, zeros
 
-from ..common.partials import Partials, collect
 from ..common.schedule import CHUNK, CLASS, END_OF_RUNS, FIRST_ROW, FIRST_RUN, RUN
-from .gathering import Gathering, first_pixel, gather
+from .gathering import GatherPlan, first_pixel, gather
 
 VECTOR = LANES * WORD
-# What is prefetched during a chunk: bytes of the gradient, and then of the source.
-GRADIENT_ADDRESS, GRADIENT_BYTES, SOURCE_ADDRESS, BYTES, COMING = range(5)
+# What to prefetch during a chunk, and the number of these fields: BYTES in all, the gradient's first. The
+# source's address is lowered by GRADIENT_BYTES, so that one running offset serves both.
+GRADIENT_ADDRESS, GRADIENT_BYTES, SOURCE_ADDRESS, BYTES, PREFETCH = range(5)
 
 # A thread's work on a chunk: the thread, its part, the chunk, and whether that is the part's first and last.
-Turn = tuple[int, int, int, bool, bool]
+ChunkTask = tuple[int, int, int, bool, bool]
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Rows of the sums, whose strips of the source are gathered together."""
 
     first_strip: int
     strips: int
     first_row: int
     rows: int
-    is_read: Ptr  # by each class of pixel
+    is_read: Ptr  # for each class of pixel: whether any of the rows is not padding
 
 
-class Band(NamedTuple):
+class PanelBand(NamedTuple):
     """Panels of one group, which are gathered together. Its offsets are those of their first column."""
 
-    source: int  # the offset of the group's channels, as the next
-    gradient: int
+    source: int  # the byte offset of the group's channels in the source
+    gradient: int  # and in the gradient
     first_column: int
     columns: int
     bias: int
     sums: int
 
 
-class Plan(NamedTuple):
-    tiles: gemm.Microkernels
-    last_tiles: gemm.Microkernels  # for the last chunk
-    source: Gathering
-    gradient: Gathering
+class WeightGradientPlan(NamedTuple):
+    kernels: gemm.Microkernels
+    last_kernels: gemm.Microkernels  # for the last chunk, which may convert and store the result
+    source: GatherPlan
+    gradient: GatherPlan
     chunks: Ptr
     chunk_count: int
-    run_steps: Ptr  # the steps before each run
-    line: int  # the pixels in one, if a source in place has gaps between lines; else 0
+    run_words: Ptr  # the words of K before each run
+    line: int  # pixels in a line, if the source is read in place and has gaps between lines; else 0
     line_offsets: Ptr
-    blocks: list[Block]
-    bands: list[Band]
+    blocks: list[RowBlock]
+    bands: list[PanelBand]
     rows: int
     row_offsets: Ptr
     strip_bytes: int  # of a gathered block
     column_bytes: int  # from a panel of the gradient to the next, for each of its columns
-    coming: Ptr
-    fetching_rows: int  # those of the tiles that prefetch in one call
-    fetching_pace: int  # the bytes that they fetch for a step
+    to_prefetch: Ptr
+    prefetch_rows: int  # rows in a microkernel call that prefetches
+    prefetch_pace: int  # the bytes that such a call prefetches for each word of K
     ones: Ptr
     sums: Ptr  # those of the first part
-    weights: Partials
-    bias: Partials
-    itemsize: int  # of the weights, if the last tiles store them; else 0
+    weights: PartialSums
+    bias: PartialSums
+    itemsize: int  # of the weights, if the last microkernels store them; else 0
 
 
 @compiled
-def correlate(plan: Plan, team: Team) -> None:
-    """The parts of the team share out the chunks, and the threads of a part the blocks of all bands."""
-    parts, blocks = plan.bias.part_count, length(plan.blocks)
+def correlate(plan: WeightGradientPlan, team: Team) -> None:
+    parts, blocks = plan.bias.row_count, length(plan.blocks)
     part, peer, peers = team.thread % parts, team.thread // parts, team.threads // parts
-    units = length(plan.bands) * blocks
-    first_unit, end_of_units = peer * units // peers, (peer + 1) * units // peers
+    items = length(plan.bands) * blocks
+    first_item, end_of_items = peer * items // peers, (peer + 1) * items // peers
     start, stop = part * plan.chunk_count // parts, (part + 1) * plan.chunk_count // parts
     for number in range(start, stop):
-        turn = (team.thread, part, number, number == start, number + 1 == stop)
-        fetched = 0
+        task = (team.thread, part, number, number == start, number + 1 == stop)
+        prefetched = 0
         gradients = plan.ones
-        for unit in range(first_unit, end_of_units):
-            band, block = plan.bands[unit // blocks], plan.blocks[unit % blocks]
-            if unit == first_unit or block.first_row == 0:
+        for item in range(first_item, end_of_items):
+            band, block = plan.bands[item // blocks], plan.blocks[item % blocks]
+            if item == first_item or block.first_row == 0:
                 gradients = _gradients(plan, band, team.thread, number)
             if block.first_row == 0 and plan.bias.size:
-                _add_bias(plan, band, gradients, turn)
-            fetched = _add_block(plan, band, block, gradients, turn, fetched)
+                _add_bias(plan, band, gradients, task)
+            prefetched = _add_block(plan, band, block, gradients, task, prefetched)
     if plan.bias.size or not plan.itemsize:
         barrier(team)
         collect(plan.bias, team)
@@ -96,11 +97,11 @@ def correlate(plan: Plan, team: Team) -> None:
 
 
 @compiled
-def _gradients(plan: Plan, band: Band, thread: int, number: int) -> Ptr:
-    gradient, width, chunk = plan.gradient, plan.tiles.width, plan.chunks + CHUNK * number
+def _gradients(plan: WeightGradientPlan, band: PanelBand, thread: int, number: int) -> Ptr:
+    gradient, width, chunk = plan.gradient, plan.kernels.width, plan.chunks + CHUNK * number
     if gradient.in_place:
         return first_pixel(gradient, number, chunk[FIRST_RUN]) + (band.gradient + band.first_column * WORD)
-    panels = gradient.room + thread * gradient.room_size
+    panels = gradient.scratch + thread * gradient.scratch_size
     for column in range(0, band.columns, LANES):
         out = panels + (column // width * width * plan.column_bytes + column % width * WORD)
         strip = (band.first_column + column) // LANES
@@ -109,44 +110,41 @@ def _gradients(plan: Plan, band: Band, thread: int, number: int) -> Ptr:
 
 
 @compiled
-def _windows(plan: Plan, band: Band, block: Block, thread: int, number: int, runs: tuple[int, int]) -> Ptr:
+def _windows(
+    plan: WeightGradientPlan, band: PanelBand, block: RowBlock, task: ChunkTask, runs: tuple[int, int]
+) -> Ptr:
+    thread, _, number, _, _ = task
     if plan.source.in_place:
         return first_pixel(plan.source, number, runs[0]) + band.source
-    strips = plan.source.room + thread * plan.source.room_size
+    strips = plan.source.scratch + thread * plan.source.scratch_size
     for strip in range(block.strips):
-        gather(
-            plan.source,
-            number,
-            band.source,
-            block.first_strip + strip,
-            runs,
-            strips + strip * plan.strip_bytes,
-        )
+        out = strips + strip * plan.strip_bytes
+        gather(plan.source, number, band.source, block.first_strip + strip, runs, out)
     return strips
 
 
 @compiled
-def _add_bias(plan: Plan, band: Band, gradients: Ptr, turn: Turn) -> None:
-    """A row of ones times the gradient."""
-    _, part, number, is_first, _ = turn
-    tiles, chunk = plan.tiles, plan.chunks + CHUNK * number
-    for column in range(0, band.columns, tiles.width):
-        sums = plan.bias.parts + (part * plan.bias.pitch + band.bias + column)
+def _add_bias(plan: WeightGradientPlan, band: PanelBand, gradients: Ptr, task: ChunkTask) -> None:
+    """Sum the gradient over the chunk's pixels, as a row of ones times it."""
+    _, part, number, is_first, _ = task
+    kernels, chunk = plan.kernels, plan.chunks + CHUNK * number
+    for column in range(0, band.columns, kernels.width):
+        sums = own_row(plan.bias, part) + (band.bias + column)
         gemm.multiply(
-            tiles,
+            kernels,
             1,
-            min(band.columns - column, tiles.width),
-            (plan.ones, tiles.one_tap, 0),
-            (gradients + column * plan.column_bytes, plan.gradient.step, 0),
-            (tiles.one_tap, 1, plan.run_steps[chunk[END_OF_RUNS]] - plan.run_steps[chunk[FIRST_RUN]]),
+            min(band.columns - column, kernels.width),
+            (plan.ones, kernels.one_tap, 0),
+            (gradients + column * plan.column_bytes, plan.gradient.k_stride, 0),
+            (kernels.one_tap, 1, plan.run_words[chunk[END_OF_RUNS]] - plan.run_words[chunk[FIRST_RUN]]),
             (sums, 0),
-            (view(tiles.zeros, "f32") if is_first else sums, 0),
+            (view(kernels.zeros, "f32") if is_first else sums, 0),
         )
 
 
 @compiled
-def _reading_runs(plan: Plan, block: Block, chunk: Ptr) -> tuple[int, int]:
-    """Less those at either end for which the whole block is padding."""
+def _reading_runs(plan: WeightGradientPlan, block: RowBlock, chunk: Ptr) -> tuple[int, int]:
+    """The chunk's range of runs, less those at either end for which the whole block is padding."""
     first, end = chunk[FIRST_RUN], chunk[END_OF_RUNS]
     while first + 1 < end and not block.is_read[plan.source.runs[RUN * first + CLASS]]:
         first += 1
@@ -156,27 +154,31 @@ def _reading_runs(plan: Plan, block: Block, chunk: Ptr) -> tuple[int, int]:
 
 
 @compiled
-def _add_block(plan: Plan, band: Band, block: Block, gradients: Ptr, turn: Turn, fetched: int) -> int:
-    """Also counts on the bytes that have been prefetched for the next chunk."""
-    thread, part, number, is_first, is_last = turn
-    chunk, coming, width = plan.chunks + CHUNK * number, plan.coming + COMING * number, plan.tiles.width
+def _add_block(
+    plan: WeightGradientPlan, band: PanelBand, block: RowBlock, gradients: Ptr, task: ChunkTask, done: int
+) -> int:
+    """Add one chunk to one block of the sums. Advances `done`, the prefetched bytes of the next chunk."""
+    _, part, number, is_first, is_last = task
+    chunk, width = plan.chunks + CHUNK * number, plan.kernels.width
+    to_prefetch = plan.to_prefetch + PREFETCH * number
     first, end = _reading_runs(plan, block, chunk)
-    windows = _windows(plan, band, block, thread, number, (first, end))
-    steps = plan.run_steps[end] - plan.run_steps[first]
-    gradients += (plan.run_steps[first] - plan.run_steps[chunk[FIRST_RUN]]) * plan.gradient.step
-    depth = plan.tiles.one_tap, 1, steps
+    windows = _windows(plan, band, block, task, (first, end))
+    k_words = plan.run_words[end] - plan.run_words[first]
+    gradients += (plan.run_words[first] - plan.run_words[chunk[FIRST_RUN]]) * plan.gradient.k_stride
+    k = plan.kernels.one_tap, 1, k_words
     if plan.line:
         lines = plan.line_offsets + 2 * (plan.source.runs[RUN * first + FIRST_ROW] // plan.line)
-        depth = lines, steps // plan.line, plan.line
+        k = lines, k_words // plan.line, plan.line
     for column in range(0, band.columns, width):
         panel, columns = gradients + column * plan.column_bytes, min(band.columns - column, width)
         row, end_of_rows = block.first_row, block.first_row + block.rows
         while row < end_of_rows:
             rows, ahead = end_of_rows - row, 0
-            if fetched < coming[BYTES]:
-                region = coming[GRADIENT_ADDRESS if fetched < coming[GRADIENT_BYTES] else SOURCE_ADDRESS]
-                rows = rows if rows < 2 * plan.fetching_rows else plan.fetching_rows
-                ahead, fetched = region + fetched - address(panel), fetched + steps * plan.fetching_pace
+            if done < to_prefetch[BYTES]:
+                region = GRADIENT_ADDRESS if done < to_prefetch[GRADIENT_BYTES] else SOURCE_ADDRESS
+                rows = rows if rows < 2 * plan.prefetch_rows else plan.prefetch_rows
+                ahead = to_prefetch[region] + done - address(panel)
+                done += k_words * plan.prefetch_pace
             corner = band.sums + column * plan.rows + row * width
             sums = plan.sums + (part * plan.weights.pitch + corner)
             target, itemsize = view(sums, "u8"), WORD
@@ -184,17 +186,17 @@ def _add_block(plan: Plan, band: Band, block: Block, gradients: Ptr, turn: Turn,
                 target, itemsize = plan.weights.result + corner * plan.itemsize, plan.itemsize
                 _clear_padding(target, rows, columns * itemsize, width * itemsize)
             gemm.multiply(
-                plan.last_tiles if is_last else plan.tiles,
+                plan.last_kernels if is_last else plan.kernels,
                 rows,
                 columns,
-                (windows, plan.row_offsets + row, plan.source.step),
-                (panel, plan.gradient.step, ahead, plan.fetching_pace),
-                depth,
+                (windows, plan.row_offsets + row, plan.source.k_stride),
+                (panel, plan.gradient.k_stride, ahead, plan.prefetch_pace),
+                k,
                 (target, width * itemsize),
-                (view(plan.tiles.zeros, "f32") if is_first else sums, 0 if is_first else width * WORD),
+                (view(plan.kernels.zeros, "f32") if is_first else sums, 0 if is_first else width * WORD),
             )
             row += rows
-    return fetched
+    return done
 
 
 @compiled

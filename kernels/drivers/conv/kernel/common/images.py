@@ -1,67 +1,27 @@
-"""Get a tensor into a form that a kernel reads: in place where that can be, and else by a reorder."""
+"""Activations as the kernels address them: in place where the layout allows, and else after a reorder."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from opsweep.kernels.copy import transfer
-from opsweep.kernels.copy.operands import SRC_ZERO_POINT
+from opsweep.kernels.copy.staging import Staging, scratch
 from opsweep.kernels.epilogue import Operand
-from opsweep.kernels.harness.workspace import GUARD
-from opsweep.kernels.simd import buffer
 from opsweep.kernels.spec.dtypes import Array
-from opsweep.kernels.spec.layouts import from_tag, same_places
 from opsweep.kernels.spec.spatial import Spatial
-
-CYCLES_FOR_A_TEAM = 6000  # less work than this is done before other threads would have it
-
-
-@dataclass
-class Steps:
-    """What one call does, in order."""
-
-    threads: int
-    calls: list[Callable[[], None]] = field(default_factory=list)
-
-    def team(self, cycles: float) -> int:
-        return self.threads if cycles > CYCLES_FOR_A_TEAM else 1
-
-    def copy(self, source: Operand, target: Operand, zero_points: Operand | None = None) -> None:
-        arithmetic = transfer.Arithmetic([(SRC_ZERO_POINT, zero_points)] if zero_points else [])
-        self.calls.append(transfer.copy(source, target, self.threads, arithmetic))
-
-    def alternate(self, count: int) -> None:
-        """Let the last two runs of so many calls take turns."""
-        first, second = self.calls[-2 * count : -count], self.calls[-count:]
-        self.calls[-2 * count :] = [call for pair in zip(first, second, strict=True) for call in pair]
-
-    @contextmanager
-    def writing(self, output: Operand, tag: str, *, is_read: bool = False) -> Iterator[Operand]:
-        """The output if it has this layout, and else a stand-in that has."""
-        if same_places(output.layout, from_tag(output.layout.dims, tag)):
-            yield output
-            return
-        stand_in = scratch(output.layout.dims, output.dtype, tag)
-        if is_read:
-            self.copy(output, stand_in)
-        yield stand_in
-        self.copy(stand_in, output)
 
 
 @dataclass(frozen=True)
 class Images:
-    """Activations, whose channels come in blocks of adjacent ones. Distances are in bytes."""
+    """Activations whose channels come in blocks of adjacent ones. Strides and offsets are in bytes."""
 
     array: Array
     dtype: str
-    image: int
-    dhw: tuple[int, ...]
-    pixel: int | None  # from each of an image to the next, if they are evenly spaced
-    block: int  # 1 if channels come first, and all of them if they come last
-    block_pitch: int  # 0 if there is only one
+    image: int  # the stride between images
+    dhw: tuple[int, ...]  # the strides along depth, height and width
+    pixel: int | None  # the stride between an image's pixels, if they are evenly spaced
+    block: int  # channels in a block: 1 if channels come first, and all of them if they come last
+    block_pitch: int  # the stride between blocks; 0 if there is only one
 
-    def at_channels(self, channels: Any) -> Any:
+    def channel_offsets(self, channels: Any) -> Any:
         return channels // self.block * self.block_pitch + channels % self.block * self.array.itemsize
 
     def has_runs_of(self, channels: int) -> bool:
@@ -69,19 +29,12 @@ class Images:
         return not self.block_pitch or self.block % channels == 0
 
     def repeats(self, channels: int, groups: int) -> bool:
-        """Whether groups of so many channels all lie as the first does."""
+        """Whether, in groups of so many channels, each has the same relative offsets as the first."""
         return groups == 1 or self.has_runs_of(channels) or channels % self.block == 0
 
 
-def scratch(dims: tuple[int, ...], dtype: str, tag: str) -> Operand:
-    """Zeros. As around any tensor, there is room for the first and last vectors to be read whole."""
-    layout = from_tag(dims, tag)
-    array = buffer(GUARD + layout.span + GUARD, dtype)[GUARD:-GUARD]
-    return Operand(array.reshape(layout.shape), layout, dtype)
-
-
 def for_one_image(operand: Operand) -> Operand:
-    """With every image in the place of the first."""
+    """With a stride of 0 between images, so that all use the memory of the first."""
     images, *others = operand.layout.axes
     return replace(operand, layout=replace(operand.layout, axes=(replace(images, stride=0), *others)))
 
@@ -102,16 +55,16 @@ def in_place(operand: Operand) -> Images | None:
     )
 
 
-def staged(steps: Steps, operand: Operand, dtype: str, tag: str = "axb") -> Images:
+def staged(staging: Staging, operand: Operand, dtype: str, tag: str = "axb") -> Images:
     copy = scratch(operand.layout.dims, dtype, tag)
-    steps.copy(operand, copy)
+    staging.copy(operand, copy)
     images = in_place(copy)
     assert images
     return images
 
 
-def with_padding(steps: Steps, operand: Operand, shape: Spatial) -> tuple[Operand, Spatial]:
-    """A source that holds its own padding, with the shape that it then has."""
+def with_padding(staging: Staging, operand: Operand, shape: Spatial) -> tuple[Operand, Spatial]:
+    """A copy of the source with its padding stored as zeros, and the shape that reads that copy."""
     pads = [(max(axis.pad, 0), max(axis.trailing_pad, 0)) for axis in shape.axes]
     if not any(map(any, pads)):
         return operand, shape
@@ -121,13 +74,15 @@ def with_padding(steps: Steps, operand: Operand, shape: Spatial) -> tuple[Operan
     )
     padded = scratch(replace(shape, axes=axes).src_dims, operand.dtype, "axb")
     inside = (slice(before, before + axis.input) for axis, (before, _) in zip(shape.axes, pads, strict=True))
-    steps.copy(operand, Operand.plain(padded.array[:, *inside], (0, *range(2, shape.rank), 1), operand.dtype))
+    staging.copy(
+        operand, Operand.plain(padded.array[:, *inside], (0, *range(2, shape.rank), 1), operand.dtype)
+    )
     return padded, replace(shape, axes=axes)
 
 
-def in_runs(steps: Steps, operand: Operand, channels: int, groups: int = 1) -> Images:
-    """In its own type, with runs of so many channels, which lie alike in each of the groups."""
+def in_runs(staging: Staging, operand: Operand, channels: int, groups: int = 1) -> Images:
+    """Images with runs of so many adjacent channels, laid out alike in all groups. Staged if need be."""
     images = in_place(operand)
     if images and images.has_runs_of(channels) and images.repeats(operand.layout.dims[1] // groups, groups):
         return images
-    return staged(steps, operand, operand.dtype)
+    return staged(staging, operand, operand.dtype)

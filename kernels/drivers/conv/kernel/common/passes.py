@@ -1,4 +1,4 @@
-"""A convolution or its gradient by data, as the direct kernel and Winograd's both see it."""
+"""A pass, which is a convolution or its gradient by data, and where its results go."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,7 @@ from opsweep.kernels.spec.dtypes import Array
 from opsweep.kernels.spec.spatial import Axis, Spatial
 from opsweep.kernels.spec.tags import LETTERS
 
-STEPS_TO_STORE = 8  # what finishing a vector costs
-UNCACHED_BYTES = 16 << 20  # a smaller tensor is in some cache, and prefetching it only costs
+STORE_COST = 8  # of finishing and storing a vector of results, in vector multiply-adds
 
 
 def is_pointwise(shape: Spatial) -> bool:
@@ -21,26 +20,26 @@ def is_pointwise(shape: Spatial) -> bool:
 
 
 def weights_letters(shape: Spatial) -> tuple[str, str, str, str]:
-    """For a tag: those of the groups, the output channels, the input channels and the taps."""
+    """The letters in a weights' tag for the groups, the output channels, the input channels and the taps."""
     letters = LETTERS[bool(shape.g) :][: shape.rank]
     return "a" * bool(shape.g), letters[0], letters[1], letters[2:]
 
 
 @dataclass(frozen=True)
-class Pass:
-    """Going backward swaps the roles of the channels."""
+class ConvPass:
+    """Going backward, the source is diff_dst, and input and output channels swap roles."""
 
     shape: Spatial
     source: Operand
     weights: Operand
-    may_prepare: bool  # whether the weights may be laid out ahead of the timed call
+    prepack: bool  # whether the weights may be packed ahead of the timed call
     backward: bool = False
     zero_points: Array | None = None
-    by_image: bool = False  # each has a call of its own
+    by_image: bool = False  # whether each image has a launch of its own
 
     @property
-    def slabs(self) -> list[range]:
-        """The images of each call."""
+    def image_ranges(self) -> list[range]:
+        """The images of each launch."""
         size = 1 if self.by_image else self.shape.mb
         return [range(first, first + size) for first in range(0, self.shape.mb, size)]
 
@@ -49,13 +48,13 @@ class Pass:
         return self.shape.g or 1
 
     @property
-    def depth(self) -> int:
+    def channels_in(self) -> int:
         """The channels that a group reads."""
         return (self.shape.oc if self.backward else self.shape.ic) // self.groups
 
     @property
     def columns(self) -> int:
-        """The channels that a group gives."""
+        """The channels that a group writes, which are the columns of its GEMM."""
         return (self.shape.ic if self.backward else self.shape.oc) // self.groups
 
     @property
@@ -68,26 +67,23 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Target:
-    """Where the sums of a pass go. The epilogue's grid has images, pixels and channels."""
+class ConvTarget:
+    """Where the results of a pass go. The epilogue's grid has images, pixels and channels."""
 
     output: Operand
     grid: Grid
     operations: Sequence[Operation]
     down: bool  # whether integers are rounded down
-    bias: Array  # in f32, for sums to start from; zeros if an operation adds it, or there is none
+    bias: Array  # in f32, for accumulators to start from; zeros if the epilogue adds it, or there is none
 
     def epilogue(self, accumulator: str, streams: bool = False) -> Epilogue:
         return assemble(self.operations, self.output, self.grid, accumulator, down=self.down, streams=streams)
 
-    def flattened(self) -> "Target":
+    def flattened(self) -> "ConvTarget":
         """With the pixels of all images as its rows, if they are evenly spaced in the output."""
         grid = replace(self.grid, outer=(), rows=(0, *self.grid.rows))
-        return (
-            self
-            if self.output.stride(grid.rows, self.output.layout.dims) is None
-            else replace(self, grid=grid)
-        )
+        is_even = self.output.stride(grid.rows, self.output.layout.dims) is not None
+        return replace(self, grid=grid) if is_even else self
 
     @property
     def pitch(self) -> int:
@@ -99,5 +95,5 @@ class Target:
 
     @property
     def only_converts(self) -> bool:
-        """So that a tile may store to those rows itself."""
+        """Whether the epilogue would only convert and store plain rows, which a microkernel can do itself."""
         return bool(self.pitch) and not (self.operations or self.down)

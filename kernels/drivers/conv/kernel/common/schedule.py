@@ -1,8 +1,9 @@
-"""Tables that turn a convolution, or its gradient by data, into rows and taps for a tile.
+"""Tables that turn a convolution, or its gradient by data, into rows and taps for a microkernel.
 
-Along an axis, positions fall into a few classes by the taps that they have: the beginning, the middle and
-the end, and going backward the phases of the stride. A pixel's class joins those of its axes. The pixels of
-a chunk are sorted by class, so that a run of them shares one list of taps, and padding is never read.
+A tap is one position of the filter. Along an axis, outputs fall into a few classes by which of their taps
+read real data: the beginning, the middle and the end, and going backward the phases of the stride. A pixel's
+class combines those of its axes. Pixels are cut into chunks, and each chunk is sorted by class. A run of
+pixels of one class then shares one list of taps, and padding is never read.
 """
 
 import math
@@ -12,16 +13,18 @@ from functools import reduce
 
 import numpy as np
 
+from opsweep.kernels import tuning
 from opsweep.kernels.spec.dtypes import Array
 from opsweep.kernels.spec.spatial import Axis
 
 FIRST_ROW, ROWS, CLASS, RUN = range(4)  # the fields of a run, and their number
-# Those of a chunk. NEXT is where the next one starts to read.
+# The fields of a chunk, and their number. ORIGIN is the source offset to which its rows' origins are added,
+# PIXEL is its first pixel, and NEXT is the source offset at which the next chunk starts to read.
 ORIGIN, PIXEL, PIXELS, FIRST_RUN, END_OF_RUNS, NEXT, CHUNK = range(7)
 
 
 @dataclass(frozen=True)
-class Reads:
+class WindowTable:
     """On one axis or several, tap `t` of result `n` reads `origins[n] + shifts[t]`, if its class has it."""
 
     origins: Array
@@ -30,7 +33,7 @@ class Reads:
     has_tap: Array  # [class, tap]
 
 
-def _axis_reads(axis: Axis, pitch: int, backward: bool) -> Reads:
+def _axis_reads(axis: Axis, pitch: int, backward: bool) -> WindowTable:
     """`pitch` is the distance between positions of the tensor that is read."""
     reach = np.arange(axis.kernel) * axis.step
     if backward:
@@ -40,18 +43,18 @@ def _axis_reads(axis: Axis, pitch: int, backward: bool) -> Reads:
         origins = np.arange(axis.output) * axis.stride - axis.pad
         shifts, size, in_phase = reach, axis.input, True
     inside = (origins[:, None] >= -shifts) & (origins[:, None] < size - shifts) & in_phase
-    # The taps of a result are evenly spaced, so the first and their number tell them.
+    # The taps of a result are evenly spaced, so the first one and their number identify its class.
     keys = inside.argmax(1) + inside.sum(1) * axis.kernel
     _, examples, classes = np.unique(keys, return_index=True, return_inverse=True)
-    return Reads(origins * pitch, shifts * pitch, classes, inside[examples])
+    return WindowTable(origins * pitch, shifts * pitch, classes, inside[examples])
 
 
-def reads_of(axes: Sequence[Axis], pitches: Sequence[int], backward: bool) -> Reads:
+def window_table(axes: Sequence[Axis], pitches: Sequence[int], backward: bool) -> WindowTable:
     """Pixels, taps and classes, each numbered with the last axis fastest."""
 
-    def join(outer: Reads, inner: Reads) -> Reads:
+    def join(outer: WindowTable, inner: WindowTable) -> WindowTable:
         has_tap = outer.has_tap[:, None, :, None] & inner.has_tap[:, None]
-        return Reads(
+        return WindowTable(
             np.add.outer(outer.origins, inner.origins).ravel(),
             np.add.outer(outer.shifts, inner.shifts).ravel(),
             np.add.outer(outer.classes * len(inner.has_tap), inner.classes).ravel(),
@@ -62,13 +65,13 @@ def reads_of(axes: Sequence[Axis], pitches: Sequence[int], backward: bool) -> Re
 
 
 @dataclass(frozen=True)
-class Taps:
+class TapLists:
     pairs: Array  # offsets into the source and the weights, class after class
-    lists: Array  # for each class: its first pair, how many it has, and the steps in each
+    lists: Array  # for each class: its first pair, how many it has, and the words of K in each
 
 
-def tap_lists(reads: Reads, tap_bytes: int, steps: int, folded: int, blocks: Array) -> Taps:
-    """Neighbours among each `folded` taps become one tap with more steps.
+def tap_lists(reads: WindowTable, tap_bytes: int, words: int, folded: int, blocks: Array) -> TapLists:
+    """Each `folded` consecutive taps are contiguous in the source, and become one tap with a longer K.
 
     Each tap is listed once for each block of channels; `blocks` has their offsets in the source.
     """
@@ -76,24 +79,24 @@ def tap_lists(reads: Reads, tap_bytes: int, steps: int, folded: int, blocks: Arr
     classes, line = np.nonzero(lines.any(2))
     taps = line * folded + lines.argmax(2)[classes, line]
     counts = np.bincount(classes, minlength=len(lines)) * len(blocks)
-    lists = np.stack([np.cumsum(counts) - counts, counts, lines.sum(2).max(1) * steps], 1)
+    lists = np.stack([np.cumsum(counts) - counts, counts, lines.sum(2).max(1) * words], 1)
     in_weights = np.add.outer(taps * tap_bytes, np.arange(len(blocks)) * (tap_bytes // len(blocks)))
-    return Taps(np.stack([np.add.outer(reads.shifts[taps], blocks), in_weights], -1), lists)
+    return TapLists(np.stack([np.add.outer(reads.shifts[taps], blocks), in_weights], -1), lists)
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """Only a few images have rows and runs of their own; the chunks of the others use them again."""
+class PixelSchedule:
+    """Rows and runs are listed for the first few images only. The chunks of later images reuse them."""
 
-    origins: Array  # of each row in the source, from its chunk's
-    places: Array  # of each row among its chunk's pixels
+    origins: Array  # each row's offset in the source, from its chunk's ORIGIN
+    places: Array  # each row's index among its chunk's pixels, before sorting
     runs: Array
     chunks: Array
-    taps: Array  # in all of each chunk's pixels
+    taps: Array  # for each chunk, the taps of all its pixels: a measure of its work
 
 
-def schedule(
-    reads: Reads,
+def cut_chunks(
+    reads: WindowTable,
     images: int,
     image_pitch: int,
     size: int,
@@ -102,14 +105,15 @@ def schedule(
     *,
     spans: bool = True,
     sorts: bool = True,
-) -> Schedule:
-    """Chunks of about `size` pixels, in whole `grain`s, and a `multiple` of them where that can be.
+) -> PixelSchedule:
+    """Cut the pixels into chunks of about `size`, at multiples of `grain`.
 
-    One that `spans` may have several whole images. Unless it `sorts` them, its pixels keep their order.
+    Where it can be, the number of chunks is divisible by `multiple`. With `spans`, a chunk may hold several
+    whole images. With `sorts`, its pixels are sorted by class.
     """
     pixels = len(reads.origins)
     size = -(-images * pixels // _round_up(-(-images * pixels // size), multiple))
-    period = max(size // pixels * spans, 1)
+    period = max(size // pixels * spans, 1)  # the images after which the tables repeat
     pieces = _round_up(
         max(round(pixels / size), 1), multiple // math.gcd(multiple, images) if period == 1 else 1
     )
@@ -128,21 +132,28 @@ def schedule(
 
     # The last, short chunk follows the last period, just as it follows the first in the tables.
     repeated = len(counts) - bool(left_over)
-    turn, pattern = np.divmod(np.arange(periods * repeated), repeated)
+    repetition, pattern = np.divmod(np.arange(periods * repeated), repeated)
     if left_over:
-        turn, pattern = np.append(turn, periods - 1), np.append(pattern, repeated)
+        repetition, pattern = np.append(repetition, periods - 1), np.append(pattern, repeated)
     origins = np.add.outer(tabled * image_pitch, reads.origins).ravel()
     chunks = (
-        *(turn * period * image_pitch, turn * period * pixels + edges[pattern], counts[pattern]),
+        *(repetition * period * image_pitch, repetition * period * pixels + edges[pattern], counts[pattern]),
         *(first_runs[pattern], first_runs[pattern + 1]),
-        np.roll(turn * period * image_pitch + origins[edges[pattern]], -1),
+        np.roll(repetition * period * image_pitch + origins[edges[pattern]], -1),
     )
     taps = np.add.reduceat(runs[:, ROWS] * reads.has_tap.sum(1)[runs[:, CLASS]], first_runs[:-1])
-    return Schedule(origins[order], order - edges[chunk_of], runs, np.stack(chunks, 1), taps[pattern])
+    return PixelSchedule(origins[order], order - edges[chunk_of], runs, np.stack(chunks, 1), taps[pattern])
+
+
+def band_edges(panels: int, panel_bytes: int, multiple: int) -> Array:
+    """Cut panels into bands that fit in L2, and where it can be into a `multiple` of bands."""
+    count = -(-panels // max(tuning.L2_BUDGET // panel_bytes, 1))
+    count = min(_round_up(count, multiple), panels)
+    return np.arange(count + 1) * panels // count
 
 
 def shares(costs: Array, threads: int) -> Array:
-    """Where each thread's run of units starts, and where the last ends, for even shares of their costs."""
+    """The edges between the threads' ranges of work items, such that all ranges cost about the same."""
     ends = np.cumsum(costs)
     return np.asarray(np.searchsorted(ends - costs / 2, np.linspace(0, ends[-1], threads + 1)))
 

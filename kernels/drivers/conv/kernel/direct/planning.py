@@ -1,122 +1,123 @@
-"""Plan a direct pass with wide groups: its tiles, the order of its work, and what is prefetched."""
+"""Plan a direct pass with wide groups: its microkernels, the order of its work, and what is prefetched."""
 
 import math
 from functools import partial
 
 import numpy as np
 
-from opsweep.kernels import gemm
+from opsweep.kernels import gemm, tuning
+from opsweep.kernels.copy.staging import Staging
 from opsweep.kernels.epilogue import chain_of
 from opsweep.kernels.gemm.finishing import finishing_tiles
 from opsweep.kernels.simd import LANES, buffer, launch, pointer
 from opsweep.kernels.spec.dtypes import Array
 
-from ..common.images import Images, Steps
-from ..common.passes import STEPS_TO_STORE, UNCACHED_BYTES, Pass, Target
-from ..common.schedule import PIXELS, Reads, reads_of, schedule, shares, tap_lists
-from ..common.weights import Packed, compensation, pack
-from .loops import WEIGHTS, Output, Plan, convolve
+from ..common.images import Images
+from ..common.passes import STORE_COST, ConvPass, ConvTarget
+from ..common.schedule import PIXELS, WindowTable, band_edges, cut_chunks, shares, tap_lists, window_table
+from ..common.weights import PackedWeights, compensation, pack
+from .loops import WEIGHTS, DirectOutput, DirectPlan, convolve
 from .sources import source_of
 
-FETCHED_CHUNK = 32  # the fewest pixels that repay the set-up of a chunk
-PLAIN_CHUNK = 96  # pixels whose sums stay in the first cache
-BORDERED_CHUNK = 384  # pixels among which each class has enough to fill tiles
-BAND_BYTES = 400 << 10  # of weights, which stay in the second cache while chunks pass
-SHORT_SUM = 256  # steps, up to which a tile that converts its own sums repays its compiling
-WEIGHTS_AHEAD = 4096  # bytes
-ROWS_AHEAD = 16  # of the output, which finishing tiles prefetch
+MIN_CHUNK = 32  # the fewest pixels that repay the set-up of a chunk
+PLAIN_CHUNK = 96  # pixels whose accumulators stay in L1
+BORDERED_CHUNK = 384  # with padding or strides: enough pixels for each class to fill register tiles
+SHORT_K = 256  # words; up to here, a microkernel that converts its own results repays its compilation
+WEIGHTS_AHEAD = 4096  # the prefetch distance in bytes, in a panel that is too large for L2
+ROWS_AHEAD = 16  # the prefetch distance in the output, for microkernels with a fused epilogue
 
 
-def _stored(work: Pass, target: Target, steps: int) -> str:
-    """The output's type, if tiles are to store it. Not any type, or variants would multiply."""
-    usual = (work.arithmetic.accumulator, work.source.dtype)[: 1 + (steps <= SHORT_SUM)]
+def _stored_type(work: ConvPass, target: ConvTarget, k_words: int) -> str:
+    """The output's type, if the microkernels are to store it. Only the usual types, to limit variants."""
+    usual = (work.arithmetic.accumulator, work.source.dtype)[: 1 + (k_words <= SHORT_K)]
     return target.output.dtype if target.only_converts and target.output.dtype in usual else ""
 
 
-def _bands(panels: int, panel_bytes: int, threads: int) -> Array:
-    """Where each starts, and the last ends."""
-    count = -(-panels // max(BAND_BYTES // panel_bytes, 1))
-    count = min(count + -count % threads, panels) if count > 1 else 1
-    return np.arange(count + 1) * panels // count
+def _prefetches(source: Images, packed: PackedWeights, needed: int, bands: Array) -> tuple[Array, Array]:
+    """Each panel's AHEAD and PREFETCHES_NEXT.
 
-
-def _prefetches(source: Images, packed: Packed, needed: int, bands: Array) -> tuple[Array, Array]:
-    """Each panel's AHEAD and FETCHES_NEXT.
-
-    While tiles work on a panel, they can prefetch as many bytes from anywhere else. So the first panels of
-    a band fetch the `needed` bytes of the next chunk's source, which would otherwise arrive too late from
-    memory. They are one run only if channels come last. A panel too large to stay fetches itself instead.
+    While a microkernel reads a panel, it can prefetch as many bytes from anywhere else. So the first panels
+    of a band prefetch the `needed` bytes of the next chunk's source, which would otherwise arrive too late
+    from memory. Those bytes are contiguous only if channels come last. A panel that is too large for L2
+    prefetches its own weights instead.
     """
     offsets = packed.panels[:, WEIGHTS]
-    if packed.array.nbytes > len(offsets) * 2 * BAND_BYTES:
+    if packed.array.nbytes > len(offsets) * 2 * tuning.L2_BUDGET:
         return np.full_like(offsets, WEIGHTS_AHEAD), np.zeros_like(offsets)
     covered = offsets - offsets[bands[:-1]].repeat(np.diff(bands))
-    fetches = (covered < needed) & (not source.block_pitch)
-    return (source.array.ctypes.data - packed.array.ctypes.data + covered - offsets) * fetches, fetches
+    prefetches = (covered < needed) & (not source.block_pitch)
+    return (source.array.ctypes.data - packed.array.ctypes.data + covered - offsets) * prefetches, prefetches
 
 
-def _chunk_size(work: Pass, source: Images, reads: Reads) -> int:
+def _chunk_size(work: ConvPass, source: Images, reads: WindowTable) -> int:
     if len(reads.has_tap) > 1:
         return BORDERED_CHUNK
-    if source.array.nbytes > UNCACHED_BYTES:  # tiles prefetch no more pixels than there are columns
-        return min(max(work.columns, FETCHED_CHUNK), PLAIN_CHUNK)
+    if source.array.nbytes > tuning.PREFETCH_BYTES:
+        # The microkernels can prefetch only as many pixels as there are columns.
+        return min(max(work.columns, MIN_CHUNK), PLAIN_CHUNK)
     return PLAIN_CHUNK
 
 
 def _output(
-    work: Pass, target: Target, arithmetic: gemm.Arithmetic, depth: int
-) -> tuple[gemm.Microkernels, Output]:
-    """For sums of so many steps."""
-    output, stored = target.output, _stored(work, target, depth)
-    dims, uncached = output.layout.dims, output.array.nbytes > UNCACHED_BYTES
+    work: ConvPass, target: ConvTarget, arithmetic: gemm.Arithmetic, k_words: int
+) -> tuple[gemm.Microkernels, DirectOutput]:
+    output, stored = target.output, _stored_type(work, target, k_words)
+    dims, uncached = output.layout.dims, output.array.nbytes > tuning.PREFETCH_BYTES
+    is_evicted = uncached and output.array.nbytes + work.source.array.nbytes > tuning.NON_TEMPORAL_BYTES
     is_read = any(operation.action.name == "sum" for operation in target.operations)
-    epilogue = target.epilogue(arithmetic.accumulator, streams=uncached and not (is_read or work.by_image))
-    tiles, chain = gemm.tiles(arithmetic, work.columns, stored=stored), chain_of(epilogue)
-    fetches = uncached and not (chain and chain.links[-1][1].streams)
-    return tiles, Output(
-        finishing=finishing_tiles(arithmetic, work.columns, tiles.width, depth, epilogue, scatters=True),
-        ahead=ROWS_AHEAD * (output.stride(target.grid.rows, dims) or 0) * fetches,
+    epilogue = target.epilogue(arithmetic.accumulator, streams=is_evicted and not (is_read or work.by_image))
+    microkernels, chain = gemm.tiles(arithmetic, work.columns, stored=stored), chain_of(epilogue)
+    prefetches = uncached and not (chain and chain.links[-1][1].streams)
+    return microkernels, DirectOutput(
+        finishing=finishing_tiles(
+            arithmetic, work.columns, microkernels.width, k_words, epilogue, scatters=True
+        ),
+        ahead=ROWS_AHEAD * (output.stride(target.grid.rows, dims) or 0) * prefetches,
         stores=bool(stored),
         epilogue=epilogue,
         rows=target.grid.extents(dims)[1],
-        fetches=fetches and bool(target.pitch) and not stored,
+        prefetches=prefetches and bool(target.pitch) and not stored,
         array=pointer(output.array, "u8"),
         pitch=target.pitch * output.array.itemsize,
         itemsize=output.array.itemsize,
     )
 
 
-def add_direct(steps: Steps, work: Pass, target: Target) -> None:
-    target, source = target.flattened(), source_of(steps, work)
-    images, arithmetic, calls = source.images, source.arithmetic, len(work.slabs)
-    reads, words = reads_of(work.shape.dhw, images.dhw, work.backward), source.steps * len(source.blocks)
-    depth = int(reads.has_tap.sum(1)[reads.classes].mean() * words)
-    tiles, output = _output(work, target, arithmetic, depth)
-    packed = pack(steps, work, arithmetic, tiles.width, source.steps * arithmetic.per_word)
-    taps = tap_lists(reads, packed.tap_bytes, source.steps, source.folded, source.blocks)
+def add_direct(staging: Staging, work: ConvPass, target: ConvTarget) -> None:
+    target, source = target.flattened(), source_of(staging, work)
+    images, arithmetic, launches = source.images, source.arithmetic, len(work.image_ranges)
+    reads, words = window_table(work.shape.dhw, images.dhw, work.backward), source.words * len(source.blocks)
+    k_words = int(reads.has_tap.sum(1)[reads.classes].mean() * words)
+    microkernels, output = _output(work, target, arithmetic, k_words)
+    packed = pack(staging, work, arithmetic, microkernels.width, source.words * arithmetic.per_word)
+    taps = tap_lists(reads, packed.tap_bytes, source.words, source.folded, source.blocks)
     compensates = arithmetic.shift or work.zero_points is not None
-    starts = compensation(steps, work, packed, reads.has_tap) if compensates else target.bias
+    starts = compensation(staging, work, packed, reads.has_tap) if compensates else target.bias
 
     _, firsts, columns = packed.panels.T
     vectors, pixels = -(-columns // LANES), len(reads.origins)
-    threads = steps.team(len(work.slabs[0]) * pixels * vectors.sum() * (depth + STEPS_TO_STORE) / 2)
-    bands = _bands(len(columns), work.taps * packed.tap_bytes, threads)
-    size, multiple = _chunk_size(work, images, reads), threads // math.gcd(threads, len(bands) - 1) * calls
+    threads = staging.threads_for(
+        len(work.image_ranges[0]) * pixels * vectors.sum() * (k_words + STORE_COST) / 2
+    )
+    panel_bytes = work.taps * packed.tap_bytes
+    fits_in_l2 = len(columns) * panel_bytes <= tuning.L2_BUDGET
+    bands = band_edges(len(columns), panel_bytes, 1 if fits_in_l2 else threads)
+    size, multiple = _chunk_size(work, images, reads), threads // math.gcd(threads, len(bands) - 1) * launches
     spans = not work.by_image and not (output.finishing.last and target.grid.outer)
-    order = schedule(reads, work.shape.mb, images.image, size, tiles.mr, multiple, spans=spans)
-    chunk_costs = order.taps * words + order.chunks[:, PIXELS] * STEPS_TO_STORE
+    order = cut_chunks(reads, work.shape.mb, images.image, size, microkernels.mr, multiple, spans=spans)
+    chunk_costs = order.taps * words + order.chunks[:, PIXELS] * STORE_COST
     all_costs = np.outer(np.add.reduceat(vectors, bands[:-1]), chunk_costs)
 
-    in_source = images.at_channels(firsts // work.columns * work.depth)
+    in_source = images.channel_offsets(firsts // work.columns * work.channels_in)
     prefetches = _prefetches(images, packed, order.chunks[0, PIXELS] * images.image // pixels, bands)
     sums = buffer((threads, order.chunks[:, PIXELS].max(), vectors.max() * LANES))
     plan = partial(
-        Plan,
-        tiles=tiles,
+        DirectPlan,
+        microkernels=microkernels,
         source=pointer(images.array, "u8"),
-        source_step=source.step,
+        source_stride=source.k_stride,
         weights=pointer(packed.array, "u8"),
-        weights_step=packed.step_bytes,
+        weights_stride=packed.k_stride,
         origins=pointer(order.origins),
         places=pointer(order.places),
         runs=pointer(order.runs),
@@ -131,8 +132,7 @@ def add_direct(steps: Steps, work: Pass, target: Target) -> None:
         sums_pitch=sums.shape[-1],
         sums_size=sums[0].size,
     )
-    for chunks, costs in zip(np.split(order.chunks, calls), np.hsplit(all_costs, calls), strict=True):
-        units = pointer(shares(costs.ravel(), threads))
-        steps.calls.append(
-            launch(convolve, plan(chunks=pointer(chunks), chunk_count=len(chunks), shares=units), threads)
-        )
+    for chunks, costs in zip(np.split(order.chunks, launches), np.hsplit(all_costs, launches), strict=True):
+        items = pointer(shares(costs.ravel(), threads))
+        arguments = plan(chunks=pointer(chunks), chunk_count=len(chunks), shares=items)
+        staging.stages.append(launch(convolve, arguments, threads))

@@ -1,4 +1,4 @@
-"""The form in which the tiles of a direct pass read their source, and their way through a window."""
+"""Decide whether a direct pass reads its source in place or from a copy, and how K runs through it."""
 
 import math
 from dataclasses import dataclass
@@ -6,66 +6,70 @@ from dataclasses import dataclass
 import numpy as np
 
 from opsweep.kernels import gemm
+from opsweep.kernels.copy.staging import Staging
 from opsweep.kernels.gemm import WORD
 from opsweep.kernels.simd import LANES
 from opsweep.kernels.spec.dtypes import Array
 
-from ..common.images import Images, Steps, in_place, staged
-from ..common.passes import Pass
+from ..common.images import Images, in_place, staged
+from ..common.passes import ConvPass
 
-COPY_COST = 0.5  # of a word, in steps of a tile that use it
-IN_PLACE_LOSS = 0.05  # of the speed of tiles, where channels are not all adjacent
-WIDENED_USES = 1
+COPY_COST = 0.5  # of copying a word, in the vector multiply-adds that use it
+IN_PLACE_LOSS = 0.05  # the share of their speed that microkernels lose if channels are not all adjacent
+WIDENED_USES = 1  # a word that is used more often than this repays a copy in a wider type
 
 
 @dataclass(frozen=True)
-class Source:
+class DirectSource:
     images: Images
     arithmetic: gemm.Arithmetic
     blocks: Array  # the offset of each of a group's blocks of channels
-    steps: int  # in a block
-    step: int  # bytes
+    words: int  # of K in a block
+    k_stride: int  # bytes between those words
     folded: int  # taps of a line that count as one
 
 
-def source_tag(groups: int, depth: int, dtype: str) -> str:
-    """The layout that suits the tiles best."""
-    if groups > 1:  # a wide group has its lines of the cache to itself
-        return f"aBx{depth}b" if depth >= LANES else "axb"
-    return f"aBx{depth + 1}b" if dtype == "bf16" and depth % 2 else "axb"  # a zero completes the last word
+def source_tag(groups: int, channels: int, dtype: str) -> str:
+    """The layout that suits the microkernels best."""
+    if groups > 1:  # in a block of its own, a wide group shares no cache line with another
+        return f"aBx{channels}b" if channels >= LANES else "axb"
+    # A channel of zeros completes the last bf16 pair.
+    return f"aBx{channels + 1}b" if dtype == "bf16" and channels % 2 else "axb"
 
 
-def _uses(work: Pass) -> float:
-    """The steps that use a word of the source."""
+def _uses(work: ConvPass) -> float:
+    """How many vector multiply-adds use each word of the source."""
     strides = 1 if work.backward else math.prod(work.shape.each("stride"))
     return work.taps * -(-work.columns // LANES) / strides
 
 
-def _arithmetic(work: Pass) -> gemm.Arithmetic:
+def _arithmetic(work: ConvPass) -> gemm.Arithmetic:
     arithmetic = work.arithmetic.widened() if _uses(work) > WIDENED_USES else work.arithmetic
-    has_half_words = arithmetic.b == "bf16" and work.depth % 2 and work.groups > 1
+    has_half_words = arithmetic.b == "bf16" and work.channels_in % 2 and work.groups > 1
     return gemm.arithmetic("f32", "f32") if has_half_words else arithmetic
 
 
-def _stays(source: Images, work: Pass, arithmetic: gemm.Arithmetic) -> bool:
-    """Whether tiles can read it in place, and had better."""
-    if source.dtype != arithmetic.a or not source.repeats(work.depth, work.groups):
+def _reads_in_place(source: Images, work: ConvPass, arithmetic: gemm.Arithmetic) -> bool:
+    """Whether the microkernels can read the source in place, and that is faster than copying it."""
+    if source.dtype != arithmetic.a or not source.repeats(work.channels_in, work.groups):
         return False
-    if work.depth <= source.block:
+    if work.channels_in <= source.block:
         # A last word that runs into other channels is harmless in integers, but 0 times a NaN is not 0.
-        return arithmetic.b != "bf16" or work.depth % 2 == 0 or source.block > work.depth
-    loss = IN_PLACE_LOSS + -work.depth % source.block / work.depth
+        return arithmetic.b != "bf16" or work.channels_in % 2 == 0 or source.block > work.channels_in
+    loss = IN_PLACE_LOSS + -work.channels_in % source.block / work.channels_in
     return source.block % arithmetic.per_word == 0 and loss * _uses(work) < COPY_COST * arithmetic.per_word
 
 
-def source_of(steps: Steps, work: Pass) -> Source:
+def source_of(staging: Staging, work: ConvPass) -> DirectSource:
     arithmetic, images, line = _arithmetic(work), in_place(work.source), work.shape.dhw[-1]
-    if not images or not _stays(images, work, arithmetic):
-        images = staged(steps, work.source, arithmetic.a, source_tag(work.groups, work.depth, arithmetic.a))
-    channels = min(images.block, work.depth) if images.block > 1 else work.depth
-    words, tap_step = arithmetic.words(channels), line.step * images.dhw[-1]
-    step = tap_step if words == 1 else WORD if images.block > 1 else images.block_pitch
-    # Along a line, taps are just more steps if they follow one another as the words of one tap do.
-    folds = tap_step == words * step and not work.backward and channels == work.depth
-    blocks = images.at_channels(np.arange(0, work.depth, channels))
-    return Source(images, arithmetic, blocks, words, step, line.kernel if folds else 1)
+    if not images or not _reads_in_place(images, work, arithmetic):
+        images = staged(
+            staging, work.source, arithmetic.a, source_tag(work.groups, work.channels_in, arithmetic.a)
+        )
+    channels = min(images.block, work.channels_in) if images.block > 1 else work.channels_in
+    words, tap_stride = arithmetic.words(channels), line.step * images.dhw[-1]
+    k_stride = tap_stride if words == 1 else WORD if images.block > 1 else images.block_pitch
+    # Along a line, taps just extend K if they follow one another as the words of one tap do.
+    folds = tap_stride == words * k_stride and not work.backward and channels == work.channels_in
+    blocks = images.channel_offsets(np.arange(0, work.channels_in, channels))
+    return DirectSource(images, arithmetic, blocks, words, k_stride, line.kernel if folds else 1)

@@ -1,4 +1,4 @@
-"""Which groups fit side by side in a vector, and how each lane gets the words of its own."""
+"""Which groups fit side by side in a vector, and how each lane gets the inputs of its own group."""
 
 from dataclasses import dataclass
 
@@ -9,23 +9,23 @@ from opsweep.kernels.simd import LANES, Ptr, Vec, bitcast, load, shuffle, view
 from opsweep.kernels.spec.dtypes import EXACT_IN_F32, NUMPY, Array
 
 from ..common.images import Images
-from ..common.passes import Pass
+from ..common.passes import ConvPass
 
 F32 = gemm.arithmetic("f32", "f32")
 LARGEST_PRODUCT = 255 * 128  # of two bytes
-WIDTH = 256  # columns in a panel: a long run of memory, with weights that stay in the first cache
+PANEL_WIDTH = 256  # columns in a panel: a long run of memory, with weights that stay in L1
 
 
 @dataclass(frozen=True)
-class Groups:
+class NarrowGroups:
     arithmetic: gemm.Arithmetic
-    source: str  # its type
-    depth: int  # the channels that a group reads
-    results: int  # those that it gives
+    source: str  # the source's type
+    channels_in: int  # the channels that a group reads
+    results: int  # the channels that it writes
 
     @property
     def words(self) -> int:
-        return self.arithmetic.words(self.depth)
+        return self.arithmetic.words(self.channels_in)
 
     @property
     def fit(self) -> bool:
@@ -34,34 +34,34 @@ class Groups:
 
     @property
     def channels(self) -> int:
-        """That a vector of results reads."""
-        return LANES // self.results * self.depth
+        """The source channels that one vector of results reads."""
+        return LANES // self.results * self.channels_in
 
     @property
     def vector_bytes(self) -> int:
         return self.channels * NUMPY[self.source].itemsize
 
-    def weights_tag(self, column: str, depth: str, taps: str) -> str:
-        """[vector, tap, word, lane], given the letters of the weights' dims."""
-        word = f"{self.arithmetic.per_word}{depth}" * (self.arithmetic.per_word > 1)
+    def weights_tag(self, column: str, k: str, taps: str) -> str:
+        """The tag of the layout [vector, tap, word, lane], given the letters of the weights' dims."""
+        word = f"{self.arithmetic.per_word}{k}" * (self.arithmetic.per_word > 1)
         lanes = f"{LANES // self.results}a" + f"{self.results}{column}" * (self.results > 1)
-        outer = f"A{column}{taps}{depth}"
+        outer = f"A{column}{taps}{k}"
         return "".join(x.upper() if x in lanes + word else x for x in outer) + lanes + word
 
 
-def groups_of(work: Pass) -> Groups | None:
+def groups_of(work: ConvPass) -> NarrowGroups | None:
     """None unless the groups of this pass are narrow."""
-    arithmetic, source, depth = work.arithmetic, work.source.dtype, work.depth
-    stays_exact = work.zero_points is None and work.taps * depth * LARGEST_PRODUCT <= EXACT_IN_F32
-    if depth % arithmetic.per_word and (arithmetic.accumulator == "f32" or stays_exact):
+    arithmetic, source, channels_in = work.arithmetic, work.source.dtype, work.channels_in
+    stays_exact = work.zero_points is None and work.taps * channels_in * LARGEST_PRODUCT <= EXACT_IN_F32
+    if channels_in % arithmetic.per_word and (arithmetic.accumulator == "f32" or stays_exact):
         arithmetic = F32
-    elif depth % arithmetic.per_word and depth > 1:
+    elif channels_in % arithmetic.per_word and channels_in > 1:
         return None
-    groups = Groups(arithmetic, source, depth, work.columns)
+    groups = NarrowGroups(arithmetic, source, channels_in, work.columns)
     return groups if work.groups > 1 and groups.fit else None
 
 
-def spread(groups: Groups, source: Ptr) -> list[Vec]:
+def spread(groups: NarrowGroups, source: Ptr) -> list[Vec]:
     """For each word of a group, a vector in which every result's lane has that word of its own group.
 
     Whole vectors are read, so spare lanes hold anything.
@@ -72,16 +72,16 @@ def spread(groups: Groups, source: Ptr) -> list[Vec]:
         value = bitcast(load(view(source, groups.source), None, lanes), "s32")
     else:  # whole words, or a lone byte in each
         value = arithmetic.shifted(
-            load(view(source, "s32" if groups.depth > 1 else "u8"), None, lanes, "s32")
+            load(view(source, "s32" if groups.channels_in > 1 else "u8"), None, lanes, "s32")
         )
     picks = ([lane // results * words + word for lane in range(LANES)] for word in range(words))
     return [shuffle(value, value, pick) for pick in picks]
 
 
-def panel_edges(groups: Groups, columns: int, source: Images, results: Images | None) -> Array:
+def panel_edges(groups: NarrowGroups, columns: int, source: Images, results: Images | None) -> Array:
     """Where panels of columns start, and the last ends. Within one, both tensors have adjacent channels."""
     vectors = -(-columns // LANES)
     runs = [source.block // groups.channels] * bool(source.block_pitch)
     runs += [results.block // LANES] if results and results.block_pitch else []
-    width = np.gcd.reduce(runs) if runs else -(-vectors // -(-columns // WIDTH))
+    width = np.gcd.reduce(runs) if runs else -(-vectors // -(-columns // PANEL_WIDTH))
     return np.append(np.arange(0, columns, max(width, 1) * LANES), columns)
