@@ -1,4 +1,4 @@
-"""Every parser, as a function of text that checks what it must hold to, with samples of what it reads.
+"""Every parser, as a function of text that checks its invariants, with samples of what it reads.
 
 A check raises `InputError` for text that is refused. Any other exception is a fault.
 """
@@ -66,7 +66,7 @@ def _stays_here(text):
 
 
 def _work(problem):
-    """What a problem asks for, whatever its spelling."""
+    """What a problem computes, however its options are spelt."""
     try:
         tensors = checked_tensors(problem)
     except (Invalid, Unsupported):
@@ -376,7 +376,7 @@ PARSERS = {
     ),
 }  # fmt: skip
 
-# What parsers tend to stumble on.
+# Inputs that parsers often get wrong.
 ODD_NUMBERS = [
     *("0", "1", "2", "3", "7", "-1", "-0", "0.5", "1e-200", "1e-40", "1e20", "1e+38", "1e200", "1e999"),
     *("nan", "1/0", "1_0", "2147483648", "9" * 18, "9" * 19, "9" * 5000),
@@ -389,7 +389,7 @@ ODD_WORDS = [
 ]  # fmt: skip
 
 
-# A text falls into numbers, into names, into options, or into lines and cells.
+# A text is split into numbers, into names, into options, or into lines and cells.
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _PIECES = (_NUMBER, _NUMBER, r"[A-Za-z_]+[0-9]*", r"\w+|.", r"[^\s,]+", r"\s\S+", r"[^\n]*\n")
 
@@ -401,7 +401,7 @@ def _replacements(name, pattern):
 
 
 def edited(name, text, choose):
-    """`text` with one piece replaced or added: a like piece of the parser's samples, or an odd one."""
+    """`text` with one piece replaced or added: a similar piece of the parser's samples, or an odd one."""
     pattern = choose(_PIECES)
     start, end = choose([found.span() for found in re.finditer(pattern, text)] or [(0, 0)])
     return text[:start] + choose(choose(_replacements(name, pattern))) + text[choose((end, end, start)) :]

@@ -10,10 +10,10 @@ from opsweep.errors import Invalid
 from opsweep.kernels.epilogue import Epilogue, Grid, destination, epilogue, program, write
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import PASSED, check
+from opsweep.kernels.reference.attributes import AttributeData
 from opsweep.kernels.reference.finish import finish
 from opsweep.kernels.simd import LANES, Ptr, buffer, compiled, launch, pointer
 from opsweep.kernels.spec import descriptors
-from opsweep.kernels.spec.attributes.attributed import Attributed
 from opsweep.kernels.spec.attributes.postops import POINTWISE, Binarization, Sum
 from opsweep.kernels.spec.dtypes import dtype
 from opsweep.kernels.spec.options import option
@@ -22,7 +22,7 @@ from opsweep.kernels.spec.tensors import Role, Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finishing(Attributed):
+class Finishing(AttributeData):
     """A driver that is all epilogue: its src is the accumulators."""
 
     driver = "finishing"
