@@ -23,7 +23,7 @@ def case_line(case: Case) -> str:
     return f"{case.problem}  impl={case.impl} threads={threads}{cache}{labels}"
 
 
-def without_duplicates(cases: Iterable[Case]) -> Iterable[Case]:
+def without_duplicates(cases: Iterable[Case], name: str = "the batch") -> Iterable[Case]:
     """Equal cases become one, with all of their labels and modes and the longest of their timeouts."""
     unique: dict[Case, Case] = {}
     for case in cases:
@@ -31,7 +31,7 @@ def without_duplicates(cases: Iterable[Case]) -> Iterable[Case]:
             labels = tuple(dict.fromkeys(first.labels + case.labels))
             mode = first.mode if first.mode == case.mode else Mode.BOTH
             unique[case] = replace(first, labels=labels, mode=mode, timeout=max(first.timeout, case.timeout))
-        refuse_too_many(len(unique), "the batch")  # an older option may stand for several problems
+        refuse_too_many(len(unique), name)  # an older option may stand for several problems
     return unique.values()
 
 
@@ -51,7 +51,7 @@ def expand(
         each = len(settings.impl) * len(settings.threads) * len(settings.cold_cache)
         count += each * sum(grid.size for grid in entry.grids)
     refuse_too_many(count, name)
-    return list(without_duplicates(itertools.chain.from_iterable(map(_cases_of, entries, chosen))))
+    return list(without_duplicates(itertools.chain.from_iterable(map(_cases_of, entries, chosen)), name))
 
 
 def _cases_of(entry: Entry, settings: CaseSettings) -> Iterator[Case]:
