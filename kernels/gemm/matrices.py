@@ -52,7 +52,9 @@ class Matrices:
     @cached_property
     def pitches(self) -> tuple[int, int] | None:
         """The bytes between rows and between columns, if both are even. A lone one counts as contiguous."""
-        rows, columns = _spacing(self.rows), _spacing(self.columns)
+        dims = self.dims or self.tensor.layout.dims
+        levels = zip(self.grid.levels[1:], self.grid.extents(dims)[1:], strict=True)
+        rows, columns = (self.tensor.stride(level, dims) if size > 1 else 1 for level, size in levels)
         return None if rows is None or columns is None else (rows * self.itemsize, columns * self.itemsize)
 
     @property
@@ -83,8 +85,8 @@ class Matrices:
         starts, shared = np.unique(self.batches, return_inverse=True)
         shape, strides = (starts[-1] + 1, len(self.rows), len(self.columns)), (self.itemsize, *self.pitches)
         from_anywhere = np.lib.stride_tricks.as_strided(self.tensor.array, shape, strides)
-        spacing = _spacing(starts)
-        return from_anywhere[::spacing] if spacing else from_anywhere[starts], shared
+        gaps = np.unique(np.diff(starts)).tolist() or [1]
+        return from_anywhere[:: gaps[0]] if len(gaps) == 1 else from_anywhere[starts], shared
 
     def row_major(self, dtype: str, threads: int) -> tuple["Matrices", Callable[[], None]]:
         """Room for the values in plain rows, and the function that copies them there."""
@@ -95,8 +97,3 @@ class Matrices:
         arithmetic = transfer.Arithmetic(list(self.parameters))
         run = transfer.copy(self.tensor, room, threads, arithmetic)
         return replace(self, tensor=room, parameters=()), run
-
-
-def _spacing(offsets: Array) -> int | None:
-    steps = np.diff(offsets)
-    return 1 if not len(steps) else int(steps[0]) if (steps == steps[0]).all() else None
