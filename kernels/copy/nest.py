@@ -95,7 +95,9 @@ def nest_of(dst: Layout, tensors: Sequence[Sequence[Axis]]) -> Nest:
 
 
 def _add_dim(nest: Nest, limit: Limit, tensors: Sequence[Sequence[Axis]]) -> None:
-    blocks = sorted({1, *(axis.step for axes in tensors for axis in axes if axis.step < limit.padding)})
+    blocks = sorted(
+        {1, *(axis.index_stride for axes in tensors for axis in axes if axis.index_stride < limit.padding)}
+    )
     period = math.lcm(*blocks)
     end = limit.padding + -limit.padding % period
     counter = nest.add_limit(limit) if end != limit.data else np.zeros_like(nest.starts[0])
@@ -105,7 +107,7 @@ def _add_dim(nest: Nest, limit: Limit, tensors: Sequence[Sequence[Axis]]) -> Non
         for column, axes in enumerate(tensors):
             rest = index
             for axis in axes:
-                position, rest = divmod(rest, axis.step)
+                position, rest = divmod(rest, axis.index_stride)
                 point[column] += position * axis.stride
         return point
 

@@ -29,7 +29,7 @@ def _split(operand: Operand, output: Layout) -> Operand:
         if axis.dim != dim:
             axes.append(replace(axis, dim=axis.dim + (axis.dim > dim)))
         elif size > 1 and axis.size > 1:
-            inner = block.size if axis.step == 1 else 1
+            inner = block.size if axis.index_stride == 1 else 1
             axes.append(Axis(dim, axis.size // inner, 1, axis.stride * inner))
             axes.append(Axis(dim + 1, inner, 1, axis.stride))
     dims, padded = (_split_dims(sizes, block, size) for sizes in (layout.dims, layout.padded))
@@ -45,8 +45,8 @@ def unblocked(operations: Sequence[Operation], output: Operand) -> tuple[list[Op
     dim, rank, size = block.dim, len(layout.dims), layout.padded[block.dim]
 
     def allows(other: Layout) -> bool:
-        steps = {axis.step for axis in other.axes if axis.dim == dim}
-        return other.dims[dim] == 1 or (other.padded[dim] == size and steps <= {1, block.size})
+        index_strides = {axis.index_stride for axis in other.axes if axis.dim == dim}
+        return other.dims[dim] == 1 or (other.padded[dim] == size and index_strides <= {1, block.size})
 
     has_one_block = len(layout.axes) == rank + 1 and block.size > 1 and output.dtype != "bit"
     if not (has_one_block and size and all(allows(operand.layout) for operand in tensors_of(operations))):

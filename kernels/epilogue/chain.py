@@ -77,7 +77,7 @@ def affine(factors: Sequence[Array | None], shift: Array | None = None) -> list[
 def like_output(tensors: Tensors, name: str, output: Operand) -> Operand:
     """A tensor as an operand. A tag of `any` becomes the output's, unblocked if a blocked dim broadcasts."""
     dims, layout = tensors.specs[name].dims, output.layout
-    if all(dims[axis.dim] == layout.dims[axis.dim] for axis in layout.axes if axis.step > 1):
+    if all(dims[axis.dim] == layout.dims[axis.dim] for axis in layout.axes if axis.index_stride > 1):
         tensors.choose(name, layout.tag)
     else:
         tensors.choose(name, "".join(LETTERS[dim] for dim in output.order))

@@ -78,20 +78,24 @@ class Operand:
     @property
     def order(self) -> list[int]:
         """The dims as they are stored, outermost first. A blocked dim counts at its innermost block."""
-        varying = [axis.dim for axis in self.layout.axes if axis.step == 1 and axis.size > 1]
+        varying = [axis.dim for axis in self.layout.axes if axis.index_stride == 1 and axis.size > 1]
         return [*(dim for dim in range(len(self.layout.dims)) if dim not in varying), *varying]
 
     def axes(self, dim: int) -> list[Axis]:
         """The storage axes of a dim that hold more than one element, outermost first."""
         size = self.layout.dims[dim]
-        return [axis for axis in self.layout.axes if axis.dim == dim and axis.size > 1 and axis.step < size]
+        return [
+            axis
+            for axis in self.layout.axes
+            if axis.dim == dim and axis.size > 1 and axis.index_stride < size
+        ]
 
     def offsets(self, level: Level, dims: Sequence[int]) -> Array:
         """The offset in elements of each index of a level."""
         table = np.zeros(1, np.int64)
         for dim in level:
             indices = np.arange(dims[dim])
-            along = sum((indices // a.step % a.size * a.stride for a in self.axes(dim)), 0 * indices)
+            along = sum((indices // a.index_stride % a.size * a.stride for a in self.axes(dim)), 0 * indices)
             table = np.add.outer(table, along).ravel()
         return table
 

@@ -101,10 +101,10 @@ def windows(shape: tuple[int, ...]) -> Iterator[Window]:
     if 0 in shape:
         return
     cut = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= CHUNK)
-    step, inner = CHUNK // math.prod(shape[cut + 1 :]), (slice(None),) * (len(shape) - cut - 1)
+    length, inner = CHUNK // math.prod(shape[cut + 1 :]), (slice(None),) * (len(shape) - cut - 1)
     for outer in np.ndindex(shape[:cut]):
-        for start in range(0, shape[cut], step):
-            yield (*(slice(index, index + 1) for index in outer), slice(start, start + step), *inner)
+        for start in range(0, shape[cut], length):
+            yield (*(slice(index, index + 1) for index in outer), slice(start, start + length), *inner)
 
 
 def part(whole: Error, window: Window) -> Array:

@@ -17,7 +17,7 @@ class Axis:
 
     dim: int
     size: int
-    step: int  # logical indices from one position to the next
+    index_stride: int  # logical indices from one position to the next
     stride: int  # elements from one position to the next
 
 
@@ -68,14 +68,14 @@ class Layout:
 def from_tag(dims: tuple[int, ...], tag: str) -> Layout:
     letters = letter_tag(tag, len(dims))
     outer, blocks = split(letters)
-    steps, inner_first, stride = [1] * len(dims), [], 1
+    covered, inner_first, stride = [1] * len(dims), [], 1
     for size, letter in [*reversed(blocks), *((0, letter.lower()) for letter in reversed(outer))]:
         dim = LETTERS.index(letter)
-        size = size or -(-dims[dim] // steps[dim])
-        inner_first.append(Axis(dim, size, steps[dim], stride))
-        steps[dim] *= size
+        size = size or -(-dims[dim] // covered[dim])
+        inner_first.append(Axis(dim, size, covered[dim], stride))
+        covered[dim] *= size
         stride *= size
-    return Layout(tuple(dims), tuple(steps), tuple(reversed(inner_first)), letters)
+    return Layout(tuple(dims), tuple(covered), tuple(reversed(inner_first)), letters)
 
 
 def from_strides(dims: tuple[int, ...], strides: tuple[int, ...]) -> Layout:

@@ -21,7 +21,7 @@ MAX_SPAN, MAX_SPAN_PER_ELEMENT = 1_000_000, 1000
 
 @dataclass(frozen=True)
 class Axis:
-    """One spatial axis. Tap `t` of output `n` reads input `n * stride - pad + t * step`."""
+    """One spatial axis. Tap `t` of output `n` reads input `n * stride - pad + t * tap_spacing`."""
 
     input: int = 1
     output: int = 1
@@ -31,13 +31,13 @@ class Axis:
     dilation: int = 0  # 0 is dense
 
     @property
-    def step(self) -> int:
+    def tap_spacing(self) -> int:
         return self.dilation + 1
 
     @property
     def extent(self) -> int:
         """The inputs from a window's first tap to its last."""
-        return (self.kernel - 1) * self.step + 1
+        return (self.kernel - 1) * self.tap_spacing + 1
 
     @property
     def reach(self) -> int:
@@ -50,22 +50,22 @@ class Axis:
 
     def taps(self, output: int) -> range:
         """The taps of this output that are not in the padding."""
-        return self._inside(output * self.stride - self.pad, self.step, self.kernel)
+        return self._inside(output * self.stride - self.pad, self.tap_spacing, self.kernel)
 
     def outputs(self, tap: int) -> range:
         """The outputs for which this tap is not in the padding."""
-        return self._inside(tap * self.step - self.pad, self.stride, self.output)
+        return self._inside(tap * self.tap_spacing - self.pad, self.stride, self.output)
 
     def slices(self, tap: int) -> tuple[slice, slice]:
         """`outputs(tap)`, and the inputs that they read there."""
         outputs = self.outputs(tap)
-        first = outputs.start * self.stride - self.pad + tap * self.step if outputs else 0
+        first = outputs.start * self.stride - self.pad + tap * self.tap_spacing if outputs else 0
         inputs = slice(first, first + len(outputs) * self.stride, self.stride)
         return slice(outputs.start, outputs.stop), inputs
 
-    def _inside(self, origin: int, step: int, count: int) -> range:
-        start = min(max(-(origin // step), 0), count)
-        return range(start, max(start, min(count, -((origin - self.input) // step))))
+    def _inside(self, origin: int, spacing: int, count: int) -> range:
+        start = min(max(-(origin // spacing), 0), count)
+        return range(start, max(start, min(count, -((origin - self.input) // spacing))))
 
 
 @dataclass(frozen=True)

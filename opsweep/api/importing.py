@@ -19,7 +19,7 @@ from ..storage.database import Database, open_database
 from ..storage.exchange import transfer
 from ..storage.exchange.importing import files_in, read_file, store_staged
 from ..storage.exchange.readers.reading import EXTERNAL, Hints, ImportedSeries
-from ..storage.exchange.staging import Staging, new_staging
+from ..storage.exchange.sorting import SortedReadings, new_staging
 from ..units import counted
 
 # Flags in the reproducers of `opsweep benchdnn` that are no part of a problem.
@@ -98,7 +98,9 @@ def import_files(
             analyse(database)
 
 
-def _store(database: Database, staging: Staging, batch: str, registry: Registry, hints: Hints) -> list[str]:
+def _store(
+    database: Database, staging: SortedReadings, batch: str, registry: Registry, hints: Hints
+) -> list[str]:
     """Returns the lines of a summary."""
     drivers = {case.driver for case, _ in staging.series} - {EXTERNAL}
     defaults = registry.option_defaults(drivers)

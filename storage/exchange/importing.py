@@ -22,7 +22,7 @@ from .readers.benchdnn_log import Driver, is_benchdnn_log, read_log
 from .readers.json_tools import read_json
 from .readers.reading import EXTERNAL, Hints, ImportedRun, Reading
 from .readers.table import csv_rows, read_table, rows_of_objects
-from .staging import COLUMNS, TIME, Staged, Staging
+from .sorting import COLUMNS, TIME, SortedReadings, Staged
 
 HEAD_CHARACTERS = 200_000
 # Large, as in a long history every transaction rewrites one index page for each series.
@@ -96,7 +96,7 @@ def _uuid(run: ImportedRun) -> str:
 
 @dataclass
 class _Writer:
-    staging: Staging
+    staging: SortedReadings
     catalogue: Catalogue = field(default_factory=Catalogue)
     ids: dict[Staged, tuple[int, int | None]] = field(default_factory=dict)  # of a staged series and labels
 
@@ -114,7 +114,7 @@ class _Writer:
 
 
 def store_staged(
-    database: Database, staging: Staging, batch: str, defaults: Mapping[str, Mapping[str, str]]
+    database: Database, staging: SortedReadings, batch: str, defaults: Mapping[str, Mapping[str, str]]
 ) -> ImportTally:
     """Cut short, an import leaves whole runs, and the same import then adds the rest."""
     tally, writer = ImportTally(), _Writer(staging)
@@ -141,7 +141,7 @@ def store_staged(
 
 
 def _in_parts(
-    staging: Staging, wanted: Sequence[ImportedRun]
+    staging: SortedReadings, wanted: Sequence[ImportedRun]
 ) -> Iterator[list[tuple[ImportedRun, list[Staged], int]]]:
     """Whole runs for one transaction. While the next are read, a sweep gets its turn to write."""
     part, size = [], 0

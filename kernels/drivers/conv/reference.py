@@ -166,7 +166,9 @@ def _windows(shape: Spatial, padded: Array) -> Array:
     """A view as [channel, tap..., image, output...]."""
     rank, spatial = shape.rank, range(2, shape.rank)
     every = sliding_window_view(padded, shape.each("extent"), tuple(spatial), writeable=True)
-    picked = every[:, :, *(slice(None, None, step) for step in shape.each("stride") + shape.each("step"))]
+    picked = every[
+        :, :, *(slice(None, None, step) for step in shape.each("stride") + shape.each("tap_spacing"))
+    ]
     return np.asarray(picked.transpose(1, *range(rank, picked.ndim), 0, *spatial))
 
 

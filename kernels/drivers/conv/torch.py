@@ -28,7 +28,12 @@ def prepare(problem: Conv, tensors: Tensors) -> Callable[[], object]:
     wei = wei.flatten(0, 1) if shape.g else wei
     if wei.data_ptr() != tensors["wei" if "wei" in tensors else "diff_wei"].ctypes.data:
         raise Unsupported("PyTorch needs groups and their channels as one dim of the weights")
-    window = (*map(shape.each, ("stride", "pad", "step")), False, (0,) * len(shape.axes), problem.groups)
+    window = (
+        *map(shape.each, ("stride", "pad", "tap_spacing")),
+        False,
+        (0,) * len(shape.axes),
+        problem.groups,
+    )
     if problem.is_forward:
         return bind_with_post_ops(
             problem, tensors, "convolution", lambda _: torch.convolution(src, wei, bia, *window)

@@ -42,9 +42,9 @@ class Pool(Minibatched, Directed):
     def has_empty_windows(self) -> bool:
         """Whether any window lies wholly in the padding."""
         for axis in self.shape.axes:
-            # Only taps that are further apart than the input is long can straddle it, and after `step`
+            # Only taps that are further apart than the input is long can straddle it, and after that many
             # windows they fall in the same places again.
-            suspects = range(min(axis.output, axis.step) if axis.step > axis.input else 1)
+            suspects = range(min(axis.output, axis.tap_spacing) if axis.tap_spacing > axis.input else 1)
             if not all(map(axis.taps, (*suspects, axis.output - 1))):
                 return True
         return False

@@ -35,14 +35,14 @@ def prepare(problem: Pool, tensors: Tensors) -> Callable[[], object]:
     require_one_float_type(*problem.dt)
     flat = len(problem.shape.axes) == 1  # PyTorch's operators take two or three spatial axes
     axes = problem.shape.dhw[-2:] if flat else problem.shape.axes
-    kernel, stride, pad, step = (
-        [getattr(a, field) for a in axes] for field in ("kernel", "stride", "pad", "step")
+    kernel, stride, pad, spacing = (
+        [getattr(a, field) for a in axes] for field in ("kernel", "stride", "pad", "tap_spacing")
     )
     if problem.has_empty_windows or any(axis.input < axis.kernel for axis in axes if len(axes) == 3):
         raise Unsupported("PyTorch refuses windows that lie this far outside the input")
     if problem.alg == "max":
-        name, window = f"max_pool{len(axes)}d_with_indices", [kernel, stride, pad, step, _rounds_up(axes)]
-    elif max(step) > 1 or (len(axes) == 3 and problem.dt.src != "f32"):
+        name, window = f"max_pool{len(axes)}d_with_indices", [kernel, stride, pad, spacing, _rounds_up(axes)]
+    elif max(spacing) > 1 or (len(axes) == 3 and problem.dt.src != "f32"):
         raise Unsupported("PyTorch averages no dilated windows, and three axes only in f32")
     else:
         divisor = math.prod(kernel) if problem.alg == "avg_p" else None

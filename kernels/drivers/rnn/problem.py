@@ -15,7 +15,7 @@ from ...spec.tags import tags
 from ...spec.tensors import Role, Tensor
 from .shape import Shape, shape
 
-MAX_CELLS = 100_000  # layers times steps; the reference takes them one by one
+MAX_CELLS = 100_000  # layers times timesteps; the reference takes them one by one
 GATES = {
     "VANILLA_RNN": 1,
     "VANILLA_LSTM": 4,
@@ -73,7 +73,7 @@ class Rnn(Minibatched, Attributed):
     scaling_proj: str = option(_scaling, "common")
     trivial_strides: bool = option(boolean, "true")
     layers: int = option(natural, "0", name="l")
-    steps: int = option(natural, "0", name="t")
+    timesteps: int = option(natural, "0", name="t")
 
     @classmethod
     def parse_shape(cls, text: str) -> Shape:
@@ -143,8 +143,8 @@ class Rnn(Minibatched, Attributed):
 
     def expanded(self) -> Iterator[Self]:
         for problem in super().expanded():
-            sizes = replace(problem.shape, l=self.layers or self.shape.l, t=self.steps or self.shape.t)
-            yield replace(problem, shape=sizes, layers=0, steps=0)
+            sizes = replace(problem.shape, l=self.layers or self.shape.l, t=self.timesteps or self.shape.t)
+            yield replace(problem, shape=sizes, layers=0, timesteps=0)
 
     def tag_rank(self, field: str, position: int) -> int:
         return 5 if position == 1 else 3
@@ -164,10 +164,10 @@ class Rnn(Minibatched, Attributed):
         super().validate()
         sizes, (src_tag, _, dst_tag) = self.shape, self.tag.split(":")
         for broken, rule in (
-            (0 in (sizes.l, sizes.t), "a network has at least one layer and one step"),
+            (0 in (sizes.l, sizes.t), "a network has at least one layer and one timestep"),
             (sizes.dic != sizes.dhc and not self.with_projection, "without projection, dic must equal dhc"),
             (sizes.slc != sizes.dic and sizes.l > 1, "with several layers, slc must equal dic"),
-            (sizes.sic != sizes.dic and sizes.t > 1, "with several steps, sic must equal dic"),
+            (sizes.sic != sizes.dic and sizes.t > 1, "with several timesteps, sic must equal dic"),
             (sizes.sic != sizes.dic and self.is_gru, "in a GRU, sic must equal dic"),
             (
                 self.has_attention and (sizes.l > 1 or self.direction != "left2right"),
@@ -192,7 +192,7 @@ class Rnn(Minibatched, Attributed):
         if self.is_int8 and (self.prop != "FWD_I" or self.alg not in ("VANILLA_LSTM", "VANILLA_GRU")):
             raise Unsupported("int8 outside inference with VANILLA_LSTM or VANILLA_GRU")
         if sizes.l * sizes.t > MAX_CELLS:
-            raise Unsupported(f"layers times steps are {sizes.l * sizes.t:,}; the limit is {MAX_CELLS:,}")
+            raise Unsupported(f"layers times timesteps are {sizes.l * sizes.t:,}; the limit is {MAX_CELLS:,}")
 
     def _inputs(self) -> dict[str, Tensor]:
         sizes, types, (src_tag, weights_tag, _) = self.shape, self.types, self.tag.split(":")

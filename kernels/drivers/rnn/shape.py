@@ -11,7 +11,7 @@ from ...spec.options import natural
 @dataclass(frozen=True)
 class Shape:
     l: int  # layers  # noqa: E741
-    t: int  # steps
+    t: int  # timesteps
     mb: int
     sic: int  # channels of the initial state
     slc: int  # of the input

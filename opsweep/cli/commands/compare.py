@@ -11,7 +11,7 @@ from ...records import FAILING
 from ...units import counted, duration, percent, printable
 from ..common import options
 from ..common.database import open_database
-from ..common.options import BY_RUN, SERIES_FILTERS, Filters, Form, with_filters
+from ..common.options import BY_RUN, SERIES_FILTERS, Filters, OutputFormat, with_filters
 from ..common.output import Row, print_rows, print_table, say
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def compare(
         bool, Option("--models", help="Each model's weighted total, in place of the cases.")
     ] = False,
     limit: options.Limit = None,
-    form: options.Format = Form.TABLE,
+    form: options.Format = OutputFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """Compare two runs, implementations, machines or revisions.
@@ -88,7 +88,7 @@ def compare(
         print_rows(totals[:limit], form)
     else:
         _print_pairs(comparison.pairs, limit, form)
-    (print if form is Form.TABLE else say)(_summary(comparison))
+    (print if form is OutputFormat.TABLE else say)(_summary(comparison))
     if batch and any(pair["after_status"] in FAILING for pair in comparison.pairs):
         raise typer.Exit(WRONG)
     if not comparison.changes:
@@ -124,8 +124,8 @@ def _compare_stored(
     return comparison
 
 
-def _print_pairs(pairs: list[Row], limit: int | None, form: Form) -> None:
-    if form is not Form.TABLE:
+def _print_pairs(pairs: list[Row], limit: int | None, form: OutputFormat) -> None:
+    if form is not OutputFormat.TABLE:
         print_rows(pairs[:limit], form)
         return
     shown = pairs[:limit]

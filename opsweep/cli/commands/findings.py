@@ -10,7 +10,15 @@ from ...records import Triage
 from ...units import printable, words
 from ..common import options
 from ..common.database import open_database, selection
-from ..common.options import BY_RUN, RUN_FILTERS, SERIES_FILTERS, Filters, Form, with_filters, with_words
+from ..common.options import (
+    BY_RUN,
+    RUN_FILTERS,
+    SERIES_FILTERS,
+    Filters,
+    OutputFormat,
+    with_filters,
+    with_words,
+)
 from ..common.output import print_rows, say
 
 WHEN = ("run", "off_main", "last_good_revision", "revision")
@@ -28,7 +36,7 @@ def findings(
     state: Annotated[list[str] | None, Option(metavar="A,B", help=f"{', '.join(Triage)}.")] = None,
     groups: Annotated[bool, Option("--groups", help="One row for each group.")] = False,
     limit: options.Limit = None,
-    form: options.Format = Form.TABLE,
+    form: options.Format = OutputFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """List findings: the newest run first, and the worst first."""
@@ -48,7 +56,7 @@ def findings(
             {"finding": one.findings[0]["finding"], "run": one.run, "kind": one.kind, "group": one.headline}
             for one in found
         ]
-    elif form is Form.TABLE:
+    elif form is OutputFormat.TABLE:
         rows = [row | {"off_main": not row["main_line"]} for row in rows]
     if not print_rows(rows, form, () if groups else COLUMNS) and limit != 0:
         say("No findings.")
@@ -67,7 +75,7 @@ def triage(
     link: Annotated[str, Option(metavar="URL", help="Such as its issue.")] = "",
     group: Annotated[bool, Option("--group", help="The whole group of each finding.")] = False,
     limit: options.Limit = None,
-    form: options.Format = Form.TABLE,
+    form: options.Format = OutputFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """Set the state of findings, or show one with its trail."""
@@ -92,7 +100,7 @@ def triage(
                 whole = f" and its group ({len(members)} in all)" * group
                 say(f"Finding {row['finding']}{whole}: {next(iter(states), 'noted')}")
             return
-        for row in rows if form is Form.TABLE else ():
+        for row in rows if form is OutputFormat.TABLE else ():
             print(f"Finding {row['finding']}: {row['kind']}, {row['state']}")
             for name, text in (finding_facts(database, row) | finding_commands(database, row)).items():
                 print(f"{name}: {printable(text)}")
@@ -112,7 +120,7 @@ def bisect(
     scheduler: options.Scheduler = None,
     tls: options.Tls = None,
     insecure: options.Insecure = False,
-    form: options.Format = Form.TABLE,
+    form: options.Format = OutputFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """Find the commit behind a finding."""
@@ -126,7 +134,7 @@ def bisect(
     with open_database(db) as database:
         connection = Connection(scheduler, None, tls, insecure)
         rows = bisect_finding(database, int(finding), good, bad, batch or [], build, connection)
-    if form is Form.TABLE:
+    if form is OutputFormat.TABLE:
         print(
             "First commit with the change:"
             if len(rows) == 1

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...units import words
-from ..common.options import Address, Form, Format, Insecure, Limit, Tls
+from ..common.options import Address, Format, Insecure, Limit, OutputFormat, Tls
 from ..common.output import print_rows, say
 
 
@@ -70,7 +70,7 @@ def certs(
     )
 
 
-def doctor(limit: Limit = None, form: Format = Form.TABLE) -> None:
+def doctor(limit: Limit = None, form: Format = OutputFormat.TABLE) -> None:
     """Say what makes this host noisy, and how to fix it."""
     from ...scheduler.worker.doctor import examine
 

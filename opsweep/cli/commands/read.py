@@ -11,7 +11,15 @@ from typer import Argument, Option
 from ...units import sparkline, throughput, throughput_unit, words
 from ..common import options
 from ..common.database import open_database, selection
-from ..common.options import BY_RUN, RESULT_FILTERS, RUN_FILTERS, Filters, Form, with_filters, with_words
+from ..common.options import (
+    BY_RUN,
+    RESULT_FILTERS,
+    RUN_FILTERS,
+    Filters,
+    OutputFormat,
+    with_filters,
+    with_words,
+)
 from ..common.output import Row, print_rows, print_table, say
 
 By = Annotated[
@@ -27,7 +35,10 @@ POINT_COLUMNS = ("status", "time_ms", "low_ms", "high_ms", "noisy", "rate", "hos
 
 @with_filters(RUN_FILTERS)
 def runs(
-    filters: Filters, limit: options.Limit = None, form: options.Format = Form.TABLE, db: options.Db = None
+    filters: Filters,
+    limit: options.Limit = None,
+    form: options.Format = OutputFormat.TABLE,
+    db: options.Db = None,
 ) -> None:
     """List runs, newest first."""
     from ...records import Status
@@ -35,7 +46,7 @@ def runs(
 
     with selection(db, filters) as (database, where):
         rows = list_runs(database, *where.on_run(), limit=limit)
-    if form is Form.TABLE:
+    if form is OutputFormat.TABLE:
         for row in rows:
             row |= {name: row[name] or None for name in (*Status, "unanswered")}
             marks = {
@@ -56,7 +67,7 @@ def results(
     free: options.RunAndOptions = None,
     by: By = None,
     limit: options.Limit = None,
-    form: options.Format = Form.TABLE,
+    form: options.Format = OutputFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """Show the results of a run, by default the latest."""
@@ -71,12 +82,12 @@ def results(
         else:
             rows = queries.results(database, where, limit)
             columns = RESULT_COLUMNS if len(where.run) == 1 else ("run", *RESULT_COLUMNS)
-            count = print_rows(map(_with_rate, rows) if form is Form.TABLE else rows, form, columns)
+            count = print_rows(map(_with_rate, rows) if form is OutputFormat.TABLE else rows, form, columns)
         if not count and limit != 0:
             say(why_nothing(database, where))
 
 
-def _print_groups(rows: list[Row], form: Form) -> int:
+def _print_groups(rows: list[Row], form: OutputFormat) -> int:
     return print_rows(rows, form, list(rows[0]) if rows else ())
 
 
@@ -98,7 +109,7 @@ def history(
     all_runs: Annotated[bool, Option("--all-runs", help="Runs off the main line too.")] = False,
     by: By = None,
     limit: options.Limit = None,
-    form: options.Format = Form.TABLE,
+    form: options.Format = OutputFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """Show series over time.
@@ -114,7 +125,7 @@ def history(
         where = for_history(where, all_runs)
         if by:
             count = _print_groups(queries.aggregate(database, where, words(by))[:limit], form)
-        elif form is Form.TABLE:
+        elif form is OutputFormat.TABLE:
             lines = _sparklines(queries.history_by_series(database, where))
             first = list(islice(lines, 2))
             count = print_table(islice(chain(first, lines), limit), SERIES_COLUMNS)
@@ -150,7 +161,7 @@ def sql(
     ],
     timeout: Annotated[float, Option(min=0.001, max=1e6, metavar="SECONDS", help="The deadline.")] = 30,
     limit: options.Limit = None,
-    form: options.Format = Form.TABLE,
+    form: options.Format = OutputFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """Run a query that cannot change anything."""

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from ...errors import Unavailable
 from ...units import printable
-from ..common.options import Db, Form, Format, Insecure, Limit, Notify, Plugins, Scheduler, Tls
+from ..common.options import Db, Format, Insecure, Limit, Notify, OutputFormat, Plugins, Scheduler, Tls
 from ..common.output import print_rows, say
 
 _BATCHES = Argument(metavar="BATCH", help="YAML or benchdnn files, or a ready batch's name such as smoke.")
@@ -90,7 +90,7 @@ def list_(
     revision: Revision = None,
     plugins: Plugins = None,
     limit: Limit = None,
-    form: Format = Form.TABLE,
+    form: Format = OutputFormat.TABLE,
 ) -> None:
     """Expand batches without running them, one case a line."""
     from ...records import ALL_THREADS
@@ -102,7 +102,7 @@ def list_(
         raise Unavailable(plan.build_failure)
     if count:
         print(len(plan.cases))
-    elif form is Form.TABLE:
+    elif form is OutputFormat.TABLE:
         for case in plan.cases[:limit]:
             print(printable(case_line(case)))
     else:

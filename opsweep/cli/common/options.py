@@ -16,7 +16,7 @@ Command = Callable[..., None]
 Filters = dict[str, Any]  # the keywords of `analysis.selection.select`
 
 
-class Form(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
@@ -24,7 +24,9 @@ class Form(StrEnum):
 
 Db = Annotated[str | None, Option(metavar="PATH|URL", help="The database; else $OPSWEEP_DB, or opsweep.db.")]
 Limit = Annotated[int | None, Option(min=0, max=10**9, metavar="N", help="At most this many rows.")]
-Format = Annotated[Form, Option("--format", case_sensitive=False, help="JSON and CSV have every field.")]
+Format = Annotated[
+    OutputFormat, Option("--format", case_sensitive=False, help="JSON and CSV have every field.")
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDR|FILE", help="A Dask scheduler's address, or its file.")
 ]

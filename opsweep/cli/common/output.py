@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from ...units import duration, percent, printable, short_revision
-from .options import Form
+from .options import OutputFormat
 
 Row = dict[str, Any]
 MEASURED_ROWS = 2000  # a table takes its widths from these, so that the rest can stream
@@ -62,10 +62,10 @@ def print_table(rows: Iterable[Row], columns: Sequence[str] = ()) -> int:
     return count
 
 
-def print_rows(rows: Iterable[Row], form: Form, columns: Sequence[str] = ()) -> int:
+def print_rows(rows: Iterable[Row], form: OutputFormat, columns: Sequence[str] = ()) -> int:
     """A table shows only `columns`, if they are given. JSON and CSV have every field."""
     from ...storage.exchange.formats import write_csv, write_json
 
-    if form is Form.TABLE:
+    if form is OutputFormat.TABLE:
         return print_table(rows, columns)
-    return write_json(rows, sys.stdout) if form is Form.JSON else write_csv(rows, sys.stdout)
+    return write_json(rows, sys.stdout) if form is OutputFormat.JSON else write_csv(rows, sys.stdout)

@@ -51,7 +51,7 @@ def test_taps_and_outputs_are_those_outside_the_padding():
         reads = {
             (output, tap): position
             for output, tap in itertools.product(range(axis.output), range(axis.kernel))
-            if 0 <= (position := output * axis.stride - axis.pad + tap * axis.step) < axis.input
+            if 0 <= (position := output * axis.stride - axis.pad + tap * axis.tap_spacing) < axis.input
         }
         assert {(output, tap) for output in range(axis.output) for tap in axis.taps(output)} == set(reads)
         for tap in range(axis.kernel):

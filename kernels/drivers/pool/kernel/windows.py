@@ -49,7 +49,7 @@ class _AxisTaps(NamedTuple):
 
 def _axis_taps(axis: Axis, backward: bool, alg: str) -> _AxisTaps:
     taps, outputs = np.arange(axis.kernel), np.arange(axis.output)
-    inputs = np.add.outer(outputs * axis.stride - axis.pad, taps * axis.step)
+    inputs = np.add.outer(outputs * axis.stride - axis.pad, taps * axis.tap_spacing)
     live = (inputs >= 0) & (inputs < axis.input)
     divisors = live.sum(1) if alg == "avg_np" else np.full(axis.output, axis.kernel)
     readers, numbers = np.nonzero(live)

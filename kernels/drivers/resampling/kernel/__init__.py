@@ -111,7 +111,7 @@ def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], None]:
     plain_operations, plain_output = unblocked(operations, output)
     plain_source = unblocked([], source)[1]
     levels = _levels(plain_source, axes)
-    blocks_space = any(axis.step > 1 and axis.dim > 1 for axis in source.layout.axes)
+    blocks_space = any(axis.index_stride > 1 and axis.dim > 1 for axis in source.layout.axes)
     if blocks_space or not levels or len(plain_source.layout.dims) != len(plain_output.layout.dims):
         source = plain_source = precompute(_scratch(dims, "abx", "f32"))
         plain_operations, plain_output, levels = operations, output, ((0, 1), tuple(range(2, 2 + axes)), ())

@@ -35,7 +35,7 @@ class WindowTable:
 
 def _axis_reads(axis: Axis, pitch: int, backward: bool) -> WindowTable:
     """`pitch` is the distance between positions of the tensor that is read."""
-    reach = np.arange(axis.kernel) * axis.step
+    reach = np.arange(axis.kernel) * axis.tap_spacing
     if backward:
         origins, phases = np.divmod(np.arange(axis.input) + axis.pad, axis.stride)
         shifts, size, in_phase = -(reach // axis.stride), axis.output, phases[:, None] == reach % axis.stride

@@ -67,7 +67,7 @@ def source_of(staging: Staging, work: ConvPass) -> DirectSource:
             staging, work.source, arithmetic.a, source_tag(work.groups, work.channels_in, arithmetic.a)
         )
     channels = min(images.block, work.channels_in) if images.block > 1 else work.channels_in
-    words, tap_stride = arithmetic.words(channels), line.step * images.dhw[-1]
+    words, tap_stride = arithmetic.words(channels), line.tap_spacing * images.dhw[-1]
     k_stride = tap_stride if words == 1 else WORD if images.block > 1 else images.block_pitch
     # Along a line, taps just extend K if they follow one another as the words of one tap do.
     folds = tap_stride == words * k_stride and not work.backward and channels == work.channels_in

@@ -21,14 +21,14 @@ from .readers.reading import ImportedRun, ImportedSeries, Reading
 
 # Storage knows no driver, so the caller says which problem a name stands for.
 Identify = Callable[[ImportedSeries], Case]
-# A result: its places in `Staging.series` and `Staging.labels`, and then these columns.
+# A result: its places in `SortedReadings.series` and `SortedReadings.labels`, and then these columns.
 Staged = tuple[Any, ...]
 COLUMNS = ("time_ms", "status", "reason", "kernel", "fastest_ms", "mean_ms", "operations")
 TIME, STATUS = 2, 3
 
 
 @dataclass
-class Staging:
+class SortedReadings:
     identify: Identify
     connection: sqlite3.Connection
     runs: dict[ImportedRun, int] = field(default_factory=dict)
@@ -93,11 +93,11 @@ class Staging:
 
 
 @contextmanager
-def new_staging(identify: Identify) -> Iterator[Staging]:
+def new_staging(identify: Identify) -> Iterator[SortedReadings]:
     with closing(sqlite3.connect("")) as connection:
         try:
             connection.execute(f"CREATE TABLE reading (run, series, labels, {', '.join(COLUMNS)})")
-            yield Staging(identify, connection)
+            yield SortedReadings(identify, connection)
         except sqlite3.OperationalError as error:
             raise Unavailable(f"an import needs room in the temporary folder, $TMPDIR: {error}") from None
 
