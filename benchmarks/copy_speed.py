@@ -15,6 +15,7 @@ import numpy as np
 
 from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels.harness.trial import Trial
+from opsweep.kernels.spec.data_sets import EXACT
 from opsweep.kernels.spec.dtypes import NUMPY
 from opsweep.kernels.spec.problem import checked_tensors, traffic
 from opsweep.scheduler.planning.plan import Request, make_plan
@@ -34,7 +35,7 @@ def moved_bytes(problem):
 def race(problem, prepare, moved, arguments):
     """The medians of the kernel and of the copy, over rounds that alternate."""
     trial = Trial(problem, prepare)
-    trial.fill(0, dense=True)
+    trial.fill(EXACT)
     source, target = np.ones((2, moved // 2), np.uint8)
     runs, window = (trial.run, partial(np.copyto, target, source)), Window(arguments.ms / 1e3)
     rounds = [[time_round(run, window)[0].median_ms for run in runs] for _ in range(arguments.rounds)]

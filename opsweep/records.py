@@ -36,6 +36,14 @@ class Cause(StrEnum):
     AFTER_TIMING = "after timing"
 
 
+class Waiver(StrEnum):
+    """A documented limit of an implementation, which drops one part of the check."""
+
+    SPECIAL_VALUES = "special-values"  # it gives no promise for NaN and infinite inputs
+    INT8_SATURATION = "int8-saturation"  # it may saturate a pair of 8-bit products in 16 bits
+    OVERREAD = "overread"  # it may read up to 64 bytes past an input
+
+
 class Mode(StrEnum):
     CHECK = "check"
     PERF = "perf"
@@ -96,6 +104,8 @@ class Result:
     bytes: int | None = None
     operations: int | None = None
     cause: Cause | None = None
+    error: float | None = None  # relative, in the L2 norm
+    waivers: tuple[Waiver, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,7 @@ class Launch:
     python: str = ""
     env: tuple[tuple[str, str], ...] = ()
     library_path: str = ""
+    waivers: tuple[Waiver, ...] = ()  # for every driver, beside those that the implementation declares
 
 
 @dataclass(frozen=True)

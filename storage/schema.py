@@ -173,6 +173,8 @@ result = Table(
     Column("kernel", Text),
     Column("detail", Text),
     Column("rounds", sa.LargeBinary),  # see `pack_rounds`
+    Column("error", Double),
+    Column("waivers", Text),  # with commas between
     sa.Index("ix_result_status", "status", "run_id", sqlite_where=_RARE, postgresql_where=_RARE),
     sqlite_with_rowid=False,
 )

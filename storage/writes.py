@@ -89,6 +89,8 @@ def _columns(result: Result) -> Row:
         "time_ms": result.timing and timing.time_ms,
         **{name: getattr(timing, name) for name in ("fastest_ms", "mean_ms", "low_ms", "high_ms", "noisy")},
         "rounds": pack_rounds(timing.rounds),
+        "error": result.error,
+        "waivers": ",".join(result.waivers) or None,
         "setup_ms": result.setup_ms,
         "cost_ms": result.cost_ms,
         "bytes": result.bytes and min(result.bytes, MAX_INTEGER),

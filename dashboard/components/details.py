@@ -56,6 +56,8 @@ def result_panel(database: Database, run: int, series: int, *, with_problem: boo
         "Measured again": retest and f"{retest['verdict']} {duration(retest['time_ms'])}",
         "Host": result["host"],
         "Kernel": result["kernel"],
+        "Error": None if result["error"] is None else f"{result['error']:.2g}",
+        "Waivers": result["waivers"],
         "Set-up": duration(result["setup_ms"]),
         "Labels": (result["labels"] or "").replace("\n", ", "),
         "Environment": ", ".join(f"{name} {version}" for name, version in result["environment"].items()),

@@ -1,7 +1,7 @@
 """Find drivers and implementations: the built-in ones, and those that plugins declare."""
 
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ...errors import InputError, Unsupported, quoted, unknown
-from ...records import BUILT_IN_IMPLEMENTATIONS, Launch
+from ...records import BUILT_IN_IMPLEMENTATIONS, Launch, Waiver
+from ..spec.data_sets import waiver
 from ..spec.problem import DECLARED_DRIVERS, Problem, option_defaults, parse_descriptor, parse_setting
 from .trial import Prepare
 
@@ -30,6 +31,7 @@ class Implementation:
     launch: Launch
     version: str = ""
     place: str = ""  # the file and line that declare it
+    waivers: Callable[[Problem], Collection[Waiver]] = lambda problem: ()
 
 
 DECLARED_IMPLEMENTATIONS: list[Implementation] = []
@@ -43,14 +45,19 @@ def implementation(
     python: str = "",
     env: Mapping[str, str] | None = None,
     library_path: str = "",
+    waives: Iterable[str] = (),
 ) -> Callable[[F], F]:
     """Declare `prepare(problem, tensors)`, which returns the function to time, as a solver of `driver`."""
     launch = Launch(name, name, str(python), tuple((env or {}).items()), str(library_path))
     caller = traceback.extract_stack(limit=2)[0]
     place = f"{caller.filename}:{caller.lineno}"
 
+    waivers = [waiver(text) for text in ([waives] if isinstance(waives, str) else waives)]
+
     def declare(prepare: F) -> F:
-        DECLARED_IMPLEMENTATIONS.append(Implementation(driver, name, prepare, launch, version, place))
+        DECLARED_IMPLEMENTATIONS.append(
+            Implementation(driver, name, prepare, launch, version, place, lambda _: waivers)
+        )
         return prepare
 
     return declare
@@ -104,7 +111,13 @@ class Registry:
         if name in BUILT_IN_IMPLEMENTATIONS and (
             module := driver_module(driver, BUILT_IN_IMPLEMENTATIONS[name])
         ):
-            return Implementation(driver, name, module.prepare, Launch(name, name))
+            return Implementation(
+                driver,
+                name,
+                module.prepare,
+                Launch(name, name),
+                waivers=getattr(module, "waivers", Implementation.waivers),
+            )
         raise Unsupported(f"{name} does not implement {driver}")
 
     def parse_labelled(self, line: str) -> tuple[Problem, str]:

@@ -1,26 +1,30 @@
-"""Run one implementation on one problem, and check all that it did."""
+"""One implementation, prepared on one problem: give it data, call it, and judge all that it did."""
 
 import time
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...records import Status
-from ..reference.compare import share_of_zeros, wrong_elements
+from opsweep.records import Status, Waiver
+
+from ..reference.compare import compare, share_of_zeros
+from ..spec.data_sets import EXACT, DataSet
 from ..spec.dtypes import Array, convert, is_integer
 from ..spec.expected import Expected
 from ..spec.problem import Problem, checked_tensors
-from ..spec.tensors import PERIOD, Role, repeat
-from .workspace import GUARD_BYTE, Tensors
+from ..spec.tensors import Role
+from .guards import Placement
+from .workspace import Tensors
 
 Prepare = Callable[[Problem, Tensors], Callable[[], object]]
 
 SHOWN_ELEMENTS = 10
-# Any value may be the right answer, NaN too, so a check runs once with each of two.
+# Outputs are filled with one of these before a call. Any value may be the right answer, so there are two.
 FLOAT_POISONS = (0xFF, 0x5A)  # NaN in every float type, then a number
 INTEGER_POISONS = (0xA5, 0x5A)
+BETWEEN = "between the strided elements"
 
 
 @dataclass(frozen=True)
@@ -28,63 +32,79 @@ class Verdict:
     status: Status
     reason: str = ""
     detail: str = ""
-    errors: int = 0
+    errors: int = 0  # wrong elements, out of `total`
     total: int = 0
     corrupted: bool = False  # it wrote outside its tensors, so this process cannot be trusted again
+    # The L2 norm of the difference from the reference, over that of the reference, in the worst output.
+    error: float | None = field(default=None, compare=False)
 
 
 PASSED = Verdict(Status.PASSED)
 
 
 class Trial:
-    """An implementation, prepared on one problem. Raises `Invalid` or `Unsupported` if it cannot be."""
+    """Raises `Invalid` or `Unsupported` if the problem cannot be prepared. `data` gives the parameters."""
 
-    def __init__(self, problem: Problem, prepare: Prepare, threads: int = 1) -> None:
-        self.problem = problem
+    def __init__(
+        self,
+        problem: Problem,
+        prepare: Prepare,
+        threads: int = 1,
+        data: DataSet = EXACT,
+        placement: Placement = Placement.TIMED,
+    ) -> None:
+        self.problem, self.data = problem, data
         self._inputs: dict[str, Array] = {}
+        self._expected: dict[str, Expected] | None = None
         self._filling_seconds = 0.0
-        self.tensors = Tensors(checked_tensors(problem), threads, lambda name: self._draw(name, 0))
+        self._poison: int | None = None
+        specs = checked_tensors(problem)
+        self.tensors = Tensors(specs, threads, self._draw, placement, Waiver.OVERREAD in data.waivers)
         start = time.perf_counter()
         self.run = prepare(problem, self.tensors)
         self.setup_seconds = time.perf_counter() - start - self._filling_seconds
         if not callable(self.run):
             raise TypeError(f"prepare must return the function to time, not {self.run!r}")
-        specs = self.tensors.specs
         self._outputs = [name for name, spec in specs.items() if spec.role in (Role.OUTPUT, Role.UPDATED)]
         if not self._outputs:  # there would be nothing to get wrong
             raise ValueError(f"no tensor of driver {problem.driver} has the role OUTPUT or UPDATED")
         self._overwritten = {specs[name].over or name for name in self._outputs}
-
-    def _draw(self, name: str, seed: int, density: float = 1.0) -> Array:
-        start, spec = time.perf_counter(), self.tensors.specs[name]
-        rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-        data = convert(self.problem.fill(name, spec, rng), spec.dtype).reshape(spec.dims)
-        if density < 1:
-            data = np.where(repeat(rng.random(PERIOD) < density, spec.dims), data, data.dtype.type(0))
-        self._inputs[name] = data
-        self._filling_seconds += time.perf_counter() - start
-        return data
-
-    def fill(self, seed: int, *, dense: bool) -> None:
-        """Give the inputs new data. Parameters keep theirs."""
-        for name, spec in self.tensors.specs.items():
+        for name in specs:
             self.tensors[name]  # allocates what the implementation never asked for
+
+    def _draw(self, name: str) -> Array:
+        start, spec = time.perf_counter(), self.tensors.specs[name]
+        with np.errstate(all="ignore"):
+            values = convert(self.problem.input_data(name, spec, self.data), spec.dtype).reshape(spec.dims)
+            if Waiver.SPECIAL_VALUES in self.data.waivers and not (finite := np.isfinite(values)).all():
+                values = np.where(finite, values, values.dtype.type(1))  # which is in every function's domain
+        self._inputs[name] = values
+        self._filling_seconds += time.perf_counter() - start
+        return values
+
+    def fill(self, data: DataSet) -> None:
+        """Give the inputs new data. Parameters keep theirs."""
+        self.data, self._expected = data, None
+        for name, spec in self.tensors.specs.items():
             if spec.role in (Role.INPUT, Role.UPDATED) and not spec.over:
-                self._store(name, self._draw(name, seed, 1.0 if dense else self.problem.nonzero_share(name)))
+                self.tensors.layout(name).write(self.tensors[name], self._draw(name))
 
-    def _store(self, name: str, data: Array) -> None:
-        self.tensors.layout(name).write(self.tensors[name], data)
+    @property
+    def overwrites_inputs(self) -> bool:
+        """If so, each of several calls in a row works on the last one's result."""
+        return not self._overwritten.isdisjoint(self._inputs)
 
-    def _poison(self, name: str, attempt: int) -> int:
-        return (INTEGER_POISONS if is_integer(self.tensors.specs[name].dtype) else FLOAT_POISONS)[attempt]
+    def _poison_byte(self, name: str, poison: int) -> int:
+        return (INTEGER_POISONS if is_integer(self.tensors.specs[name].dtype) else FLOAT_POISONS)[poison]
 
-    def run_afresh(self, attempt: int = 0) -> None:
-        """Restore what a call overwrites, poison the outputs, and call once."""
+    def call(self, poison: int | None = 0) -> None:
+        """Restore the inputs that a call overwrites, fill the outputs with a poison if any, and call once."""
+        self._poison = poison
         for name in self._overwritten:
             if name in self._inputs:
-                self._store(name, self._inputs[name])
-            else:
-                _bytes(self.tensors[name])[...] = self._poison(name, attempt)
+                self.tensors.layout(name).write(self.tensors[name], self._inputs[name])
+            elif poison is not None:
+                _bytes(self.tensors[name])[...] = self._poison_byte(name, poison)
         self.run()
 
     def digest(self) -> int:
@@ -94,68 +114,96 @@ class Trial:
             checksum = zlib.crc32(self.tensors.memory(name).data, checksum)
         return checksum
 
-    def check(self, trusted_digest: int | None = None) -> Verdict:
-        """Run on the data last filled, and judge. Outputs with a trusted digest need no reference."""
-        self.run_afresh()
-        if damage := self._damage():
-            return damage
-        digest = self.digest()
-        if digest == trusted_digest:
+    def judge(self, trusted_digest: int | None = None) -> Verdict:
+        """Judge what the last call left. Outputs with a trusted digest need no reference."""
+        if trespass := self._trespass():
+            return trespass
+        if trusted_digest is not None and self.digest() == trusted_digest:
             return PASSED
-        specs = self.tensors.specs
-        in_place = {name: self._inputs[specs[name].over] for name in self._outputs if specs[name].over}
-        with np.errstate(all="ignore"):
-            expected = self.problem.reference(self._inputs | in_place)
-        verdict = self._judge(expected, 0)
-        if verdict.status is Status.FAILED:
-            return verdict
-        self.run_afresh(1)
-        return self._damage() or (verdict if self.digest() == digest else self._judge(expected, 1))
+        verdicts = [self._judge_output(name, self._reference()[name]) for name in self._outputs]
+        failed = [verdict for verdict in verdicts if verdict.status is Status.FAILED]
+        if failed and (place := self._poison_that_matters()):
+            failed[0] = replace(failed[0], reason=f"read {place}, so {failed[0].reason}")
+        worst = next(iter(failed), next((verdict for verdict in verdicts if verdict != PASSED), PASSED))
+        error = max(verdict.error or 0.0 for verdict in verdicts)
+        return replace(worst, error=error if np.isfinite(error) else None)
 
-    def _damage(self) -> Verdict | None:
-        """Any write to memory that is not an output's."""
+    def _reference(self) -> dict[str, Expected]:
+        if self._expected is None:
+            specs = self.tensors.specs
+            in_place = {name: self._inputs[specs[name].over] for name in self._outputs if specs[name].over}
+            with np.errstate(all="ignore"):
+                self._expected = self.problem.reference(self._inputs | in_place)
+            if missing := [name for name in self._outputs if name not in self._expected]:
+                raise ValueError(f"the reference of driver {self.problem.driver} gives no {missing[0]}")
+        return self._expected
+
+    def _trespass(self) -> Verdict | None:
+        """Any write to memory that is not an output's, or any access to a guard page."""
         for name, block in self.tensors.blocks.items():
-            for guard, side in ((block.after, "past the end"), (block.before, "before the start")):
-                if hit := np.count_nonzero(guard != GUARD_BYTE):
-                    detail = f"{hit} guard bytes changed"
-                    return Verdict(Status.FAILED, f"wrote {side} of {name}", detail, corrupted=True)
+            if side := block.written():
+                return Verdict(Status.FAILED, f"wrote {side} of {name}", corrupted=True)
         for name, data in self._inputs.items():
             if name not in self._overwritten and not _same_bits(self.tensors.logical(name), data):
                 return Verdict(Status.FAILED, f"changed its input {name}")
-        for name in self._outputs:
-            if self.tensors.layout(name).has_gaps:
-                touched = np.count_nonzero(self.tensors.memory(name) != GUARD_BYTE)
-                if touched != np.count_nonzero(_bytes(self.tensors[name]) != GUARD_BYTE):
-                    return Verdict(Status.FAILED, f"wrote between the strided elements of {name}")
+        for name, block in self.tensors.blocks.items():
+            if self.tensors.layout(name).has_gaps and (block.data[self._gaps(name)] != block.poison).any():
+                return Verdict(Status.FAILED, f"wrote {BETWEEN} of {name}")
+            if side := block.touched():
+                return Verdict(Status.FAILED, f"read {side} of {name}", "It touched the guard page there.")
         return None
 
-    def _judge(self, expected: dict[str, Expected], attempt: int) -> Verdict:
-        if missing := [name for name in self._outputs if name not in expected]:
-            raise ValueError(f"the reference of driver {self.problem.driver} gives no {missing[0]}")
-        verdicts = [self._judge_output(name, expected[name], attempt) for name in self._outputs]
-        failed = (verdict for verdict in verdicts if verdict.status is Status.FAILED)
-        return next(failed, next((verdict for verdict in verdicts if verdict != PASSED), PASSED))
+    def _gaps(self, name: str) -> Array:
+        """A mask of the bytes that lie between the elements of a strided tensor."""
+        array, gaps = _bytes(self.tensors[name]), np.zeros(len(self.tensors.blocks[name].data), bool)
+        gaps[: self.tensors.specs[name].nbytes] = True
+        np.ndarray(array.shape, bool, gaps.data, strides=array.strides)[...] = False
+        return gaps
 
-    def _judge_output(self, name: str, expected: Expected, attempt: int) -> Verdict:
-        layout = self.tensors.layout(name)
+    def _poisoned_places(self) -> Iterator[tuple[str, Array, Array | slice, int]]:
+        """Each place's name, its memory with an index into that, and the byte that it holds."""
+        for name, block in self.tensors.blocks.items():
+            for side, margin in block.margins.items():
+                yield f"{side} of {name}", margin, slice(None), block.poison
+            if name not in self._overwritten and self.tensors.layout(name).has_gaps:
+                yield f"{BETWEEN} of {name}", block.data, self._gaps(name), block.poison
+
+    def _poison_that_matters(self) -> str:
+        """The place outside the tensors, if any, whose contents change the outputs."""
+        poison = self._poison or 0
+
+        def outputs() -> int:
+            self.call(poison)
+            return self.digest()
+
+        usual = outputs()
+        for place, memory, index, byte in self._poisoned_places():
+            memory[index] = 0
+            changed = outputs()
+            memory[index] = byte
+            if changed != usual:  # or else the kernel's answers differ from call to call
+                return place if outputs() == usual == outputs() else ""
+        return ""
+
+    def _judge_output(self, name: str, expected: Expected) -> Verdict:
+        layout, spec = self.tensors.layout(name), self.tensors.specs[name]
         padded = layout.read_padded(self.tensors[name])
         got = padded[tuple(map(slice, layout.dims))]
-        if (axis := self.tensors.specs[name].bits_along) is not None:  # each bit is judged on its own
-            padded = got = np.unpackbits(got, axis, bitorder="little")
-        wrong = wrong_elements(got, expected, self.tensors.specs[name].dtype)
+        if spec.bits_along is not None:  # each bit is judged on its own
+            padded = got = np.unpackbits(got, spec.bits_along, bitorder="little")
+        wrong, error = compare(got, expected, spec.dtype, Waiver.SPECIAL_VALUES in self.data.waivers)
         if len(wrong[0]):
-            return self._describe(name, got, expected, wrong, attempt)
+            return replace(self._describe(name, got, expected, wrong), error=error)
         if padded.size != got.size and (dirty := np.count_nonzero(padded != 0) - np.count_nonzero(got != 0)):
             return Verdict(Status.FAILED, f"{dirty} padding elements of {name} are not zero", "", int(dirty))
         if (zeros := share_of_zeros(got)) > expected.max_zeros:
-            return Verdict(Status.MISTRUSTED, f"{zeros:.0%} of {name} is zero")
-        return PASSED
+            return Verdict(Status.MISTRUSTED, f"{zeros:.0%} of {name} is zero", error=error)
+        return replace(PASSED, error=error)
 
-    def _describe(
-        self, name: str, got: Array, expected: Expected, wrong: tuple[Array, ...], attempt: int
-    ) -> Verdict:
+    def _describe(self, name: str, got: Array, expected: Expected, wrong: tuple[Array, ...]) -> Verdict:
         count, dtype = len(wrong[0]), self.tensors.specs[name].dtype
-        unwritten = (_bytes(got[wrong]) == self._poison(name, attempt)).all()
+        poison = self._poison
+        unwritten = poison is not None and (_bytes(got[wrong]) == self._poison_byte(name, poison)).all()
         lines = []
         for index in zip(*(indices[:SHOWN_ELEMENTS] for indices in wrong), strict=True):
             wide = float(np.broadcast_to(expected.values, got.shape)[index])
@@ -180,10 +228,3 @@ def _bytes(array: Array) -> Array:
 def _same_bits(first: Array, second: Array) -> bool:
     bits = f"u{first.itemsize}"
     return np.array_equal(first.view(bits), second.view(bits))
-
-
-def check(problem: Problem, prepare: Prepare, threads: int = 1) -> Verdict:
-    """Check an implementation in this process."""
-    trial = Trial(problem, prepare, threads)
-    trial.fill(0, dense=False)
-    return trial.check()

@@ -9,35 +9,27 @@ from ..spec.dtypes import NUMPY, Array
 from ..spec.layouts import Layout
 from ..spec.tags import tag as parse_tag
 from ..spec.tensors import Role, Tensor
+from .guards import FINITE_BYTE, NAN_BYTE, GuardedBlock, Placement
 
-PAGE = 4096
-GUARD = 1024  # bytes watched on each side of a tensor
-GUARD_BYTE = 0xC3
-# Tensors start this far apart within a page: on a cache line, in the same place in every process, and
-# not all in one cache set.
-STAGGER = 9 * 64
-
-
-class Block:
-    """One allocation between two guards."""
-
-    def __init__(self, nbytes: int, page_offset: int) -> None:
-        raw = np.empty(nbytes + 2 * GUARD + PAGE, np.uint8)
-        start = GUARD + (page_offset - GUARD - raw.ctypes.data) % PAGE
-        self.before, self.after = raw[start - GUARD : start], raw[start + nbytes : start + nbytes + GUARD]
-        self.before[:] = self.after[:] = GUARD_BYTE
-        self.data = raw[start : start + nbytes]
+OVERREAD_BYTES = 64  # what the waiver `overread` allows
 
 
 class Tensors(Mapping[str, Array]):
     """NumPy arrays in the problem's storage layouts, by name. Each is allocated when first asked for."""
 
-    def __init__(self, specs: Mapping[str, Tensor], threads: int, parameter: Callable[[str], Array]) -> None:
+    def __init__(
+        self,
+        specs: Mapping[str, Tensor],
+        threads: int,
+        parameter: Callable[[str], Array],
+        placement: Placement = Placement.TIMED,
+        may_overread: bool = False,
+    ) -> None:
         self.specs = dict(specs)
         self.threads = threads
         self.kernel = ""  # an implementation may name the kernel that it chose
-        self.blocks: dict[str, Block] = {}
-        self._parameter = parameter
+        self.blocks: dict[str, GuardedBlock] = {}
+        self._parameter, self._placement, self._may_overread = parameter, placement, may_overread
         self._arrays: dict[str, Array] = {}
 
     def choose(self, name: str, tag: str = "abx", strides: tuple[int, ...] = ()) -> None:
@@ -68,8 +60,15 @@ class Tensors(Mapping[str, Array]):
             starts[member] = end + -end % NUMPY[self.specs[member].dtype].itemsize
             end = starts[member] + self.specs[member].nbytes
         if owner not in self.blocks:
-            self.blocks[owner] = Block(end, list(self.specs).index(owner) * STAGGER)
+            self.blocks[owner] = self._allocate(owner, end)
         return self.blocks[owner].data[starts[name] : starts[name] + spec.nbytes]
+
+    def _allocate(self, name: str, nbytes: int) -> GuardedBlock:
+        role = self.specs[name].role
+        # Two poisons, so that a copy which runs too far changes the output's margin.
+        poison = NAN_BYTE if role in (Role.INPUT, Role.PARAMETER) else FINITE_BYTE
+        slack = OVERREAD_BYTES if self._may_overread and role is not Role.OUTPUT else 0
+        return GuardedBlock(nbytes, self._placement, list(self.specs).index(name), poison, slack)
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
@@ -80,7 +79,7 @@ class Tensors(Mapping[str, Array]):
             strides = [axis.stride * element.itemsize for axis in layout.axes] if layout.span else None
             self._arrays[name] = np.ndarray(layout.shape, element, memory.data, strides=strides)
             if not spec.over:
-                memory[:] = GUARD_BYTE if layout.has_gaps else 0
+                memory[:] = self.blocks[spec.after or name].poison if layout.has_gaps else 0
             if spec.role is Role.PARAMETER:
                 layout.write(self._arrays[name], self._parameter(name))
         return self._arrays[name]

@@ -10,8 +10,9 @@ from ..spec.attributes.algorithms import COMPARISONS
 from ..spec.attributes.attributed import Attributed
 from ..spec.attributes.postops import Binary, Depthwise, PostOp, Prelu
 from ..spec.attributes.quantisation import is_common
+from ..spec.data_sets import DataKind, DataSet
 from ..spec.dtypes import Array
-from ..spec.tensors import Tensor, deal
+from ..spec.tensors import PERIOD, Tensor, deal, repeat
 
 # Powers of two, so that scaling is exact. They differ, so that a scale on the wrong dim shows.
 GENERATED_SCALES = (0.25, 0.5, 2.0)
@@ -26,8 +27,31 @@ MASKS = (-1, -1, 0)
 
 
 class AttributeData(Attributed):
+    """A driver gives its own tensors in `fill` (exact data), `edge_data` and `real_data`.
+
+    It leaves those of the attributes to the methods here.
+    """
+
+    def input_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if data.kind is not DataKind.EXACT:
+            return (self.edge_data if data.kind is DataKind.EDGE else self.real_data)(name, tensor, data)
+        rng = data.rng(name)
+        values, share = self.fill(name, tensor, rng), self.nonzero_share(name)
+        if share == 1:
+            return values
+        return np.where(repeat(rng.random(PERIOD) < share, tensor.dims), values, values.dtype.type(0))
+
+    def nonzero_share(self, name: str) -> float:
+        """The share of an input's exact data that is left nonzero."""
+        return 1.0
+
+    def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        return self.fill(name, tensor, data.rng(name))
+
+    def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        return self.fill(name, tensor, data.rng(name))
+
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        """Test data for the attributes' tensors. A driver fills its own, and leaves the rest to this."""
         if name == "output_scales" and self.output_scale:
             factors = [1.0] if is_common(self.output_scale.policy) else [0.5, 1.0, 2.0]
             return deal(rng, tensor, self.output_scale.value * np.array(factors))

@@ -1,10 +1,12 @@
 """Judge one output against its reference."""
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..spec.dtypes import Array, convert, is_integer
+from ..spec.dtypes import Array, convert, is_integer, limits
 from ..spec.expected import Expected
 
 F32_BELOW_S32_MAX = 2_147_483_520  # where a conversion that clamps in f32 tops out
@@ -13,9 +15,16 @@ MIN_SIZE_TO_MISTRUST = 10
 BLOCK = 8192  # elements judged at a time, so that the wide copies of them stay in cache
 
 
-def wrong_elements(got: Array, expected: Expected, dtype: str) -> tuple[Array, ...]:
-    """The indices of the elements of `got` that are out of tolerance, as `np.nonzero` gives them."""
-    wrong = np.empty_like(got, bool)
+class Comparison(NamedTuple):
+    wrong: tuple[Array, ...]  # the indices of the elements out of tolerance, as `np.nonzero` gives them
+    # The L2 norm of the difference over that of the reference, where both are finite and a bound exists.
+    # It is infinite if a wrong element is not finite, or should not be.
+    error: float
+
+
+def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = False) -> Comparison:
+    """With `nan_is_waived`, anything passes where the right answer is NaN."""
+    wrong, squared_error, squared_size = np.empty_like(got, bool), 0.0, 0.0
     blocks = np.nditer(
         [got, np.broadcast_to(expected.values, got.shape), np.asarray(expected.absolute), wrong],
         ["external_loop", "buffered", "zerosize_ok"],
@@ -23,17 +32,42 @@ def wrong_elements(got: Array, expected: Expected, dtype: str) -> tuple[Array, .
         buffersize=BLOCK,
     )
     with blocks, np.errstate(invalid="ignore", over="ignore"):
-        for found, values, absolute, outside in blocks:
-            outside[...] = found != convert(values, dtype, expected.rounding)
-            if outside.any():
-                outside &= ~_tolerated(found, replace(expected, values=values, absolute=absolute), dtype)
-    if not wrong.any() or (expected.norm and _norm_error(got, expected, dtype) <= expected.norm):
-        return (np.empty(0, np.intp),) * got.ndim
-    return np.nonzero(wrong)
+        for stored, values, absolute, outside in blocks:
+            found, wide = stored.astype(np.float64), values.astype(np.float64, copy=False)
+            right = np.clip(wide, *limits(dtype)) if is_integer(dtype) else wide
+            gap = np.abs(found - right)
+            # A quick test that most elements pass. The full one allows for the conversion to `dtype`.
+            outside[...] = (
+                ~(gap <= absolute) if dtype == "f32" else stored != convert(values, dtype, expected.rounding)
+            )
+            if len(doubtful := np.flatnonzero(outside)):
+                rest = replace(expected, values=wide[doubtful], absolute=absolute[doubtful])
+                outside[doubtful] = ~(
+                    _tolerated(found[doubtful], rest, dtype) | (nan_is_waived & np.isnan(rest.values))
+                )
+            if expected.signed_zeros and not is_integer(dtype):
+                outside |= (wide == 0) & (np.signbit(wide) != np.signbit(found))
+            if not np.isfinite(gap.max() + absolute.max()):
+                counted = np.isfinite(gap + absolute)
+                gap, right = gap[counted], right[counted]
+            squared_error += np.einsum("i,i", gap, gap)  # `dot` would wake the threads of BLAS
+            squared_size += np.einsum("i,i", right, right)
+    error = math.sqrt(squared_error / (squared_size or 1))
+    if wrong.any():
+        if not _are_finite(got, expected, wrong):
+            return Comparison(np.nonzero(wrong), math.inf)
+        if not expected.norm or error > expected.norm:
+            return Comparison(np.nonzero(wrong), error)
+    return Comparison((np.empty(0, np.intp),) * got.ndim, error)
 
 
-def _tolerated(got: Array, expected: Expected, dtype: str) -> Array:
-    wide, found = expected.values.astype(np.float64, copy=False), got.astype(np.float64)
+def _are_finite(got: Array, expected: Expected, where: Array) -> bool:
+    right = np.broadcast_to(expected.values, got.shape)
+    return bool(np.isfinite(got[where]).all() and np.isfinite(right[where]).all())
+
+
+def _tolerated(found: Array, expected: Expected, dtype: str) -> Array:
+    wide = expected.values
     slack = expected.absolute + expected.relative * np.abs(wide) + (0 if is_integer(dtype) else F32_TINY)
     slack[~np.isfinite(wide)] = 0
     low = convert(wide - slack, dtype, expected.rounding).astype(np.float64)
@@ -44,12 +78,6 @@ def _tolerated(got: Array, expected: Expected, dtype: str) -> Array:
     passes |= np.isnan(wide) & (is_integer(dtype) | np.isnan(found))  # NaN has no integer
     passes |= np.isinf(expected.absolute)  # nothing can be said here
     return passes
-
-
-def _norm_error(got: Array, expected: Expected, dtype: str) -> float:
-    wide = convert(np.broadcast_to(expected.values, got.shape), dtype, expected.rounding).astype(np.float64)
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        return float(np.linalg.norm(got.astype(np.float64) - wide) / np.linalg.norm(wide))
 
 
 def share_of_zeros(got: Array) -> float:

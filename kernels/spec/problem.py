@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import InputError, UnknownWord, at, quoted, unknown
 from . import descriptors, dtypes
+from .data_sets import DataSet, data_sets
 from .dtypes import Array
 from .expected import Expected
 from .options import Option, show
@@ -68,9 +69,13 @@ class Problem:
         """Test data for one input, in logical order."""
         return draw(rng, tensor, np.arange(-8, 9))
 
-    def nonzero_share(self, name: str) -> float:
-        """The share of an input that is left nonzero for the first check. Timing uses all of it."""
-        return 1.0
+    def data_sets(self) -> list[DataSet]:
+        """One for each checked call. The list starts with `EXACT`, and holds `TIMED`."""
+        return data_sets()
+
+    def input_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        """One input of a data set. A driver that only defines `fill` gets a new draw from it for each."""
+        return self.fill(name, tensor, data.rng(name))
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         """Each output, from the inputs in logical order and in their own types."""

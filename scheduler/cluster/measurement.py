@@ -81,4 +81,6 @@ class Measurement:
             (first.read_bytes + first.written_bytes) or None,
             first.operations or None,
             verdict.cause,
+            verdict.error,
+            first.waivers,
         )

@@ -196,5 +196,6 @@ def _launches(batch: Batch, registry: Registry) -> dict[str, Launch]:
             hint = unknown("implementation", variant.base or name, registry.launches)
             raise InputError(f"{batch.places['implementations']}: {name} needs a `base` that exists: {hint}")
         python, library_path = variant.python or base.python, variant.library_path or base.library_path
-        launches[name] = Launch(name, base.base, python, (*base.env, *variant.env.items()), library_path)
+        env = (*base.env, *variant.env.items())
+        launches[name] = Launch(name, base.base, python, env, library_path, tuple(variant.waives))
     return launches

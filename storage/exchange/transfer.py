@@ -68,16 +68,22 @@ def write_archive(database: Database, path: Path) -> int:
     return counts[schema.result]
 
 
+def _is_in_format(table: Table, version: str) -> bool:
+    """A table that a later format has added names that format in its `info`."""
+    return bool(table.info.get("since", VERSIONS[0]) <= version)
+
+
 def check_archive(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             if "[Content_Types].xml" in archive.namelist():
                 raise InputError(f"{path} is a spreadsheet's own file; save it as CSV")
             version = json.loads(archive.read(MANIFEST))["format"]
-            if version != VERSIONS[-1]:
+            if version not in VERSIONS:
                 raise InputError(f"{path} has format {version}, and this opsweep has {VERSIONS[-1]}")
             for table in ORDER:
-                archive.getinfo(f"{table.name}.parquet")
+                if _is_in_format(table, version):
+                    archive.getinfo(f"{table.name}.parquet")
             if damaged := archive.testzip():
                 raise InputError(f"{path} is damaged, at {damaged}")
     except InputError:
@@ -90,12 +96,17 @@ def archive_tables(path: Path) -> Tables:
     import pyarrow.parquet as pq  # slow to import
 
     def rows(table: Table) -> Iterator[Row]:
-        nested = _json_columns(table)
-        with zipfile.ZipFile(path) as archive, archive.open(f"{table.name}.parquet") as file:
-            for batch in pq.ParquetFile(file, pre_buffer=False).iter_batches(10_000):
-                yield from (
-                    row | {name: json.loads(row[name]) for name in nested} for row in batch.to_pylist()
-                )
+        with zipfile.ZipFile(path) as archive:
+            if not _is_in_format(table, json.loads(archive.read(MANIFEST))["format"]):
+                return
+            with archive.open(f"{table.name}.parquet") as file:
+                parquet = pq.ParquetFile(file, pre_buffer=False)
+                # The columns that later formats have added are NULL, as in a migrated database.
+                added = dict.fromkeys(set(table.c.keys()) - set(parquet.schema_arrow.names))
+                nested = [name for name in _json_columns(table) if name not in added]
+                for batch in parquet.iter_batches(10_000):
+                    for row in batch.to_pylist():
+                        yield added | row | {name: json.loads(row[name]) for name in nested}
 
     return rows
 

@@ -32,6 +32,7 @@ RESULT_COLUMNS: dict[str, ColumnElement[Any]] = {
         for name in ("status", "reason", "time_ms", "low_ms", "high_ms", "fastest_ms", "mean_ms")
     },
     **{name: result.c[name] for name in ("noisy", "setup_ms", "bytes", "operations", "kernel", "detail")},
+    **{name: result.c[name] for name in ("error", "waivers")},
 }
 RESULTS_AT_ONCE = 100_000
 FEW_SERIES, MANY_SERIES = 50, 2000

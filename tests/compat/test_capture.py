@@ -35,10 +35,11 @@ import sys
 from opsweep.kernels import bindings
 bindings.require("onednn")
 from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.spec.data_sets import EXACT
 from opsweep.kernels.harness.trial import Trial
 for problem in map(Registry().parse, sys.argv[1:]):
     trial = Trial(problem, Registry().implementation(problem.driver, "onednn").prepare)
-    trial.fill(0, dense=True)
+    trial.fill(EXACT)
     trial.run()
 """
 ROUND_TRIPS = [

@@ -7,8 +7,10 @@ import numpy as np
 
 from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels.bindings.onednn.api import invoke
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import Trial, check
+from opsweep.kernels.harness.trial import Trial
+from opsweep.kernels.spec.data_sets import EXACT
 from opsweep.records import Status
 
 REGISTRY = Registry()
@@ -67,7 +69,8 @@ def solved(line, threads=1, **inputs):
 
     problem = Planted(**vars(usual))
     trial = Trial(problem, REGISTRY.implementation(problem.driver, "numba").prepare, threads)
-    trial.fill(0, dense=True)
-    verdict = trial.check()
+    trial.fill(EXACT)
+    trial.call()
+    verdict = trial.judge()
     assert verdict.status is not Status.FAILED, f"{line}: {verdict.reason}\n{verdict.detail}"
     return {name: trial.tensors.logical(name).astype(np.float64) for name in trial.tensors}

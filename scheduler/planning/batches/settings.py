@@ -14,8 +14,9 @@ from pydantic import (
 )
 
 from opsweep.errors import InputError, quoted, unknown
+from opsweep.kernels.spec.data_sets import waiver
 from opsweep.kernels.spec.options import Choice, number
-from opsweep.records import ALL_THREADS, Mode
+from opsweep.records import ALL_THREADS, Mode, Waiver
 from opsweep.units import parse_seconds
 
 from ...cluster.measurement import MAX_ROUNDS
@@ -130,6 +131,11 @@ class Variant(Model):
         Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})],
     ] = {}
     library_path: str = ""
+    waives: Annotated[
+        list[Annotated[Waiver, BeforeValidator(lambda text: waiver(str(text)))]],
+        BeforeValidator(_words),
+        WithJsonSchema(item_or_list({"enum": list(Waiver)})),
+    ] = []
 
 
 class Cluster(Model):

@@ -113,7 +113,9 @@ class Runner(AbstractContextManager["Runner"]):
                     start_new_session=True,  # Ctrl-C is for the parent to handle
                 )
             plugins, jit_cache = tuple(map(str, spec.plugins)), str(spec.jit_cache or "")
-            answer = self._ask(Setup(spec.launch.base, plugins, spec.threads, jit_cache), START_SECONDS)
+            answer = self._ask(
+                Setup(spec.launch.base, plugins, spec.threads, jit_cache, spec.launch.waivers), START_SECONDS
+            )
         except (OSError, _RunnerLost) as error:
             answer = error
         if not isinstance(answer, dict):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from opsweep.records import Cause, Round, Status
+from opsweep.records import Cause, Round, Status, Waiver
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Outcome:
     detail: str = ""
     errors: int = 0  # wrong elements, out of `total`
     total: int = 0
+    error: float | None = None
+    waivers: tuple[Waiver, ...] = ()
     round: Round | None = None
     slowest_ms: float = 0.0
     calibration_ms: float | None = None
@@ -58,6 +60,7 @@ class Setup:
     plugins: tuple[str, ...]
     threads: int
     jit_cache: str  # empty without plugins
+    waivers: tuple[Waiver, ...] = ()
 
 
 class Signal(Enum):

@@ -7,25 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from opsweep.errors import Invalid, NotEnoughMemory, Unsupported
+from opsweep.kernels.harness.check import Checker
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import Trial
+from opsweep.kernels.harness.trial import PASSED, Trial
 from opsweep.kernels.spec.problem import checked_tensors, traffic
 from opsweep.kernels.spec.tensors import Role, Tensor
 from opsweep.paths import cache_folder
-from opsweep.records import RIGHT, Cause, Status
+from opsweep.records import SOLVED, Cause, Status
 
-from .messages import Outcome, Visit
+from .messages import Outcome, Setup, Visit
 from .timing import cache_flusher, calibration_ms, time_round
 
-CHECK_SEED, TIMING_SEED = 0, 1
 REFERENCE_BYTES = 24  # for each element: a reference holds about three f64 copies at a time
 MAX_TENSORS = 1000  # the time to lay them out grows with the square of their number
 SMALL_CASE_BYTES = 64 * 2**20  # below this, free memory is not checked
 
 
-def visit(request: Visit, registry: Registry, implementation: str, threads: int) -> Outcome:
+def visit(request: Visit, registry: Registry, setup: Setup) -> Outcome:
     try:
-        return _visit(request, registry, implementation, threads)
+        return _visit(request, registry, setup)
     except Invalid as error:
         return Outcome(Status.INVALID, str(error))
     except Unsupported as error:
@@ -41,54 +41,50 @@ def visit(request: Visit, registry: Registry, implementation: str, threads: int)
 
 def _traceback(error: Exception) -> str:
     """The traceback, without the harness's own frames at its top."""
-    harness = {__name__, time_round.__module__, Trial.__module__}
+    harness = {__name__, time_round.__module__, Checker.__module__, Trial.__module__}
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in harness:
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _visit(request: Visit, registry: Registry, implementation: str, threads: int) -> Outcome:
+def _visit(request: Visit, registry: Registry, setup: Setup) -> Outcome:
     problem = registry.parse(request.problem)
     tensors = checked_tensors(problem)
-    prepare = registry.implementation(problem.driver, implementation).prepare
+    solver = registry.implementation(problem.driver, setup.implementation)
     _refuse_too_large(list(tensors.values()), request.check)
-    trial = Trial(problem, prepare, threads)
+    checker = Checker(problem, solver.prepare, setup.threads, {*solver.waivers(problem), *setup.waivers})
+    checker.digest, outcome = request.digest, Outcome(Status.UNCHECKED)
+    if request.check:
+        outcome = Outcome(**vars(checker.check() if request.digest is None else PASSED))
+    if outcome.status in SOLVED and (request.window or not request.check):
+        outcome = _time(request, checker, outcome)
     read, written = traffic(tensors)
-    outcome = Outcome(
-        Status.UNCHECKED,
-        kernel=str(trial.tensors.kernel),
-        setup_ms=trial.setup_seconds * 1e3,
+    return replace(
+        outcome,
+        kernel=checker.kernel,
+        setup_ms=(checker.setup_seconds or 0) * 1e3,
+        digest=checker.digest,
+        waivers=tuple(sorted(checker.waivers)),
         read_bytes=read,
         written_bytes=written,
         operations=int(problem.operations()),
     )
-    if request.check and request.digest is None:
-        trial.fill(CHECK_SEED, dense=False)
-        outcome = replace(outcome, **vars(trial.check()))
-        if outcome.status not in RIGHT or not request.window:
-            return outcome
-    # New data, so that an answer remembered from the first check is a wrong one.
-    trial.fill(TIMING_SEED, dense=True)
-    outcome = replace(
-        outcome, calibration_ms=calibration_ms()
-    )  # before the calls, whose wide vectors may lower the clock
-    trial.run_afresh()
+
+
+def _time(request: Visit, checker: Checker, outcome: Outcome) -> Outcome:
+    calibration = calibration_ms()  # before the calls, whose wide vectors may lower the clock
+    trial = checker.timed_trial()
     if not request.window:
         return outcome
     specs = trial.tensors.specs
     warm = [trial.tensors.memory(name) for name, spec in specs.items() if spec.role is not Role.PARAMETER]
     flush_caches = None if request.cache == "none" else cache_flusher(warm if request.cache == "wei" else [])
     timed, slowest_ms = time_round(trial.run, request.window, flush_caches)
-    if request.check:
-        verdict = trial.check(request.digest)
-        if verdict.status not in RIGHT:
-            failed = replace(outcome, **vars(verdict), cause=Cause.AFTER_TIMING)
-            return replace(failed, reason=f"{failed.cause}, {failed.reason}")
-        if outcome.status is not Status.PASSED:  # the dense data may prove what the sparse data did not
-            outcome = replace(outcome, **vars(verdict))
-        outcome = replace(outcome, digest=trial.digest())
-    return replace(outcome, round=timed, slowest_ms=slowest_ms)
+    if request.check and (verdict := checker.check_after_timing(trial)).status is Status.FAILED:
+        failed = Outcome(**vars(verdict), cause=Cause.AFTER_TIMING)
+        return replace(failed, reason=f"{failed.cause}, {failed.reason}")
+    return replace(outcome, round=timed, slowest_ms=slowest_ms, calibration_ms=calibration)
 
 
 def _refuse_too_large(tensors: list[Tensor], check: bool) -> None:

@@ -13,7 +13,9 @@ from opsweep.kernels.bindings import require
 from opsweep.kernels.bindings.onednn import api
 from opsweep.kernels.bindings.onednn.binding import Binding
 from opsweep.kernels.bindings.onednn.memory import descriptor, layout_of, matches
-from opsweep.kernels.harness.trial import PASSED, Trial, check
+from opsweep.kernels.harness.check import check
+from opsweep.kernels.harness.trial import PASSED, Trial
+from opsweep.kernels.spec.data_sets import EXACT
 from opsweep.kernels.spec.expected import Expected
 from opsweep.kernels.spec.problem import Problem
 from opsweep.kernels.spec.tensors import Role, Tensor
@@ -24,8 +26,9 @@ def reorder(impl, options, threads=1):
 
 
 def verdict(trial):
-    trial.fill(0, dense=False)
-    return trial.check()
+    trial.fill(EXACT)
+    trial.call()
+    return trial.judge()
 
 
 @pytest.mark.parametrize(

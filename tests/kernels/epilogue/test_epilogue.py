@@ -8,8 +8,9 @@ import pytest
 
 from opsweep.errors import Invalid
 from opsweep.kernels.epilogue import Epilogue, Grid, destination, epilogue, program, write
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import PASSED, check
+from opsweep.kernels.harness.trial import PASSED
 from opsweep.kernels.reference.attributes import AttributeData
 from opsweep.kernels.reference.finish import finish
 from opsweep.kernels.simd import LANES, Ptr, buffer, compiled, launch, pointer

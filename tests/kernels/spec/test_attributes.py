@@ -6,8 +6,9 @@ from support.judging import onednn_has_bf16
 
 from opsweep.errors import InputError, Invalid, Unsupported
 from opsweep.kernels.bindings.onednn.binding import Binding
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import PASSED, Trial, check
+from opsweep.kernels.harness.trial import PASSED, Trial
 from opsweep.kernels.reference import elementwise
 from opsweep.kernels.reference import finish as finishing
 from opsweep.kernels.reference.attributes import AttributeData

@@ -8,7 +8,7 @@ import pytest
 from support import write
 
 import opsweep
-from opsweep.kernels.harness.trial import check
+from opsweep.kernels.harness.check import check
 
 PLUGIN = """
 import ctypes, os, time

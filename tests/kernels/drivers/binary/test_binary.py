@@ -7,7 +7,7 @@ from support.judging import parse, solved, status_of, statuses
 
 from opsweep.errors import InputError, Invalid
 from opsweep.kernels.drivers.binary import kernel
-from opsweep.kernels.harness.trial import check
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.spec.attributes.algorithms import binary_algorithm
 from opsweep.kernels.spec.attributes.quantisation import Quantities
 from opsweep.kernels.spec.problem import checked_tensors

@@ -6,9 +6,11 @@ import pytest
 
 from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels import tuning
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import Trial, check
+from opsweep.kernels.harness.trial import Trial
 from opsweep.kernels.spec.attributes.postops import PostOps
+from opsweep.kernels.spec.data_sets import EXACT
 from opsweep.kernels.spec.dtypes import convert
 from opsweep.kernels.spec.spatial import Axis
 from opsweep.records import Status
@@ -126,7 +128,7 @@ def test_integers_that_are_multiplied_as_floats(options):
 @pytest.mark.parametrize("options", ["--dt=bf16 --stag=axb ic3oc16", "--dt=bf16 g2ic6oc16", "g19ic19oc19"])
 def test_a_nan_stays_in_its_windows(options):
     trial = Trial(conv(f"--dir=FWD_I {options}mb1iw9kw3pw1"), implementation("numba"))
-    trial.fill(0, dense=True)
+    trial.fill(EXACT)
     src = trial.tensors.logical("src").copy()
     src[0, 0, 4] = np.nan
     trial.tensors.layout("src").write(trial.tensors["src"], src)
@@ -213,9 +215,9 @@ def test_strided_tensors_keep_their_gaps():
 
 def test_weights_with_a_layout_are_read_in_the_timed_call():
     trial = Trial(conv("--dt=s8:s8:s32 --dir=FWD_I --wtag=abx ic4oc16ih5kh3ph1"), implementation("numba"))
-    trial.fill(0, dense=True)
+    trial.fill(EXACT)
     trial.tensors["wei"][...] = 0
-    trial.run_afresh()
+    trial.call()
     assert not trial.tensors["dst"].any()
 
 

@@ -8,7 +8,7 @@ from support.judging import parse, solved, statuses
 from opsweep.errors import Invalid
 from opsweep.kernels import tuning
 from opsweep.kernels.drivers.eltwise import kernel
-from opsweep.kernels.harness.trial import check
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.spec.attributes.algorithms import eltwise_algorithm
 from opsweep.kernels.spec.dtypes import convert
 from opsweep.kernels.spec.problem import checked_tensors

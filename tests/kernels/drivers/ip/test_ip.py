@@ -5,8 +5,8 @@ import pytest
 
 from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels import tuning
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import check
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
 

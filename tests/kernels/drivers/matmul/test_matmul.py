@@ -8,8 +8,8 @@ from support.judging import statuses
 from opsweep.errors import InputError, Invalid, Unsupported
 from opsweep.kernels import tuning
 from opsweep.kernels.gemm import MAX_WIDTH, Arithmetic, blocking, planning
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import check
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
 

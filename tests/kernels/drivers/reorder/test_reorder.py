@@ -10,8 +10,8 @@ import pytest
 
 from opsweep.kernels import tuning
 from opsweep.kernels.drivers.reorder.kernel import prepare
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import check
 from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.spec.dtypes import NUMPY, TYPES, convert
 from opsweep.kernels.spec.problem import checked_tensors

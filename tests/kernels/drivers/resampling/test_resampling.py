@@ -9,7 +9,8 @@ from opsweep.errors import InputError, Invalid
 from opsweep.kernels import tuning
 from opsweep.kernels.drivers.resampling import kernel, reference
 from opsweep.kernels.drivers.resampling.kernel.taps import Taps
-from opsweep.kernels.harness.trial import PASSED, Trial, check
+from opsweep.kernels.harness.check import check
+from opsweep.kernels.harness.trial import PASSED, Trial
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.kernels.spec.spatial import Axis
 from opsweep.records import Status

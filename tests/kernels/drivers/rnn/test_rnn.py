@@ -8,8 +8,10 @@ import pytest
 from opsweep.errors import InputError, Invalid, Unsupported
 from opsweep.kernels.drivers.rnn.kernel import builder, forward, partition, prepare
 from opsweep.kernels.drivers.rnn.network import Network
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import Trial, check
+from opsweep.kernels.harness.trial import Trial
+from opsweep.kernels.spec.data_sets import EXACT
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.kernels.spec.tensors import Role
 from opsweep.records import Status
@@ -170,7 +172,7 @@ def test_types_and_sizes(line, threads):
 def test_huge_inputs_saturate_the_gates():
     problem = parse(f"{LSTM} t2mb2sic16")
     trial = Trial(problem, prepare)
-    trial.fill(0, dense=True)
+    trial.fill(EXACT)
     trial.tensors["src_layer"][...] *= 1e30
     trial.run()
     with np.errstate(over="raise"):
