@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .. import tuning
 from ..epilogue import Operand
-from ..harness.workspace import GUARD, Tensors
+from ..harness.workspace import Tensors
 from ..simd import buffer, in_turn
 from ..spec.dtypes import Array
 from ..spec.layouts import from_tag, same_places
@@ -15,10 +15,13 @@ from .operands import SRC_ZERO_POINT
 Run = Callable[[], None]
 
 
+MARGIN = 1024  # elements
+
+
 def scratch(dims: tuple[int, ...], dtype: str, tag: str) -> Operand:
-    """A tensor of zeros. Like any tensor, it has room on both sides for whole vectors to be read."""
+    """A tensor of zeros. Unlike a user's tensor, it has room on both sides for whole vectors to be read."""
     layout = from_tag(dims, tag)
-    array = buffer(GUARD + layout.span + GUARD, dtype)[GUARD:-GUARD]
+    array = buffer(MARGIN + layout.span + MARGIN, dtype)[MARGIN:-MARGIN]
     return Operand(array.reshape(layout.shape), layout, dtype)
 
 

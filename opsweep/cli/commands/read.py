@@ -28,9 +28,9 @@ By = Annotated[
 ]
 SPARK_POINTS = 40
 CASE = ("impl", "threads", "machine", "problem", "cold")
-RESULT_COLUMNS = ("status", "time_ms", "noisy", "rate", *CASE, "labels", "reason")
+RESULT_COLUMNS = ("status", "time_ms", "noisy", "rate", "error", *CASE, "labels", "waivers", "reason")
 SERIES_COLUMNS = ("series", "latest_ms", "change", "history", "results", *CASE, "statistic")
-POINT_COLUMNS = ("status", "time_ms", "low_ms", "high_ms", "noisy", "rate", "host", "reason")
+POINT_COLUMNS = ("status", "time_ms", "low_ms", "high_ms", "noisy", "rate", "error", "host", "reason")
 
 
 @with_filters(RUN_FILTERS)

@@ -27,7 +27,7 @@ def cell(name: str, value: Any) -> str:
     if isinstance(value, float) and name.endswith("_ms"):
         return duration(value)
     if isinstance(value, float):
-        return percent(value) if "change" in name else f"{value:.6g}"
+        return percent(value) if "change" in name else f"{value:.{2 if name == 'error' else 6}g}"
     return printable(short_revision(str(value)) if name.endswith("revision") else str(value))
 
 
