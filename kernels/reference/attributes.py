@@ -9,10 +9,11 @@ from ..spec import dtypes
 from ..spec.attributes.algorithms import COMPARISONS
 from ..spec.attributes.attributed import Attributed
 from ..spec.attributes.postops import Binary, Depthwise, PostOp, Prelu
-from ..spec.attributes.quantisation import is_common
+from ..spec.attributes.quantisation import Quantity, is_common
 from ..spec.data_sets import DataKind, DataSet
 from ..spec.dtypes import Array
-from ..spec.tensors import PERIOD, Tensor, deal, repeat
+from ..spec.tensors import PERIOD, Tensor, deal, pool_size, repeat
+from .values import filled, integers, log_uniform, normal
 
 # Powers of two, so that scaling is exact. They differ, so that a scale on the wrong dim shows.
 GENERATED_SCALES = (0.25, 0.5, 2.0)
@@ -24,6 +25,7 @@ THRESHOLDS = (-2, -1, 0, 0.5, 1, 2, 3, 4)  # near to common results, so that som
 SLOPES = (-2, -0.5, 0.25, 0.5, 2)
 CONDITIONS = (0, 0, 0, 1, 1, 2)  # not negative: oneDNN's vector kernels take that as false
 MASKS = (-1, -1, 0)
+LARGEST_INTEGER_FACTOR = 7  # on realistic data; edge values have the whole range of the type
 
 
 class AttributeData(Attributed):
@@ -45,25 +47,82 @@ class AttributeData(Attributed):
         """The share of an input's exact data that is left nonzero."""
         return 1.0
 
+    def typical_scale(self, arg: str) -> float:
+        """The size of an argument's generated scales on realistic data."""
+        return 1.0
+
+    def typical_result(self) -> float:
+        """The size of the values that enter the post-ops on realistic data. Operands are drawn to match."""
+        return 1.0
+
     def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
-        return self.fill(name, tensor, data.rng(name))
+        rng = data.rng(name)
+        op, part = self._owner(name)
+        if isinstance(op, Binary) and not part and dtypes.is_integer(tensor.dtype):
+            return _usable(op, integers(rng, tensor))
+        return self.fill(name, tensor, rng)
 
     def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
-        return self.fill(name, tensor, data.rng(name))
+        rng = data.rng(name)
+        op, part = self._owner(name)
+        if op and part in ("", "shift"):
+            return _real_operand(rng, tensor, op, part, self.typical_result())
+        if name == "output_scales" and self.output_scale and not is_common(self.output_scale.policy):
+            return _real_scales(rng, tensor, self.output_scale.value)
+        quantity = self._quantity(name)
+        if quantity is None or quantity.value is not None:
+            return self.fill(name, tensor, rng)
+        if name.endswith("_scales"):
+            return _real_scales(rng, tensor, self.typical_scale(quantity.arg))
+        quantised = self.tensors().get(quantity.arg)
+        return integers(rng, tensor, *dtypes.limits("u8" if quantised and quantised.dtype == "u8" else "s8"))
+
+    def _owner(self, name: str) -> tuple[PostOp | None, str]:
+        """The post-op that a tensor belongs to, if any, and which of its further tensors that is."""
+        named = re.fullmatch(r"post_op_([0-9]+)_?(.*)", name)
+        return (self.post_ops[int(named[1])], named[2]) if named else (None, "")
+
+    def _quantity(self, name: str) -> Quantity | None:
+        """The scale or zero point whose values a tensor holds, if any."""
+        for suffix, quantities in (("_scales", self.scales), ("_zero_points", self.zero_points)):
+            if name.endswith(suffix):
+                return quantities.of(name.removesuffix(suffix))
+        return None
 
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         if name == "output_scales" and self.output_scale:
             factors = [1.0] if is_common(self.output_scale.policy) else [0.5, 1.0, 2.0]
             return deal(rng, tensor, self.output_scale.value * np.array(factors))
-        if named := re.fullmatch(r"post_op_([0-9]+)_?(.*)", name):
-            return deal(rng, tensor, operand_values(self.post_ops[int(named[1])], named[2], tensor))
-        for suffix, quantities, generated in (
-            ("_scales", self.scales, GENERATED_SCALES),
-            ("_zero_points", self.zero_points, GENERATED_ZERO_POINTS),
-        ):
-            if name.endswith(suffix) and (quantity := quantities.of(name.removesuffix(suffix))):
-                return deal(rng, tensor, generated if quantity.value is None else [quantity.value])
+        op, part = self._owner(name)
+        if op:
+            return deal(rng, tensor, operand_values(op, part, tensor))
+        if quantity := self._quantity(name):
+            generated = GENERATED_SCALES if name.endswith("_scales") else GENERATED_ZERO_POINTS
+            return deal(rng, tensor, generated if quantity.value is None else [quantity.value])
         return super().fill(name, tensor, rng)
+
+
+def _real_scales(rng: np.random.Generator, tensor: Tensor, typical: float) -> Array:
+    return filled(tensor, typical * log_uniform(rng, pool_size(tensor), 1 / 2, 2))
+
+
+def _real_operand(rng: np.random.Generator, tensor: Tensor, op: PostOp, part: str, result: float) -> Array:
+    """Terms and thresholds of the result's size, and factors near 1, so that neither side hides the other."""
+    algorithm = "add" if part else op.algorithm if isinstance(op, Binary | Depthwise) else ""
+    is_factor = isinstance(op, Prelu) or algorithm in ("mul", "div", "scale_shift", "prelu")
+    if dtypes.is_integer(tensor.dtype):
+        reach = LARGEST_INTEGER_FACTOR if is_factor else max(2 * result, 2)
+        return _usable(op, integers(rng, tensor, -reach, reach))
+    count = pool_size(tensor)
+    if is_factor:  # one negative factor for the whole tensor could leave a relu nothing but zeros
+        return filled(tensor, log_uniform(rng, count, 1 / 4, 2, signed=count > 1))
+    return filled(tensor, normal(rng, count, deviation=min(result, dtypes.limits(tensor.dtype)[1] / 8)))
+
+
+def _usable(op: PostOp, operand: Array) -> Array:
+    """Integers without a factor or divisor of 0."""
+    scales = isinstance(op, Binary) and op.algorithm in ("mul", "div")
+    return np.where(operand == 0, operand.dtype.type(3), operand) if scales else operand
 
 
 def operand_values(op: PostOp, part: str, tensor: Tensor) -> Array:

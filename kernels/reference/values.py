@@ -1,0 +1,60 @@
+"""Realistic and special values of any type, from which drivers make their data."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..spec.dtypes import Array, convert, is_integer, limits
+from ..spec.tensors import Tensor, pool_size, repeat
+
+NON_FINITE = (np.inf, -np.inf, np.nan)
+
+
+def realistic(rng: np.random.Generator, tensor: Tensor, mean: float = 0.0, deviation: float = 1.0) -> Array:
+    """Normal values with full mantissas for a float type. An integer type gets its whole range instead."""
+    if is_integer(tensor.dtype):
+        return integers(rng, tensor)
+    return filled(tensor, normal(rng, pool_size(tensor), mean, deviation))
+
+
+def integers(rng: np.random.Generator, tensor: Tensor, low: float = -np.inf, high: float = np.inf) -> Array:
+    """Uniform whole numbers from `low` to `high`, as far as the type reaches. Both ends are among them."""
+    low, high = (int(end) for end in np.clip((low, high), *limits(tensor.dtype)))
+    pool = rng.integers(low, high, pool_size(tensor), endpoint=True)
+    return filled(tensor, plant(rng, pool, (low, high), share=1 / 4))
+
+
+def normal(rng: np.random.Generator, count: int, mean: float = 0.0, deviation: float = 1.0) -> Array:
+    """In f64, because NumPy's f32 draws leave the last bits of small values 0."""
+    return rng.normal(mean, deviation, count)
+
+
+def log_uniform(rng: np.random.Generator, count: int, low: float, high: float, signed: bool = False) -> Array:
+    """Magnitudes from `low` to `high`, with as many in each binade."""
+    magnitudes: Array = np.exp2(rng.uniform(np.log2(low), np.log2(high), count))
+    return np.copysign(magnitudes, rng.integers(-1, 1, count)) if signed else magnitudes
+
+
+def filled(tensor: Tensor, pool: ArrayLike) -> Array:
+    """Convert a pool of `pool_size(tensor)` values to the tensor's type, and cycle through it."""
+    return repeat(convert(pool, tensor.dtype), tensor.dims)
+
+
+def extremes(dtype: str) -> Array:
+    """The finite ends of a type's range, and its zeros."""
+    return convert([*limits(dtype), 0.0, *(() if is_integer(dtype) else (-0.0,))], dtype)
+
+
+def plant(rng: np.random.Generator, values: Array, specials: ArrayLike, share: float = 1.0) -> Array:
+    """Overwrite random places of `values`, one for each of `specials`, and return it.
+
+    At most `share` of the places are taken, so a small array gets a random choice of the specials.
+    """
+    choice = rng.permutation(np.asarray(specials))[: int(values.size * share)]
+    return plant_at(values, rng.choice(values.size, len(choice), replace=False), choice)
+
+
+def plant_at(values: Array, places: ArrayLike, specials: ArrayLike) -> Array:
+    """Overwrite the given flat indices of `values`, and return it. The specials are cycled through."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        values.flat[np.asarray(places, np.intp)] = np.asarray(specials).astype(values.dtype)
+    return values
