@@ -30,6 +30,7 @@ class Cause(StrEnum):
     DATA_TYPE = "data type"
     MEMORY = "memory"
     IMPL_FILTER = "impl filter"  # `skip-impl` or `only-impl` leaves none of oneDNN's kernels
+    KNOWN_FAULT = "known fault"  # the library went wrong in a way that is listed for its version
     CANNOT_RUN = "cannot run"  # the code under test does not build or load
     # Only the check that follows the timed calls failed. The database has no column for a cause, and keeps
     # this value as the start of the reason, so it must not change.

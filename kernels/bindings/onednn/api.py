@@ -58,6 +58,14 @@ CONSTANTS = {
     **_numbered(0, "strict relaxed any s32 f32 f16", "accumulation_mode_"),
     **_numbered(0, "library user", "scratchpad_mode_"),
 }
+# Values of `dnnl_cpu_isa_t`. Each has the bits of those that it includes.
+ISAS = {
+    "avx2": 0x7,
+    "avx2_vnni": 0xF,
+    "avx512_core": 0x27,
+    "avx512_core_vnni": 0x67,
+    "avx512_core_bf16": 0xE7,
+}
 # The bits of a normalisation's flags, by benchdnn's letters.
 NORMALISATION_FLAGS = {"G": 1, "C": 2, "H": 4, "R": 8, "A": 16, "M": 32}
 
@@ -163,3 +171,8 @@ class Handle:
     def __del__(self) -> None:
         if self._as_parameter_:
             self._destroy(self._as_parameter_)
+
+
+def has_isa(name: str) -> bool:
+    """Whether oneDNN uses an instruction set of `ISAS` here, given the processor and ONEDNN_MAX_CPU_ISA."""
+    return bool(invoke("get_effective_cpu_isa") & ISAS[name] == ISAS[name])

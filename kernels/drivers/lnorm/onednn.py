@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from opsweep.errors import Unsupported
-
 from ...bindings.onednn.api import Handle
 from ...bindings.onednn.binding import Binding, propagation
 from ...bindings.onednn.memory import descriptor, matches
 from ...bindings.onednn.norms import BACKWARD, FORWARD, flag_bits
 from ...harness.workspace import Tensors
-from ...spec.layouts import same_places
 from ...spec.tensors import Tensor
 from .problem import LayerNorm
 
@@ -25,9 +22,6 @@ def _describe(dnn: Binding, tensors: Tensors, name: str) -> Handle | None:
 
 
 def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:
-    other = "dst" if problem.is_forward else "diff_dst"
-    if not (tensors.specs[other].is_open or same_places(tensors.layout("src"), tensors.layout(other))):
-        raise Unsupported(f"oneDNN's lnorm takes {other} to have the layout of src, whatever it is told")
     dnn, statistics = Binding(problem, tensors), descriptor(Tensor(problem.shape[:-1], tag=problem.stat_tag))
     rest = problem.ss_dt, problem.epsilon, flag_bits(problem.letters)
     if problem.is_forward:

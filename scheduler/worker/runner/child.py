@@ -59,7 +59,7 @@ def serve(descriptor: int) -> None:
             parent.send({threads: measure_peaks(threads) for threads in {1, setup.threads}})
             continue
         start = time.perf_counter()
-        outcome = visit(request, registry, setup)
+        outcome = visit(request, registry, setup, parent.send)
         parent.send(replace(outcome, cost_ms=(time.perf_counter() - start) * 1e3))
 
 

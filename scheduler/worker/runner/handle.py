@@ -18,7 +18,7 @@ from opsweep.errors import InputError
 from opsweep.paths import cache_folder
 from opsweep.records import Launch, Peaks, Status
 
-from .messages import Outcome, Setup, Signal, Visit
+from .messages import KnownFault, Outcome, Setup, Signal, Visit
 
 BOOT_SCRIPT = Path(__file__).with_name("boot.py")
 START_SECONDS = 120
@@ -87,6 +87,7 @@ class Runner(AbstractContextManager["Runner"]):
         self.versions: dict[str, str] = {}
         self.should_stop: Callable[[], bool] = lambda: False
         self._process: subprocess.Popen[bytes] | None = None
+        self._fault: KnownFault | None = None  # of the problem that it is running
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -126,11 +127,13 @@ class Runner(AbstractContextManager["Runner"]):
     def visit(self, request: Visit) -> Outcome:
         self.start()
         self._output.truncate(0)
-        start = time.monotonic()
+        start, self._fault = time.monotonic(), None
         try:
             outcome: Outcome = self._ask(request, request.timeout)
         except _RunnerLost as lost:
-            return replace(lost.outcome, cost_ms=(time.monotonic() - start) * 1e3)
+            outcome = replace(lost.outcome, cost_ms=(time.monotonic() - start) * 1e3)
+        if self._fault:
+            outcome = self._fault.applied_to(outcome)
         if outcome.corrupted:
             self.close()
         return outcome
@@ -158,6 +161,8 @@ class Runner(AbstractContextManager["Runner"]):
                     paused_at = time.monotonic()
                 elif answer is Signal.COMPILED and paused_at is not None:
                     deadline, paused_at = deadline + time.monotonic() - paused_at, None
+                elif isinstance(answer, KnownFault):
+                    self._fault = answer
                 else:
                     return answer
         except (EOFError, ConnectionError):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from opsweep.records import Cause, Round, Status, Waiver
+from opsweep.records import FAILING, Cause, Round, Status, Waiver
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,27 @@ class Outcome:
     operations: int = 0
     cause: Cause | None = None
     corrupted: bool = False  # memory was damaged, so the process cannot be trusted with another case
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """A runner sends this before it runs a listed problem, which it may not survive."""
+
+    reason: str
+
+    def applied_to(self, outcome: Outcome) -> Outcome:
+        if outcome.status not in FAILING:
+            return outcome
+        return Outcome(
+            Status.UNSUPPORTED,
+            f"{Cause.KNOWN_FAULT}: {self.reason}",
+            f"{outcome.status}: {outcome.reason}\n{outcome.detail}".strip(),
+            waivers=outcome.waivers,
+            kernel=outcome.kernel,
+            cost_ms=outcome.cost_ms,
+            cause=Cause.KNOWN_FAULT,
+            corrupted=True,  # it may have written anywhere
+        )
 
 
 @dataclass(frozen=True)

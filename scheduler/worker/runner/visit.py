@@ -3,10 +3,12 @@
 import errno
 import math
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from opsweep.errors import Invalid, NotEnoughMemory, Unsupported
+from opsweep.kernels.bindings.faults import known_fault
 from opsweep.kernels.harness.check import Checker
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import PASSED, Trial
@@ -15,7 +17,7 @@ from opsweep.kernels.spec.tensors import Role, Tensor
 from opsweep.paths import cache_folder
 from opsweep.records import SOLVED, Cause, Status
 
-from .messages import Outcome, Setup, Visit
+from .messages import KnownFault, Outcome, Setup, Visit
 from .timing import cache_flusher, calibration_ms, time_round
 
 REFERENCE_BYTES = 24  # for each element: a reference holds about three f64 copies at a time
@@ -23,9 +25,11 @@ MAX_TENSORS = 1000  # the time to lay them out grows with the square of their nu
 SMALL_CASE_BYTES = 64 * 2**20  # below this, free memory is not checked
 
 
-def visit(request: Visit, registry: Registry, setup: Setup) -> Outcome:
+def visit(
+    request: Visit, registry: Registry, setup: Setup, announce: Callable[[KnownFault], None]
+) -> Outcome:
     try:
-        return _visit(request, registry, setup)
+        return _visit(request, registry, setup, announce)
     except Invalid as error:
         return Outcome(Status.INVALID, str(error))
     except Unsupported as error:
@@ -48,10 +52,15 @@ def _traceback(error: Exception) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _visit(request: Visit, registry: Registry, setup: Setup) -> Outcome:
+def _visit(
+    request: Visit, registry: Registry, setup: Setup, announce: Callable[[KnownFault], None]
+) -> Outcome:
     problem = registry.parse(request.problem)
     tensors = checked_tensors(problem)
     solver = registry.implementation(problem.driver, setup.implementation)
+    if fault := known_fault(setup.implementation, problem):
+        announce(KnownFault(fault))
+        request = replace(request, check=True)  # in every mode, or a wrong answer would get a time
     _refuse_too_large(list(tensors.values()), request.check)
     checker = Checker(problem, solver.prepare, setup.threads, {*solver.waivers(problem), *setup.waivers})
     checker.digest, outcome = request.digest, Outcome(Status.UNCHECKED)

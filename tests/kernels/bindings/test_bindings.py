@@ -57,10 +57,6 @@ def test_onednn_agrees_with_the_reference(onednn, options):
     [
         ("--ddt=s16 4x4", "no s16"),
         ("--ddt=s8 --attr-round=down 4x4", "only rounds to nearest"),
-        ("--ddt=s8 --attr-zero-points=dst:common:2 --attr-post-ops=sum 4x4", "off the old dst"),
-        ("--sdt=s8 --attr-zero-points=src:per_dim_1 4x4", "one zero point"),
-        ("--attr-scales=src:5 4x4x4", "adjacent dims"),
-        ("--ddt=s8 --dtag=xba --oflag=zp_comp:3 4x4x2x2", "grouped weights"),
         ("--impl=no_such_kernel 4x4", "leaves none"),
     ],
 )
