@@ -88,6 +88,35 @@ class Timing:
     rounds: tuple[Round, ...] = ()
 
 
+class SpeedVerdict(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    SAME = "same"
+    INCONCLUSIVE = "inconclusive"
+
+
+# What a runner had loaded: the name and digest of each Python package, module and shared object, by name.
+Loaded = tuple[tuple[str, str], ...]
+
+
+def changed_libraries(before: Loaded, after: Loaded) -> list[str]:
+    """Those that both had loaded, and that differ. What else is loaded depends on a runner's other cases."""
+    digests = dict(before)
+    return [name for name, digest in after if digests.get(name, digest) != digest]
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """A case's time against that of its control, the two having taken turns on the same cores."""
+
+    verdict: SpeedVerdict
+    ratio: float  # 1.1 is 10% slower than the control
+    low: float  # an interval for `ratio`
+    high: float
+    control_ms: float
+    control_loaded: Loaded = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """What one case did on one machine."""
@@ -107,6 +136,9 @@ class Result:
     cause: Cause | None = None
     error: float | None = None  # relative, in the L2 norm
     waivers: tuple[Waiver, ...] = ()
+    loaded: Loaded = ()  # of a timed result
+    pair: Pair | None = None
+    unpaired: str = ""  # why a case that had a control, and was timed, has no `pair`
 
 
 @dataclass(frozen=True)

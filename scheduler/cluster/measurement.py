@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ...analysis.detect.intervals import MIN_ROUNDS, summarise
-from ...records import SOLVED, Case, Host, Launch, Mode, Result, Status
+from ...records import SOLVED, Case, Host, Launch, Mode, Result, Status, Thresholds
 from ..worker.code import Package
 from ..worker.messages import Assignment
 from ..worker.runner.messages import Outcome, Visit, Window
@@ -14,6 +14,14 @@ USUAL_ROUNDS = 8
 MAX_ROUNDS = 11
 # Pairs of (ms, rounds): a case that has cost this much stops after this many rounds, even if it is noisy.
 COST_LIMITS = ((60_000, 3), (10_000, MIN_ROUNDS))
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    """The code that a case is timed beside."""
+
+    launch: Launch
+    package: Package
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,6 +37,8 @@ class Job:
     cost_ms: float | None = None  # how long the case took in its previous run
     min_rounds: int = USUAL_ROUNDS
     max_rounds: int = MAX_ROUNDS
+    control: Control | None = None
+    threshold: float = Thresholds.step  # a pair is sampled until its verdict at this threshold is in
 
 
 @dataclass(slots=True, eq=False)

@@ -49,6 +49,7 @@ class RunnerSpec:
     plugins: tuple[Path, ...] = ()
     root: Path | None = None  # of the code under test, and the runner's working folder
     jit_cache: Path | None = None  # for a plugin's own numba functions
+    opsweep: Path | None = None  # the folder of another copy of the package, to be run instead of this one
 
 
 def environment(spec: RunnerSpec) -> dict[str, str]:
@@ -99,7 +100,7 @@ class Runner(AbstractContextManager["Runner"]):
         spec = self.spec
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process
         self._pipe, theirs = Pipe()
-        package = Path(opsweep.__file__).absolute().parent
+        package = spec.opsweep or Path(opsweep.__file__).absolute().parent
         arguments = [os.getpid(), theirs.fileno(), ",".join(map(str, spec.cores)), package]
         try:
             with theirs:
