@@ -69,7 +69,7 @@ class KnownFault:
             kernel=outcome.kernel,
             cost_ms=outcome.cost_ms,
             cause=Cause.KNOWN_FAULT,
-            corrupted=True,  # it may have written anywhere
+            corrupted=outcome.corrupted,
         )
 
 
