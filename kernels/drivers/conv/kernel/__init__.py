@@ -17,6 +17,7 @@ from opsweep.kernels.spec.dtypes import Array
 from ..problem import Conv
 from . import pointwise, winograd
 from .backward_weights import planning as wide_gradients
+from .backward_weights.infinities import add_repair
 from .common.images import for_one_image
 from .common.passes import ConvPass, ConvTarget
 from .direct.planning import add_direct
@@ -51,6 +52,7 @@ def _add_gradients(staging: Staging, problem: Conv, tensors: Tensors) -> None:
     if shape.mb:
         sums = staging.in_layout(diff_wei, tag, written=True)
         algorithm.add_gradients(staging, shape, src, diff_dst, sums, diff_bia)
+        add_repair(staging, shape, src, diff_dst, sums, is_narrow)
     else:
         staging.stages += [partial(array.fill, 0) for array in (diff_wei.array, diff_bia)]
 

@@ -2,6 +2,7 @@
 
 import math
 
+from opsweep.kernels import gemm
 from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.simd import LANES
 
@@ -33,4 +34,6 @@ def _for_both(problem: Conv, read: int, written: int) -> tuple[str, str]:
     few = written < LANES if problem.dt.src == "f32" else written <= LANES // 2
     if few and problem.groups == 1 and is_pointwise(shape) and math.prod(shape.each("input")) >= LONG_ROW:
         return "abx", "abx"  # vectors then run along the pixels, as the channels cannot fill one
-    return source_tag(problem.groups, read // problem.groups, problem.dt.wei), "axb"
+    arithmetic = gemm.arithmetic(problem.dt.src if problem.is_forward else problem.dt.dst, problem.dt.wei)
+    per_word = arithmetic.per_word if arithmetic.is_native else 1  # or else the source is usually copied
+    return source_tag(problem.groups, read // problem.groups, per_word), "axb"

@@ -11,7 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsweep.kernels import simd
-from opsweep.kernels.simd import LANES, Ptr, Routine, Vec, compiled, inline, load, loop, pointer, store, view
+from opsweep.kernels.simd import (
+    LANES,
+    Ptr,
+    Routine,
+    Vec,
+    compiled,
+    inline,
+    load_raw,
+    loop,
+    pointer,
+    store,
+    view,
+)
 from opsweep.kernels.spec.dtypes import Array
 
 from ..common.images import Images
@@ -51,6 +63,8 @@ class GatherPlan(NamedTuple):
 
     run: Routine
     tensor: Ptr
+    lowest: int  # the addresses from which a whole vector lies within the tensor
+    highest: int
     chunks: Ptr
     origins: Ptr
     runs: Ptr
@@ -69,10 +83,14 @@ def gathering(
     """A word holds `per_word` pixels. The stride and the scratch (threads, bytes) apply if it is gathered."""
     images, strips, in_place = operand.images, operand.strips, bool(operand.k_stride)
     data, table = pointer(images.array, "u8"), pointer(order.origins)
-    run = simd.routine(_gather, data, table, table, table, 0, data, 0, dtype=images.dtype, per_word=per_word)
+    samples = data, (0, 0), table, table, table, 0, data, 0
+    run = simd.routine(_gather, *samples, dtype=images.dtype, per_word=per_word)
+    start, end = np.lib.array_utils.byte_bounds(images.array)
     return GatherPlan(
         run=run,
         tensor=data,
+        lowest=start,
+        highest=end - LANES * images.array.itemsize,
         chunks=pointer(order.chunks),
         origins=table,
         runs=pointer(order.runs),
@@ -97,12 +115,15 @@ def gather(plan: GatherPlan, chunk: int, offset: int, strip: int, runs: tuple[in
     """Gather one strip of the pixels in a range of runs. Each run starts a new word."""
     source = plan.tensor + (plan.chunks[CHUNK * chunk + ORIGIN] + offset + plan.offsets[strip])
     masks, first, count = plan.masks + strip * plan.classes, plan.runs + RUN * runs[0], runs[1] - runs[0]
-    simd.call(plan.run, source, masks, plan.origins, first, count, out, plan.k_stride)
+    simd.call(
+        plan.run, source, (plan.lowest, plan.highest), masks, plan.origins, first, count, out, plan.k_stride
+    )
 
 
 @compiled
 def _gather(
     source: Ptr,
+    bounds: tuple[int, int],
     masks: Ptr,
     origins: Ptr,
     runs: Ptr,
@@ -115,21 +136,31 @@ def _gather(
 ) -> None:
     for number in range(count):
         run = runs + RUN * number
-        _gather_run(
-            source, masks[run[CLASS]], origins + run[FIRST_ROW], run[ROWS], out, out_stride, dtype, per_word
-        )
+        mask, first = masks[run[CLASS]], origins + run[FIRST_ROW]
+        _gather_run(source, bounds, mask, first, run[ROWS], out, out_stride, dtype, per_word)
         out += (run[ROWS] + (per_word - 1)) // per_word * out_stride
 
 
 @inline
 def _gather_run(
-    source: Ptr, mask: int, origins: Ptr, pixels: int, out: Ptr, out_stride: int, dtype: str, per_word: int
+    source: Ptr,
+    bounds: tuple[int, int],
+    mask: int,
+    origins: Ptr,
+    pixels: int,
+    out: Ptr,
+    out_stride: int,
+    dtype: str,
+    per_word: int,
 ) -> None:
     def element(pixel: Any) -> Vec:
         elements = view(source + origins[pixel], dtype)
+        # AVX2 has no masked load of 16-bit elements, so the mask is kept for the ends of the tensor.
+        is_inside = (simd.address(elements) >= bounds[0]) & (simd.address(elements) <= bounds[1])
+        raw = simd.switch(is_inside, [partial(load_raw, elements, live), partial(load_raw, elements)])
         if per_word == 1:
-            return simd.bitcast(load(elements), "s32")
-        return simd.convert(simd.bitcast(simd.load_raw(elements), "u16"), "s32")
+            return simd.bitcast(simd.widen(raw), "s32")
+        return simd.convert(simd.bitcast(raw, "u16"), "s32")
 
     def put(k: Any, words: Vec) -> None:
         store(view(out + k * out_stride, "s32"), words)

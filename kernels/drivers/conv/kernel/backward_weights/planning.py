@@ -17,7 +17,7 @@ from opsweep.kernels.spec.spatial import Axis, Spatial
 
 from ...problem import products
 from ..common import schedule
-from ..common.images import Images, in_runs, with_padding
+from ..common.images import Images, in_runs, spare_channels, with_padding
 from ..common.passes import STORE_COST, is_pointwise, weights_letters
 from ..common.schedule import PixelSchedule, WindowTable, band_edges, window_table
 from .gathering import GemmOperand, Strips, gathering, strips_of
@@ -90,6 +90,7 @@ def _gradient(
     images = in_runs(staging, diff_dst, LANES, sizes.groups)
     k_stride = (images.pixel or 0) * (images.dtype == "f32" and not images.block_pitch)
     in_place = sizes.rows * max(k_stride, USUAL_PITCH) <= FEW_ROWS * USUAL_PITCH
+    in_place &= spare_channels(diff_dst) >= -sizes.columns % LANES  # microkernels read whole vectors of it
     places = window_table([Axis(axis.output, axis.output) for axis in shape.dhw], images.dhw, backward=False)
     elements = images.channel_offsets(np.arange(sizes.columns))
     strips = strips_of(elements, images.array.itemsize, np.ones((len(windows.has_tap), sizes.columns)))

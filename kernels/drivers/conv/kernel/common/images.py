@@ -33,6 +33,11 @@ class Images:
         return groups == 1 or self.has_runs_of(channels) or channels % self.block == 0
 
 
+def spare_channels(operand: Operand) -> int:
+    """The channels of zeros that a blocked layout has after the last real one."""
+    return operand.layout.padded[1] - operand.layout.dims[1]
+
+
 def for_one_image(operand: Operand) -> Operand:
     """With a stride of 0 between images, so that all use the memory of the first."""
     images, *others = operand.layout.axes

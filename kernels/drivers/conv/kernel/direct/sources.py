@@ -11,7 +11,7 @@ from opsweep.kernels.gemm import WORD
 from opsweep.kernels.simd import LANES
 from opsweep.kernels.spec.dtypes import Array
 
-from ..common.images import Images, in_place, staged
+from ..common.images import Images, in_place, spare_channels, staged
 from ..common.passes import ConvPass
 
 COPY_COST = 0.5  # of copying a word, in the vector multiply-adds that use it
@@ -29,12 +29,11 @@ class DirectSource:
     folded: int  # taps of a line that count as one
 
 
-def source_tag(groups: int, channels: int, dtype: str) -> str:
-    """The layout that suits the microkernels best."""
+def source_tag(groups: int, channels: int, per_word: int) -> str:
+    """The layout that suits the microkernels best. Channels of zeros complete a pixel's last word."""
     if groups > 1:  # in a block of its own, a wide group shares no cache line with another
         return f"aBx{channels}b" if channels >= LANES else "axb"
-    # A channel of zeros completes the last bf16 pair.
-    return f"aBx{channels + 1}b" if dtype == "bf16" and channels % 2 else "axb"
+    return f"aBx{channels + -channels % per_word}b" if channels % per_word else "axb"
 
 
 def _uses(work: ConvPass) -> float:
@@ -54,8 +53,8 @@ def _reads_in_place(source: Images, work: ConvPass, arithmetic: gemm.Arithmetic)
     if source.dtype != arithmetic.a or not source.repeats(work.channels_in, work.groups):
         return False
     if work.channels_in <= source.block:
-        # A last word that runs into other channels is harmless in integers, but 0 times a NaN is not 0.
-        return arithmetic.b != "bf16" or work.channels_in % 2 == 0 or source.block > work.channels_in
+        # Whole words are read, so the last group's last word needs padding to end within the tensor.
+        return spare_channels(work.source) >= -work.channels_in % arithmetic.per_word
     loss = IN_PLACE_LOSS + -work.channels_in % source.block / work.channels_in
     return source.block % arithmetic.per_word == 0 and loss * _uses(work) < COPY_COST * arithmetic.per_word
 
@@ -63,9 +62,11 @@ def _reads_in_place(source: Images, work: ConvPass, arithmetic: gemm.Arithmetic)
 def source_of(staging: Staging, work: ConvPass) -> DirectSource:
     arithmetic, images, line = _arithmetic(work), in_place(work.source), work.shape.dhw[-1]
     if not images or not _reads_in_place(images, work, arithmetic):
-        images = staged(
-            staging, work.source, arithmetic.a, source_tag(work.groups, work.channels_in, arithmetic.a)
-        )
+        # In scratch, a word of integers may run into the next pixel, as those channels' weights are 0.
+        # A word of floats may not: 0 times a NaN is not 0.
+        per_word = arithmetic.per_word if arithmetic.accumulator == "f32" else 1
+        tag = source_tag(work.groups, work.channels_in, per_word)
+        images = staged(staging, work.source, arithmetic.a, tag)
     channels = min(images.block, work.channels_in) if images.block > 1 else work.channels_in
     words, tap_stride = arithmetic.words(channels), line.tap_spacing * images.dhw[-1]
     k_stride = tap_stride if words == 1 else WORD if images.block > 1 else images.block_pitch

@@ -73,6 +73,7 @@ class _GradientVariant:
     window: SlidingWindow
     gradient: str  # diff_dst's type
     one_vector: bool  # whether a panel is one vector wide, which saves the loop over vectors
+    has_tail: bool  # whether loads from the source and the gradient need a mask
 
 
 @compiled
@@ -92,12 +93,14 @@ def _tiles(
     tiling, first_column, columns = inputs.tiling, panel[COLUMN], panel[COLUMNS]
 
     def add_vector(tile: LineTile, vector: Any) -> None:
+        tail = columns - vector * LANES if variant.has_tail else None
+
         def at(row: int) -> Any:
             pixel = gradients + (tile.pixel + row) * inputs.pixel_pitch
             return simd.view(pixel, variant.gradient) + vector * LANES
 
         def row_of(row: int) -> Vec:
-            return simd.switch(row < tile.rows, [simd.zeros, lambda: load(at(row))])
+            return simd.switch(row < tile.rows, [simd.zeros, lambda: load(at(row), tail)])
 
         rows, column = tuple(map(row_of, range(MR))), first_column + vector * LANES
         with simd.when(inputs.has_bias):
@@ -112,7 +115,7 @@ def _tiles(
         loop(
             tile.segments,
             lambda i: _add_segment(
-                variant.window, tiling, tiles.segment_of(tiling, tile, i), source, rows, sums, live
+                variant.window, tiling, tiles.segment_of(tiling, tile, i), source, tail, rows, sums, live
             ),
         )
 
@@ -125,6 +128,7 @@ def _add_segment(
     tiling: LineTiling,
     segment: Segment,
     source: Ptr,
+    tail: Any,
     rows: Accumulators,
     sums: Ptr,
     live: Vec,
@@ -136,7 +140,7 @@ def _add_segment(
             totals[place] = simd.fma(simd.bitcast(word, "f32"), rows[row], totals[place])
 
     cleared, sums = (simd.zeros(),) * (window.taps * groups.words), sums + segment.tap * groups.words * LANES
-    totals = tiles.read_segment(window, tiling, segment, source, cleared, use)
+    totals = tiles.read_segment(window, tiling, segment, source, tail, cleared, use)
     for place, total in enumerate(totals):
         store(sums + place * LANES, load(sums + place * LANES) + simd.select(live, total, 0.0))
 
@@ -174,7 +178,8 @@ def add_gradients(
         column_size=column_size,
         has_bias=bool(diff_bia.size),
     )
-    variant = _GradientVariant(window, gradient.dtype, one_vector=int(edges[1]) <= LANES)
+    has_tail = groups.has_tail(src) or diff_dst.layout.padded[1] % LANES != 0
+    variant = _GradientVariant(window, gradient.dtype, one_vector=int(edges[1]) <= LANES, has_tail=has_tail)
     add_tiles = simd.routine(
         _add_tiles, inputs, panels, (0, 0, 0), (weights.rows, bias.rows), variant=variant
     )

@@ -89,6 +89,7 @@ class _DataVariant:
     window: SlidingWindow
     chain: Chain
     one_vector: bool  # whether a panel is one vector wide, which saves the loop over vectors
+    has_tail: bool  # whether loads from the source need a mask
 
 
 @compiled
@@ -114,9 +115,11 @@ def _tiles(
         source = sources + (tile.source + vector * groups.vector_bytes)
         column = first_column + vector * LANES
         weights = inputs.weights + column * inputs.column_size
+        tail = columns - vector * LANES if variant.has_tail else None
 
         def add(i: Any, sums: Accumulators) -> Accumulators:
-            return _add_segment(window, tiling, tiles.segment_of(tiling, tile, i), source, weights, sums)
+            segment = tiles.segment_of(tiling, tile, i)
+            return _add_segment(window, tiling, segment, source, tail, weights, sums)
 
         sums = simd.repeat(tile.segments, _starts(groups, inputs, tile, column), add)
         places = [(tile.pixel + row * tiling.row_stride, vector * LANES) for row in range(MR)]
@@ -144,7 +147,13 @@ def _starts(groups: NarrowGroups, inputs: TileInputs, tile: LineTile, column: An
 
 
 def _add_segment(
-    window: SlidingWindow, tiling: LineTiling, segment: Segment, source: Ptr, weights: Ptr, sums: Accumulators
+    window: SlidingWindow,
+    tiling: LineTiling,
+    segment: Segment,
+    source: Ptr,
+    tail: Any,
+    weights: Ptr,
+    sums: Accumulators,
 ) -> Accumulators:
     groups, numbers = window.groups, (segment.tap + tap * tiling.tap_stride for tap in range(window.taps))
     taps = (weights + number * groups.words * LANES for number in numbers)
@@ -154,7 +163,7 @@ def _add_segment(
         for word, factor in zip(words, factors[tap], strict=True):
             totals[row] = groups.arithmetic.accumulate(totals[row], word, factor)
 
-    return tiles.read_segment(window, tiling, segment, source, sums, use)
+    return tiles.read_segment(window, tiling, segment, source, tail, sums, use)
 
 
 def _chunks(work: ConvPass, first_pixels: Array, row_stride: int, dims: Sequence[int], vectors: int) -> Array:
@@ -211,7 +220,7 @@ def add_narrow(staging: Staging, work: ConvPass, target: ConvTarget) -> None:
     in_source = source.channel_offsets(edges[:-1] // LANES * groups.channels)
     panels = pointer(np.column_stack([edges[:-1], np.diff(edges), in_source]))
     data = pointer(source.array, "u8")
-    variant = _DataVariant(window, fusion[0], one_vector=vectors == 1)
+    variant = _DataVariant(window, fusion[0], one_vector=vectors == 1, has_tail=groups.has_tail(work.source))
     plan = partial(
         NarrowPlan,
         run_tiles=simd.routine(_run_tiles, inputs, panels, panels, data, (0, 0, 0), variant=variant),

@@ -1,11 +1,13 @@
 """Which groups fit side by side in a vector, and how each lane gets the inputs of its own group."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from opsweep.kernels import gemm
-from opsweep.kernels.simd import LANES, Ptr, Vec, bitcast, load, shuffle, view
+from opsweep.kernels.epilogue import Operand
+from opsweep.kernels.simd import LANES, Ptr, Vec, bitcast, load, minimum, shuffle, view
 from opsweep.kernels.spec.dtypes import EXACT_IN_F32, NUMPY, Array
 
 from ..common.images import Images
@@ -38,6 +40,16 @@ class NarrowGroups:
         return LANES // self.results * self.channels_in
 
     @property
+    def loaded_lanes(self) -> int:
+        """The words that are loaded for one vector of results, rounded up to a power of two."""
+        return 1 << (LANES // self.results * self.words - 1).bit_length()
+
+    def has_tail(self, source: Operand) -> bool:
+        """Whether a load of that many could run past the channels of a pixel."""
+        is_rounded = self.loaded_lanes != LANES // self.results * self.words
+        return is_rounded or source.layout.padded[1] % self.channels != 0
+
+    @property
     def vector_bytes(self) -> int:
         return self.channels * NUMPY[self.source].itemsize
 
@@ -61,18 +73,21 @@ def groups_of(work: ConvPass) -> NarrowGroups | None:
     return groups if work.groups > 1 and groups.fit else None
 
 
-def spread(groups: NarrowGroups, source: Ptr) -> list[Vec]:
+def spread(groups: NarrowGroups, source: Ptr, columns: Any) -> list[Vec]:
     """For each word of a group, a vector in which every result's lane has that word of its own group.
 
-    Whole vectors are read, so spare lanes hold anything.
+    Only the groups of the first `columns` results are read. With None, a whole vector is.
     """
     words, results, arithmetic = groups.words, groups.results, groups.arithmetic
-    lanes = 1 << (LANES // results * words - 1).bit_length()
+    lanes, count = (
+        groups.loaded_lanes,
+        None if columns is None else minimum(columns, LANES) // results * words,
+    )
     if arithmetic == F32:
-        value = bitcast(load(view(source, groups.source), None, lanes), "s32")
+        value = bitcast(load(view(source, groups.source), count, lanes), "s32")
     else:  # whole words, or a lone byte in each
         value = arithmetic.shifted(
-            load(view(source, "s32" if groups.channels_in > 1 else "u8"), None, lanes, "s32")
+            load(view(source, "s32" if groups.channels_in > 1 else "u8"), count, lanes, "s32")
         )
     picks = ([lane // results * words + word for lane in range(LANES)] for word in range(words))
     return [shuffle(value, value, pick) for pick in picks]

@@ -170,15 +170,21 @@ def _row(table: Ptr, number: Any, fields: int) -> list[Any]:
 
 
 def read_segment(
-    window: SlidingWindow, tiling: LineTiling, segment: Segment, source: Ptr, sums: Accumulators, use: Use
+    window: SlidingWindow,
+    tiling: LineTiling,
+    segment: Segment,
+    source: Ptr,
+    columns: Any,
+    sums: Accumulators,
+    use: Use,
 ) -> Accumulators:
     """In an inline function: load each position of a segment once, and pass it to all that read it.
 
-    `use(sums, row, tap, words)` updates the accumulators in `sums`.
+    `use(sums, row, tap, words)` updates the accumulators in `sums`. `columns` is as for `spread`.
     """
 
     def read(sums: Accumulators, source: Ptr, users: list[tuple[int, int, int]]) -> Accumulators:
-        updated, words = list(sums), spread(window.groups, source)
+        updated, words = list(sums), spread(window.groups, source, columns)
         for _, row, tap in users:
             use(updated, row, tap, words)
         return tuple(updated)
