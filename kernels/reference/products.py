@@ -1,20 +1,172 @@
-"""Test data and error bounds for sums of products: matmul, ip and conv."""
+"""Test data for sums of products: matmul, ip and conv."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
-from ..spec.dtypes import EXACT_IN_F32, F32_EPS, Array
+from opsweep.records import Waiver
+
+from ..spec.data_sets import EDGE, EXACT, TIMED, DataKind, DataSet
+from ..spec.dtypes import EXACT_IN_F32, F32_EPS, Array, convert, is_integer, limits
 from ..spec.families.weighted import Multiplied, Types
-from ..spec.tensors import Tensor, draw
+from ..spec.tensors import Tensor, draw, pool_size
 from .attributes import AttributeData
+from .sums import BYTES
+from .values import NON_FINITE, filled, integers, normal, plant, realistic
 
 BIASES = (*range(-8, 0), *range(1, 9))
 SPREAD_OF_BYTES = 64  # the standard deviation at which few results saturate an 8-bit dst
 FEWEST_TERMS = 4  # in a sum, on average; with fewer, whole rows of results are 0
 
 
+# The standard deviation of realistic results in an integer dst. In a float dst it is 1.
+RESULT_SIZES = {"u8": 64, "s8": 40, "s16": 1000, "s32": 1000}
+INTEGER_SIZES = {"u8": 147, "s8": 74}  # the root mean square of a whole range
+WIDE_INTEGERS = 1000  # s16 and s32 operands stay within this, or their sums would overflow s32
+UNSATURATED_WEIGHT = 64  # two products of this and 255 fit in 16 bits
+F16_TINY = 2.0**-14
+SPARSE_TERMS = 16
+MANY_SUMS = 16  # with fewer rows of results, infinities and NaN need calls of their own
+SMALL_OPERATIONS = 10**7
+DENSE = DataSet(DataKind.EXACT, 1)
+
+
 class ProductData(Multiplied, AttributeData):
+    """Of the two operands, the left is `src`, or `diff_dst` going back. The right is the other one."""
+
+    weights_channel_dim: ClassVar[int] = 0  # a dim of the weights that no sum runs over
+
+    @property
+    def _left(self) -> str:
+        return "src" if getattr(self, "is_forward", True) else "diff_dst"
+
+    @property
+    def _operand_types(self) -> tuple[str, str]:
+        if self._left == "src":
+            return self.dt.src, self.dt.wei
+        return self.dt.dst, self.dt.wei if "wei" in self.tensors() else self.dt.src
+
+    @property
+    def _rows(self) -> float:
+        """About how many sums share no element of the left operand."""
+        return math.prod(self.argument_dims("src" if self._left == "src" else "dst")) / self.terms
+
+    def data_sets(self) -> list[DataSet]:
+        """Edge values go with the realistic weights, so that they show a loss of precision too."""
+        sets = [EXACT, *[DENSE] * (self.nonzero_share("src") < 1), TIMED]
+        if is_integer(self._operand_types[0]):
+            return sets + [EDGE] * (DENSE not in sets)
+        count = 1 if self._rows >= MANY_SUMS else 2 + (self.operations() < SMALL_OPERATIONS)
+        return sets + [DataSet(DataKind.EDGE, index) for index in range(count)]
+
+    def input_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if name == "src" and (data.kind, data.index) == (DENSE.kind, DENSE.index):
+            # The first set is sparse, and misses a dropped term. These are the least values that miss none.
+            point = self.zero_points.of("src")
+            centre = point.value or 0 if point else 0
+            least = np.array([centre - 1, centre + 1])
+            return draw(data.rng(name), tensor, least[convert(least, tensor.dtype) == least].tolist() or [1])
+        return super().input_data(name, tensor, data)
+
+    def _stated_scale(self, *args: str) -> float:
+        """The product of the values that the problem gives for these scales."""
+        return math.prod(abs(scale.value) for scale in self.scales if scale.arg in args and scale.value)
+
+    def _adapts(self) -> tuple[str, float]:
+        """What brings the results to their usual size, and its own size then.
+
+        That is the `right` or the `left` operand if one is a float, or else the generated scales of `wei` or
+        `src`, or else nothing: "", with the factor that is lacking.
+        """
+        left, right = self._operand_types
+        sizes = [
+            INTEGER_SIZES.get(name, WIDE_INTEGERS / 2) if is_integer(name) else 1 for name in (left, right)
+        ]
+        size = math.sqrt(self.terms) * math.prod(sizes) * self._stated_scale("src", "wei")
+        size *= abs(self.output_scale.value or 1) if self.output_scale else 1
+        factor = RESULT_SIZES.get(self.dt.dst, 1) * self._stated_scale("dst") / size
+        generated = [
+            scale.arg for scale in self.scales if scale.arg in ("src", "wei") and scale.value is None
+        ]
+        floats = [side for side, name in (("left", left), ("right", right)) if not is_integer(name)]
+        return ["", *floats[:1], *generated, *floats[1:] * (not generated)][-1], factor
+
+    def typical_scale(self, arg: str) -> float:
+        adapts, factor = self._adapts()
+        quantity = self.scales.of(arg)
+        fewest = F16_TINY * 4 if quantity and quantity.dtype == "f16" else 0
+        return max(factor, fewest) if arg == adapts else 1.0
+
+    def typical_result(self) -> float:
+        adapts, factor = self._adapts()
+        return RESULT_SIZES.get(self.dt.dst, 1) * self._stated_scale("dst") / (1 if adapts else factor)
+
+    def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        rng = data.rng(name)
+        if name in ("bia", "dst"):
+            size = self.typical_result() / 2 / (self._stated_scale("dst") if name == "dst" else 1)
+            if is_integer(tensor.dtype):
+                return integers(rng, tensor, -2 * size - 1, 2 * size + 1)
+            return realistic(rng, tensor, deviation=min(size, limits(tensor.dtype)[1] / 8))
+        if name not in ("src", "wei", "diff_dst"):
+            return super().real_data(name, tensor, data)
+        if is_integer(tensor.dtype):
+            return self._integers(name == "wei", tensor, data)
+        return filled(tensor, self._floats("left" if name == self._left else "right", tensor, rng))
+
+    def _floats(self, side: str, tensor: Tensor, rng: np.random.Generator) -> Array:
+        """A pool of normal values. None is a denormal in f16, which `attr-fpmath` may convert them to."""
+        adapts, factor = self._adapts()
+        size = float(np.clip(factor, 64 * F16_TINY, 1000)) if side == adapts else 1
+        pool = normal(rng, pool_size(tensor), deviation=size)
+        return np.asarray(pool + np.copysign(F16_TINY, pool))
+
+    def _integers(self, weights: bool, tensor: Tensor, data: DataSet) -> Array:
+        reach = np.inf if tensor.dtype in BYTES else WIDE_INTEGERS
+        may_saturate = weights and Waiver.INT8_SATURATION in data.waivers and self.dt.src in BYTES
+        if may_saturate:
+            reach = UNSATURATED_WEIGHT
+        values = integers(data.rng("wei" if weights else "src"), tensor, -reach, reach)
+        if may_saturate and self.dt.src == "s8":  # such kernels halve the weights, to shift src to u8
+            values &= ~values.dtype.type(1)
+        if weights and self._holds_extremes and values.size:  # one output channel has only the largest weight
+            channels = values.swapaxes(0, self.weights_channel_dim)
+            if len(channels) > 1:
+                channels[-1] = values.max()
+        return values
+
+    @property
+    def _holds_extremes(self) -> bool:
+        """Whether s32 holds the sum of nothing but the largest products."""
+        return (
+            set(self._operand_types) <= set(BYTES)
+            and self.terms * 255 * 128 * (1 + 3 * bool(self.zero_points)) < 2**31
+        )
+
+    def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if name != self._left:
+            is_own = name in ("src", "wei", "dst")
+            return (self.real_data if is_own else super().edge_data)(name, tensor, data)
+        rng = data.rng(name)
+        if is_integer(tensor.dtype):
+            values = self._integers(False, tensor, data)
+            if self._holds_extremes and values.size:  # the first rows give sums beyond what f32 holds exactly
+                values.flat[: -(-values.size // 2)] = limits(tensor.dtype)[tensor.dtype == "u8"]
+                values.flat[0] -= np.sign(values.flat[0])  # which makes a sum odd
+            return values
+        # With few nonzero terms, the bound on a long sum is as tight as that on a short one.
+        share = min(SPARSE_TERMS / self.terms, 1)
+        pool = self._floats("left", tensor, rng) / math.sqrt(share) * (rng.random(pool_size(tensor)) < share)
+        has_f32_range = "f16" not in (*self.dt, self.acc_mode) and self.fpmath == "strict"
+        if has_f32_range and not (self.post_ops or is_integer(self.dt.dst)):
+            pool *= 2**20  # beyond the range of f16
+        values = filled(tensor, pool)
+        if self._rows >= MANY_SUMS:
+            values.flat[-1:] = np.inf  # where a kernel's tail is
+            return plant(rng, values, NON_FINITE[1:])
+        return plant(rng, values, ((), (np.inf,), (np.nan,))[data.index])
+
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         if name in ("src", "wei", "diff_dst"):
             return draw(rng, tensor, self._factors(name == "wei", tensor.dtype))
@@ -53,14 +205,3 @@ def sum_error(terms: int, left: Array, right: Array) -> float:
     """What f32 may lose in a sum of products of whole numbers: nothing, while no order can reach 2**24."""
     bound = terms * math.prod(max(-float(x.min(initial=0)), float(x.max(initial=0))) for x in (left, right))
     return bound * F32_EPS if bound > EXACT_IN_F32 else 0.0
-
-
-def product(left: Array, right: Array, unit: float = 1.0) -> tuple[Array, float]:
-    """A product whose terms are whole multiples of `unit`, and what f32 may lose in it.
-
-    Where f32 loses nothing, it serves the reference too, at twice the speed.
-    """
-    left, right = (side if side.itemsize >= 4 else side.astype(np.float32) for side in (left, right))
-    error = unit * sum_error(round(left.shape[-1] / unit), left, right)
-    wide = np.float64 if error else np.float32
-    return left.astype(wide, copy=False) @ right.astype(wide, copy=False), error

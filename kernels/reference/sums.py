@@ -1,0 +1,142 @@
+"""How far a sum of products may be from the exact one, for matmul, ip and conv.
+
+Roundings are taken to be independent, so n of them add up to about sqrt(n) times one. Each bound lies six
+standard deviations out, for the order of summation that errs most.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..spec.attributes.postops import Sum
+from ..spec.dtypes import EXACT_IN_F32, F32_EPS, Array, eps, is_integer
+from ..spec.families.weighted import Multiplied
+from .bounds import Error
+
+FPMATH_TYPES = {"bf16": "bf16", "any": "bf16", "f16": "f16", "tf32": "f16"}  # tf32 has f16's mantissa
+BYTES = ("u8", "s8")
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What a problem lets an implementation round."""
+
+    integer: bool = False  # the accumulator is s32, and sums are exact
+    operands: float = 0.0  # the epsilon of the type that `attr-fpmath` lets operands be rounded to
+    accumulator: float = 0.0  # that of the accumulator, where `attr-acc-mode` allows one narrower than f32
+    addend: float = 0.0  # the largest bias or old dst that the accumulator may start from
+
+    @property
+    def is_reduced(self) -> bool:
+        return bool(self.operands or self.accumulator)
+
+    def error(self, terms: Error, sums: Array, magnitude: Error, l2_norm: Error = 0.0) -> Array:
+        """The bound on each of `sums`, which have at most `terms` nonzero terms.
+
+        `magnitude` is at least the sum of the terms' absolute values. `l2_norm` is at least the root of the
+        sum of their squares, and is needed only if the precision `is_reduced`.
+        """
+        size, walk = np.abs(sums, dtype=np.float32), np.sqrt(terms, dtype=np.float32)
+        # No partial sum exceeds (magnitude + size) / 2, even with all the positive terms first.
+        error: Array = size + np.asarray(magnitude + 2 * self.addend, np.float32)
+        error *= np.float32(F32_EPS) * (2 + 0.7 * walk)
+        if self.is_reduced:
+            error += self.operands * (2 * l2_norm + size)  # `size` covers rounding by truncation
+            # In an order that is blind to the signs. For a sorted one, this bound would refuse nothing.
+            error += self.accumulator * (1 + walk) * (l2_norm + size + self.addend)
+        return np.nan_to_num(error, copy=False, posinf=0)  # an infinity or a NaN must match
+
+
+def precision_of(problem: Multiplied, inputs: Mapping[str, Array]) -> Precision:
+    src, wei, dst = problem.dt
+    factors = (dst, src if "src" in inputs else wei) if "diff_dst" in inputs else (src, wei)
+    mode, _, applies_to_integers = problem.fpmath.partition(":")
+    are_integers = all(map(is_integer, factors))
+    operands = eps(FPMATH_TYPES[mode]) if mode in FPMATH_TYPES and not are_integers else 0.0
+    if applies_to_integers and not are_integers:  # dequantised weights are held in the type of src
+        operands = max(operands, eps(src) * (src != "f32"))
+    elif not any(map(is_integer, factors)) and all(eps(name) >= operands for name in factors):
+        operands = 0.0  # they are that narrow already
+    narrowest = max(eps(name) for name in problem.dt if name != "f32") if set(problem.dt) != {"f32"} else 0.0
+    accumulator = {"f16": eps("f16"), "relaxed": narrowest, "any": narrowest}.get(problem.acc_mode, 0.0)
+    integer = src in BYTES and wei in BYTES and problem.acc_mode in ("strict", "s32")
+    return Precision(integer, operands, accumulator * (not are_integers), _addend(problem, inputs))
+
+
+def _addend(problem: Multiplied, inputs: Mapping[str, Array]) -> float:
+    first = problem.post_ops[0] if problem.post_ops else None
+    addend = largest(inputs["bia"]) if "bia" in inputs else 0.0
+    addend += abs(first.scale) * largest(inputs["dst"]) if isinstance(first, Sum) else 0.0
+    # With scales the sum must be complete before anything is added to it.
+    return 0.0 if problem.scales.of("src") or problem.scales.of("wei") else addend
+
+
+def largest(values: Array) -> float:
+    """The largest magnitude, or NaN."""
+    wide = values.astype(np.float32) if values.dtype.kind == "V" else values
+    return max(float(wide.max(initial=0)), -float(wide.min(initial=0)))
+
+
+def are_exact(terms: int, left: Array, right: Array, unit: float = 1.0) -> bool:
+    """Whether both hold whole multiples of `unit`, so small that f32 sums their products exactly."""
+
+    def are_whole(values: Array) -> bool:
+        scaled = values if unit == 1 else values / np.float32(unit)
+        return values.dtype.kind in "iu" or bool((np.rint(scaled) == scaled).all())
+
+    return (
+        all(are_whole(side.flat[:64]) for side in (left, right))  # which turns most other data away
+        and terms * largest(left) * largest(right) <= EXACT_IN_F32 * unit**2
+        and all(map(are_whole, (left, right)))
+    )
+
+
+def product(
+    precision: Precision, left: Array, right: Array, unit: float = 1.0, offsets: tuple[float, float] = (0, 0)
+) -> tuple[Array, Error]:
+    """`left @ right`, and its bound.
+
+    `offsets` are the largest zero points that have been taken off each side. A kernel may multiply them out.
+    """
+    left, right = (side if side.itemsize >= 4 else side.astype(np.float32) for side in (left, right))
+    terms = left.shape[-1]
+    if not precision.is_reduced and are_exact(terms, left, right, unit):
+        return left.astype(np.float32, copy=False) @ right.astype(np.float32, copy=False), 0.0
+    sums = left.astype(np.float64, copy=False) @ right.astype(np.float64, copy=False)
+    if precision.integer:
+        return sums, 0.0
+    if any(offsets):
+        left, right = (
+            np.abs(side) + np.float32(2 * offset) for side, offset in zip((left, right), offsets, strict=True)
+        )
+    # Hölder's inequality bounds each sum from its row and its column, at no cost of a second product.
+    magnitude = _norms(left, -1) * _norms(right, -2)
+    nonzero: Error = terms
+    if np.count_nonzero(left.flat[:4096]) < min(left.size, 4096) / 2:
+        nonzero = np.count_nonzero(left, -1, keepdims=True)
+        largest_right = np.maximum(right.max(-2, keepdims=True), -right.min(-2, keepdims=True))
+        magnitude = np.minimum(magnitude, np.abs(left).sum(-1, keepdims=True) * largest_right)
+    l2_norm: Error = 0.0
+    if precision.is_reduced:
+        l2_norm = np.sqrt(
+            _norms(np.square(left, dtype=float), -1) * _norms(np.square(right, dtype=float), -2)
+        )
+    return sums, precision.error(nonzero, sums, magnitude, l2_norm)
+
+
+def _norms(values: Array, axis: int) -> Array:
+    """The L2 norm of each row (axis -1) or column (-2), ready to broadcast."""
+    squares = np.einsum("...ij,...ij->..." + "ji"[axis + 2], values, values)
+    return np.expand_dims(np.sqrt(squares), axis)
+
+
+def with_integer_bias(
+    problem: Multiplied, sums: Array, error: Error, bias: Array | None
+) -> tuple[Array, Array | None]:
+    """The sums and the bias that is still to be added. Integers that go straight to s32 must add exactly."""
+    if bias is None or bias.dtype.kind not in "iu" or problem.dt.dst != "s32" or np.any(error):
+        return sums, bias
+    if problem.scales or problem.output_scale or problem.post_ops or problem.dropout:
+        return sums, bias
+    return sums + bias.astype(np.float64), None
