@@ -117,6 +117,26 @@ class Pair:
     control_loaded: Loaded = ()
 
 
+class Evidence(StrEnum):
+    """What a time was judged by."""
+
+    PAIRED = "paired"  # it was timed beside its control
+    UNCHANGED = "unchanged"  # its code, and all that it loaded, are its control's; no finding has this
+    ENVIRONMENT = "environment"  # earlier nights, as something outside the code has changed
+    HISTORY = "history"  # earlier nights, as the old code cannot be run
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    """How a sweep related a time to the earlier ones of its series."""
+
+    normalised_ms: float | None  # the series' first time, multiplied by each change that was shown since
+    evidence: Evidence | None = None  # None if there was nothing to judge it by
+    control_run: int | None = None
+    is_control: bool = False  # later nights are to be timed beside this one's code
+    libraries: tuple[str, ...] = ()  # those that have changed since the control's own night
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """What one case did on one machine."""
@@ -139,6 +159,7 @@ class Result:
     loaded: Loaded = ()  # of a timed result
     pair: Pair | None = None
     unpaired: str = ""  # why a case that had a control, and was timed, has no `pair`
+    judgement: Judgement | None = None
 
 
 @dataclass(frozen=True)
@@ -275,6 +296,7 @@ class Basis(StrEnum):
     PLAN = "plan"  # the case was planned, and got no answer
     PINNED = "pinned"  # the batch's pinned run: this is creep
     BASELINE = "baseline"  # the merge base, or `--baseline`
+    CONTROL = "control"  # the earlier code of its series
 
 
 class Triage(StrEnum):
@@ -298,6 +320,7 @@ class Finding:
     change_low: float | None = None
     change_high: float | None = None
     fixed_in: int | None = None  # the run in which it went away, if it has
+    evidence: Evidence | None = None  # for a change of time
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection, Table
 
-from ..records import Case, Host
+from ..records import Case, Host, Loaded
 from . import schema
 from .database import chunks, clean, insert_new
 
@@ -47,6 +47,13 @@ def machine_ids(connection: Connection, names: Iterable[str]) -> dict[str, int]:
 
 def host_ids(connection: Connection, names: Iterable[str]) -> dict[str, int]:
     return _ids(connection, schema.host, "name", {name: {} for name in names if name})
+
+
+def loaded_ids(connection: Connection, loads: Iterable[Loaded]) -> dict[Loaded, int]:
+    digests = {one: digest(repr(one)) for one in set(loads) if one}
+    rows = {key: {"libraries": dict(one)} for one, key in digests.items()}
+    ids = _ids(connection, schema.loaded, "digest", rows)
+    return {one: ids[key] for one, key in digests.items()}
 
 
 def describe_machines(connection: Connection, hosts: Sequence[Host]) -> None:

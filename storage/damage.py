@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from ..records import Basis, Kind, RetestVerdict, RunState, Status, Triage
+from ..records import Basis, Evidence, Kind, RetestVerdict, RunState, Status, Triage
 from . import schema
 from .schema import unpack_ids, unpack_rounds
 
@@ -19,6 +19,8 @@ _READERS: dict[object, Callable[[Any], object]] = {
     "result.rounds": unpack_rounds,
     "plan.series": unpack_ids,
     "result.status": Status,
+    "result.evidence": Evidence,
+    "finding.evidence": Evidence,
     "run.state": RunState,
     "retest.verdict": RetestVerdict,
     "finding.kind": Kind,

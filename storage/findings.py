@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from ..errors import InputError, quoted
-from ..records import REGRESSIONS, Basis, Finding, Kind, Triage
+from ..records import REGRESSIONS, Basis, Evidence, Finding, Kind, Triage
 from .database import Database, Row, chunks, clean
 from .filters import SERIES, SERIES_COLUMNS, Filter, among
 from .schema import finding, result, run, series, triage
@@ -21,6 +21,8 @@ UNRESOLVED = (Triage.OPEN, Triage.ACKNOWLEDGED)
 MAX_NOTE = 10_000
 IS_TRIAGED = sa.exists().where(triage.c.finding_id == finding.c.id, triage.c.who.is_not(None))
 _NUMBERS = ("before_ms", "after_ms", "change", "change_low", "change_high")
+# In format 0001, every change of time was found from history.
+_EVIDENCE = sa.case((finding.c.change.is_not(None), sa.func.coalesce(finding.c.evidence, "history")))
 # The column of each field of `Finding`, other than its enums.
 _COLUMNS = {"series": "series_id", "run": "run_id", "last_good_run": "last_good_run_id"}
 _COLUMNS |= {"fixed_in": "fixed_run_id", **{name: name for name in _NUMBERS}}
@@ -43,12 +45,14 @@ def read_stored(database: Database, ids: Collection[int]) -> dict[int, list[Stor
         run.c.main_line,
         sa.func.coalesce(run.c.branch, run.c.revision).label("branch"),
         IS_TRIAGED.label("by_hand"),
+        _EVIDENCE.label("known_by"),
     ).join(run, run.c.id == finding.c.run_id)
     stored = defaultdict(list)
     for row in database.rows_among(query.order_by(finding.c.id), finding.c.series_id, ids):
         facts = Finding(
             kind=Kind(row["kind"]),
             basis=Basis(row["basis"]),
+            evidence=row["known_by"] and Evidence(row["known_by"]),
             **{name: row[column] for name, column in _COLUMNS.items()},
         )
         stored[facts.series].append(
@@ -61,7 +65,8 @@ def read_stored(database: Database, ids: Collection[int]) -> dict[int, list[Stor
 
 def _columns(facts: Finding) -> Row:
     plain = {column: getattr(facts, name) for name, column in _COLUMNS.items()}
-    return plain | {"kind": facts.kind.value, "basis": facts.basis.value}
+    evidence = facts.evidence and facts.evidence.value
+    return plain | {"kind": facts.kind.value, "basis": facts.basis.value, "evidence": evidence}
 
 
 def add_findings(
@@ -174,6 +179,7 @@ def findings_query(
         "found_in": finding.c.found_run_id,
         "fixed_in": finding.c.fixed_run_id,
         **{name: finding.c[name] for name in (*_NUMBERS, "also_changed", "shared", "note", "link")},
+        "evidence": _EVIDENCE,
     }
     source = (
         finding.join(SERIES, series.c.id == finding.c.series_id)

@@ -156,6 +156,42 @@ plan = Table(
     _needed("standalone", JSON),
     _needed("series", sa.LargeBinary),  # see `pack_ids`
 )
+_SINCE_0002 = {"since": "0002"}
+# What a runner had loaded: a digest for each library, by name. Most results of a run share a few rows.
+loaded = Table(
+    "loaded",
+    metadata,
+    _id(),
+    _needed("digest", Text, unique=True),
+    _needed("libraries", JSON),
+    info=_SINCE_0002,
+)
+# How to get an implementation's code again, as a later run's control.
+code = Table(
+    "code",
+    metadata,
+    _part_of("run", primary_key=True),
+    Column("impl", Text, primary_key=True),
+    _needed("identity", Text),
+    _needed("description", JSON),
+    info=_SINCE_0002,
+)
+# Archives of code that no repository keeps.
+snapshot = Table(
+    "snapshot",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    _needed("archive", sa.LargeBinary),
+    info=_SINCE_0002,
+)
+# The results that became their series' control. Removing a run brings back the control before it.
+control = Table(
+    "control",
+    metadata,
+    _part_of("series", primary_key=True),
+    _part_of("run", primary_key=True, index=True),
+    info=_SINCE_0002,
+)
 _RARE = sa.text(IS_RARE)
 result = Table(
     "result",
@@ -175,6 +211,12 @@ result = Table(
     Column("rounds", sa.LargeBinary),  # see `pack_rounds`
     Column("error", Double),
     Column("waivers", Text),  # with commas between
+    *_doubles("ratio", "ratio_low", "ratio_high", "control_ms", "normalised_ms"),
+    Column("control_run_id", Integer),  # no foreign keys here either, so the run may have been removed
+    Column("loaded_id", Integer),
+    Column("evidence", Text),
+    Column("libraries", Text),  # those that differ from the control's own night, with commas between
+    Column("unpaired", Text),
     sa.Index("ix_result_status", "status", "run_id", sqlite_where=_RARE, postgresql_where=_RARE),
     sqlite_with_rowid=False,
 )
@@ -196,7 +238,8 @@ probe = Table(
     *_doubles("all_f32_gflops", "all_bf16_gflops", "all_int8_gops", "all_memory_gbs", "all_noise"),
     Column("governor", Text),
     Column("turbo", Boolean),
-    *_doubles("load", "steal", "pulse_ms", "shift"),
+    *_doubles("load", "steal"),
+    *_doubles("pulse_ms", "shift"),  # these and the notice are only in runs from format 0001
     Column("notice", Text),
 )
 retest = Table(
@@ -205,7 +248,7 @@ retest = Table(
     _part_of("run", primary_key=True),
     _part_of("series", primary_key=True, index=True),
     _needed("verdict", Text),
-    *_doubles("expected_ms", "time_ms", "peer_ms", "control_ms"),
+    *_doubles("expected_ms", "time_ms", "peer_ms", "control_ms"),  # the last two are from format 0001
 )
 level = Table(
     "level",
@@ -235,6 +278,7 @@ finding = Table(
     _needed("state", Text, index=True),
     Column("note", Text),
     Column("link", Text),
+    Column("evidence", Text),  # NULL for a change of status, and in format 0001
     sqlite_autoincrement=True,
 )
 triage = Table(

@@ -108,7 +108,7 @@ def rename_machine(database: Database, old: str, new: str) -> PendingChange:
 
 def _merge(connection: Connection, old: int, new: int, twins: list[Row]) -> None:
     pairs = [{"old": pair["id"], "new": pair["twin"]} for pair in twins]
-    for table in (result, retest, finding) if pairs else ():
+    for table in (result, retest, schema.control, finding) if pairs else ():
         other = table.alias("other")
         is_taken = sa.exists().where(
             other.c.series_id == sa.bindparam("new"), other.c.run_id == table.c.run_id

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from ..records import Environment, Host, HostShift, Probe, Result, Retest, RunState, Timing
+from ..records import Environment, Host, HostShift, Judgement, Probe, Result, Retest, RunState, Timing
 from . import schema
-from .catalogue import Catalogue, describe_machines, host_ids, machine_ids
+from .catalogue import Catalogue, describe_machines, host_ids, loaded_ids, machine_ids
 from .database import Row, clean, insert_many, insert_new
 from .runs import end_run
 from .schema import pack_rounds
@@ -25,7 +25,7 @@ class Delivery:
     environments: list[Environment] = field(default_factory=list)
     probes: list[tuple[Host, Probe]] = field(default_factory=list)
     retests: list[Retest] = field(default_factory=list)
-    shifts: list[HostShift] = field(default_factory=list)
+    shifts: list[HostShift] = field(default_factory=list)  # only in files that version 0.1.0 spooled
     ending: tuple[RunState, str] | None = None  # with a message
 
 
@@ -70,17 +70,25 @@ def _store_results(
     series = catalogue.series_ids(connection, [(result.case, result.machine) for result in results])
     labels = catalogue.label_ids(connection, [result.case for result in results])
     hosts = host_ids(connection, {result.host for result in results})
+    loads = loaded_ids(connection, (result.loaded for result in results))
     rows = [
         {"run_id": run, "series_id": id, "label_id": label, "host_id": hosts.get(result.host)}
+        | {"loaded_id": loads.get(result.loaded)}
         | _columns(result)
         for id, label, result in zip(series, labels, results, strict=True)
     ]
     insert_many(connection, schema.result, rows)
+    controls = [
+        {"run_id": run, "series_id": id}
+        for id, result in zip(series, results, strict=True)
+        if result.judgement and result.judgement.is_control
+    ]
+    insert_new(connection, schema.control, controls)
     return rows
 
 
 def _columns(result: Result) -> Row:
-    timing = result.timing or _UNTIMED
+    timing, pair, judgement = result.timing or _UNTIMED, result.pair, result.judgement or _UNJUDGED
     return {
         "status": result.status.value,
         "reason": clean(result.reason[:MAX_TEXT]),
@@ -91,6 +99,15 @@ def _columns(result: Result) -> Row:
         "rounds": pack_rounds(timing.rounds),
         "error": result.error,
         "waivers": ",".join(result.waivers) or None,
+        "ratio": pair and pair.ratio,
+        "ratio_low": pair and pair.low,
+        "ratio_high": pair and pair.high,
+        "control_ms": pair and pair.control_ms,
+        "unpaired": clean(result.unpaired[:MAX_TEXT]),
+        "normalised_ms": judgement.normalised_ms,
+        "control_run_id": judgement.control_run,
+        "evidence": judgement.evidence and judgement.evidence.value,
+        "libraries": clean(", ".join(judgement.libraries)[:MAX_TEXT]),
         "setup_ms": result.setup_ms,
         "cost_ms": result.cost_ms,
         "bytes": result.bytes and min(result.bytes, MAX_INTEGER),
@@ -98,7 +115,7 @@ def _columns(result: Result) -> Row:
     }
 
 
-_UNTIMED = Timing(0.0)
+_UNTIMED, _UNJUDGED = Timing(0.0), Judgement(None)
 
 
 def _remember_placement(connection: Connection, rows: Sequence[Row]) -> None:

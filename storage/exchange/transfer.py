@@ -33,6 +33,7 @@ NATURAL_KEYS = {
     "host": ("name",),
     "problem": ("digest",),
     "label": ("digest",),
+    "loaded": ("digest",),
     "series": schema.SERIES_KEY,
     "run": ("uuid",),
     "finding": ("series_id", "run_id", "kind", "basis"),

@@ -32,7 +32,10 @@ RESULT_COLUMNS: dict[str, ColumnElement[Any]] = {
         for name in ("status", "reason", "time_ms", "low_ms", "high_ms", "fastest_ms", "mean_ms")
     },
     **{name: result.c[name] for name in ("noisy", "setup_ms", "bytes", "operations", "kernel", "detail")},
-    **{name: result.c[name] for name in ("error", "waivers")},
+    **{name: result.c[name] for name in ("error", "waivers", "ratio", "ratio_low", "ratio_high")},
+    "control_ms": result.c.control_ms,
+    "control_run": result.c.control_run_id,
+    **{name: result.c[name] for name in ("normalised_ms", "evidence", "libraries", "unpaired")},
 }
 RESULTS_AT_ONCE = 100_000
 FEW_SERIES, MANY_SERIES = 50, 2000

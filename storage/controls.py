@@ -1,0 +1,102 @@
+"""Each series' control, and the code that is needed to run it again."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from ..records import Loaded, RunState
+from .database import Database, insert_new
+from .schema import code, control, host, loaded, result, run, snapshot
+
+StoredCode = tuple[str, Mapping[str, Any]]  # an identity that changes when the code does, and a description
+
+
+def store_code(connection: Connection, run_id: int, by_impl: Mapping[str, StoredCode]) -> None:
+    rows = [
+        {"run_id": run_id, "impl": impl, "identity": identity, "description": description}
+        for impl, (identity, description) in by_impl.items()
+    ]
+    insert_new(connection, code, rows)
+
+
+def read_code(database: Database, run_ids: Collection[int]) -> dict[tuple[int, str], StoredCode]:
+    """By run and implementation."""
+    rows = database.rows_among(sa.select(code), code.c.run_id, run_ids)
+    return {(row["run_id"], row["impl"]): (row["identity"], row["description"]) for row in rows}
+
+
+def store_snapshot(connection: Connection, digest: str, archive: bytes) -> None:
+    if not connection.scalar(sa.select(snapshot.c.digest).where(snapshot.c.digest == digest)):
+        insert_new(connection, snapshot, [{"digest": digest, "archive": archive}])
+
+
+def read_snapshot(database: Database, digest: str) -> bytes | None:
+    return next(
+        iter(database.scalars(sa.select(snapshot.c.archive).where(snapshot.c.digest == digest))), None
+    )
+
+
+def control_runs(database: Database, ids: Collection[int], place: datetime) -> dict[int, int]:
+    """The run that holds each series' control, for a run at `place` in history.
+
+    That is the latest one up to `place` that a whole run made. A killed or filtered run can give a series
+    only its first control, which also serves the runs that are placed before it.
+    """
+    has_ended = run.c.state.in_([RunState.FINISHED.value, RunState.INCOMPLETE.value])
+    counts = has_ended & ~run.c.filtered & (run.c.ordered_at <= place)
+    query = sa.select(control, counts.label("counts")).join(run).where(run.c.main_line)
+    chosen: dict[int, int] = {}
+    for row in database.rows_among(query.order_by(run.c.ordered_at, run.c.id), control.c.series_id, ids):
+        if row["counts"] or row["series_id"] not in chosen:
+            chosen[row["series_id"]] = row["run_id"]
+    return chosen
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierResult:
+    run: int
+    host: str | None
+    time_ms: float
+    normalised_ms: float
+    ratio: float | None
+    control_run: int | None
+    loaded: Loaded
+
+
+def earlier_results(database: Database, runs: Mapping[int, int]) -> dict[int, EarlierResult]:
+    """Each series' result in the run that `runs` gives for it, if that has a time."""
+    wanted = defaultdict(list)
+    for series, run_id in runs.items():
+        wanted[run_id].append(series)
+    query = sa.select(
+        *result.c["series_id", "run_id", "time_ms", "normalised_ms", "ratio", "control_run_id", "loaded_id"],
+        host.c.name,
+    ).outerjoin(host, host.c.id == result.c.host_id)
+    rows = [
+        row
+        for run_id, ids in wanted.items()
+        for row in database.rows_among(query.where(result.c.run_id == run_id), result.c.series_id, ids)
+        if row["time_ms"]
+    ]
+    load_ids = {row["loaded_id"] for row in rows} - {None}
+    loads = {
+        row["id"]: tuple(row["libraries"].items())
+        for row in database.rows_among(sa.select(loaded), loaded.c.id, load_ids)
+    }
+    return {
+        row["series_id"]: EarlierResult(
+            row["run_id"],
+            row["name"],
+            row["time_ms"],
+            row["normalised_ms"] or row["time_ms"],
+            row["ratio"],
+            row["control_run_id"],
+            loads.get(row["loaded_id"], ()),
+        )
+        for row in rows
+    }
