@@ -164,10 +164,10 @@ class Rnn(Minibatched, Attributed):
         super().validate()
         sizes, (src_tag, _, dst_tag) = self.shape, self.tag.split(":")
         for broken, rule in (
-            (0 in (sizes.l, sizes.t), "a network has at least one layer and one timestep"),
+            (0 in (sizes.l, sizes.t), "a network has at least one layer and one step"),
             (sizes.dic != sizes.dhc and not self.with_projection, "without projection, dic must equal dhc"),
             (sizes.slc != sizes.dic and sizes.l > 1, "with several layers, slc must equal dic"),
-            (sizes.sic != sizes.dic and sizes.t > 1, "with several timesteps, sic must equal dic"),
+            (sizes.sic != sizes.dic and sizes.t > 1, "with several steps, sic must equal dic"),
             (sizes.sic != sizes.dic and self.is_gru, "in a GRU, sic must equal dic"),
             (
                 self.has_attention and (sizes.l > 1 or self.direction != "left2right"),
@@ -192,7 +192,7 @@ class Rnn(Minibatched, Attributed):
         if self.is_int8 and (self.prop != "FWD_I" or self.alg not in ("VANILLA_LSTM", "VANILLA_GRU")):
             raise Unsupported("int8 outside inference with VANILLA_LSTM or VANILLA_GRU")
         if sizes.l * sizes.t > MAX_CELLS:
-            raise Unsupported(f"layers times timesteps are {sizes.l * sizes.t:,}; the limit is {MAX_CELLS:,}")
+            raise Unsupported(f"layers times steps are {sizes.l * sizes.t:,}; the limit is {MAX_CELLS:,}")
 
     def _inputs(self) -> dict[str, Tensor]:
         sizes, types, (src_tag, weights_tag, _) = self.shape, self.types, self.tag.split(":")
