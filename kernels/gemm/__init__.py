@@ -1,4 +1,4 @@
-"""The register tiles under every matrix product, and the packing of their operands. See docs/gemm.md."""
+"""The microkernels under every matrix product, and the packing of their operands. See docs/gemm.md."""
 
 from .microkernels.formats import WORD, Arithmetic, arithmetic
 from .microkernels.outer_product import MAX_WIDTH, Microkernels, multiply, tiles

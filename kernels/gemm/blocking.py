@@ -1,36 +1,34 @@
-"""How a product is shared among threads, and cut into blocks that stay in the caches."""
+"""How a product is shared among threads, and cut into cache blocks. KC and `words` count K iterations."""
 
 import math
 from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from .. import tuning
+from ..simd import CACHE_LINE
 from .microkernels.formats import WORD
 from .microkernels.outer_product import Microkernels
 
-# A tile takes B from the second cache and A from the third at full speed, so only B is held close.
-B_BLOCK_BYTES = 256 << 10
-A_BLOCK_BYTES, USED_ONCE_BYTES = 2 << 20, 128 << 10
-MAX_STEPS = 1024  # of one panel at a time
-# Rows that go across a block of B together. More of them share each part of a deep B.
-CHUNK_ROWS, DEEP_CHUNK_ROWS = 48, 192
-SUMS_BYTES = 12 << 10  # that wait in the first cache for the epilogue
-FEW_ROWS = 256  # up to here, waiting for B and packing it would cost more than reloading the sums does
-SHORT_KC = 64  # steps of B that are read side by side
-STREAMED_SUMS_BYTES = 384 << 10
-# What it costs a thread to fetch its share of an operand, as so many more rows or columns to multiply.
-ROWS_TO_FETCH_B, COLUMNS_TO_FETCH_A = 12, 8
-SHARED_ROW_COST = 2048  # in columns of one step: threads that write one row prefetch each other's lines
+MAX_KC = 1024  # a longer K is split into parts of about half of this
+# The rows of A that cross a block of B together. When K is split, more of them reuse each part of B.
+CHUNK_ROWS, SPLIT_K_CHUNK_ROWS = 48, 192
+FEW_ROWS = 256  # up to this M, reloading the accumulators costs less than packing B by whole panels
+SHORT_KC = 64  # for a B that is read along its rows, so that only this many rows are in use at once
+# What it costs a thread to load its share of an operand, as extra rows or columns to multiply.
+ROWS_TO_LOAD_B, COLUMNS_TO_LOAD_A = 12, 8
+# Threads that write parts of one row prefetch each other's cache lines. That costs this many multiply-adds.
+SHARED_ROW_COST = 2048
 
 
 class Access(Enum):
-    """How the memory of B wants to be read."""
+    """How B is read."""
 
-    PANELS = auto()  # it was packed ahead
-    ROWS = auto()
-    GEMV = auto()  # by rows, in place and in its own type
-    COLUMNS = auto()
-    DOTS = auto()  # by columns, in place and to their ends
+    PANELS = auto()  # it was packed ahead of time
+    ROWS = auto()  # it is row-major, and is packed during the call unless it can be read in place
+    GEMV = auto()  # it is row-major, and the GEMV microkernels read it in place
+    COLUMNS = auto()  # it is column-major, and is transposed as it is packed
+    DOTS = auto()  # it is column-major, and the dot-product microkernels read it in place
 
 
 class Region(NamedTuple):
@@ -45,63 +43,65 @@ class Region(NamedTuple):
 class Blocks(NamedTuple):
     """The sizes of the loops, from the outermost in."""
 
-    rows: int  # of A that are packed together
-    columns: int  # of B that are kept packed; whole panels
-    chunk: int  # rows whose sums are open at a time
+    mc: int  # rows of A that are packed together
+    nc: int  # columns of B that are kept packed; whole panels
+    chunk: int  # rows that are accumulated together
     kc: int
-    span: int  # columns whose sums are open at a time; whole panels
+    buffered: int  # columns that are accumulated before the epilogue takes them; whole panels
 
 
 def round_up(size: int, multiple: int) -> int:
     return size + -size % multiple
 
 
+def odd_lines(size: int) -> int:
+    """Round a pitch up to an odd number of cache lines, so that rows fall in different cache sets."""
+    return round_up(size, CACHE_LINE) | CACHE_LINE
+
+
 def _even(total: int, limit: int, multiple: int) -> int:
-    """The size of the fewest, most even parts that are about `limit` at most."""
+    """The size of the fewest equal parts of `total` that are at most `limit`, rounded up to a `multiple`."""
     parts = max(-(-total // max(limit, multiple)), 1)
     return max(round_up(-(-total // parts), multiple), multiple)
 
 
-def regions(batches: int, rows: int, columns: int, steps: int, width: int, threads: int) -> list[Region]:
-    """Cut each matrix so that all of them together deal evenly to the threads."""
-    parts, panels = (
-        1 if batches >= 8 * threads else threads // math.gcd(batches, threads),
-        -(-columns // width),
-    )
+def regions(batches: int, rows: int, columns: int, words: int, nr: int, threads: int) -> list[Region]:
+    """Cut each matrix into regions, so that those of the whole batch divide evenly among the threads."""
+    parts = 1 if batches >= 8 * threads else threads // math.gcd(batches, threads)
+    panels = -(-columns // nr)
 
     def cost(across: int) -> int:
-        tall, wide = -(-rows // (parts // across)), min(-(-panels // across) * width, columns)
-        return (tall + ROWS_TO_FETCH_B) * (
-            wide + COLUMNS_TO_FETCH_A + (across > 1) * SHARED_ROW_COST // max(steps, 1)
-        )
+        tall, wide = -(-rows // (parts // across)), min(-(-panels // across) * nr, columns)
+        sharing = (across > 1) * SHARED_ROW_COST // max(words, 1)
+        return (tall + ROWS_TO_LOAD_B) * (wide + COLUMNS_TO_LOAD_A + sharing)
 
     across = min((count for count in range(1, parts + 1) if parts % count == 0), key=cost)
     tops = [rows * part * across // parts for part in range(parts // across + 1)]
-    lefts = [min(-(-panels * part // across) * width, columns) for part in range(across + 1)]
+    lefts = [min(-(-panels * part // across) * nr, columns) for part in range(across + 1)]
     return [Region(*tall, *wide) for tall in pairwise(tops) for wide in pairwise(lefts)]
 
 
 def row_wise_blocks(rows: int, columns: int) -> Blocks:
-    """For a B that is used once: it is read along its rows, and the sums wait in the cache instead."""
+    """For a B that is used once. It is read along its rows, while the accumulators stay in the cache."""
     return Blocks(rows, columns, rows, SHORT_KC * (1 + (rows > CHUNK_ROWS)), columns)
 
 
-def blocks(tiles: Microkernels, rows: int, columns: int, steps: int, access: Access) -> Blocks:
-    """For regions of at most so many rows and columns."""
-    width, steps = tiles.width, max(steps, 1)
+def blocks(tiles: Microkernels, rows: int, columns: int, words: int, access: Access) -> Blocks:
+    """For regions of at most this many rows and columns.
+
+    A microkernel runs at full speed with B in L2 and A in L3. Buffered accumulators stay in L1.
+    """
+    mr, nr, words = tiles.mr, tiles.width, max(words, 1)
     if access is Access.DOTS:
-        return Blocks(round_up(rows, tiles.mr), width, DEEP_CHUNK_ROWS, steps, width)
-    by_rows = access in (Access.ROWS, Access.GEMV)
-    if by_rows and rows <= FEW_ROWS and steps > 2 * SHORT_KC and steps * columns * WORD > B_BLOCK_BYTES:
-        span = _even(columns, STREAMED_SUMS_BYTES // (rows * WORD), width)
-        return row_wise_blocks(rows, span)
-    block_rows = _even(rows, max(A_BLOCK_BYTES // (steps * WORD), 2 * DEEP_CHUNK_ROWS), tiles.mr)
-    if steps > MAX_STEPS:
-        chunk = _even(block_rows, DEEP_CHUNK_ROWS, tiles.mr)
-        return Blocks(block_rows, width, chunk, _even(steps, MAX_STEPS // 2, SHORT_KC), width)
-    block_columns = _even(columns, max(B_BLOCK_BYTES // (steps * width * WORD), 1) * width, width)
-    if block_columns >= columns:  # each row of A is used once, so a copy of it need not leave the cache
-        block_rows = _even(rows, max(USED_ONCE_BYTES // (steps * WORD), CHUNK_ROWS), tiles.mr)
-    chunk = _even(block_rows, CHUNK_ROWS, tiles.mr)
-    span = _even(block_columns, SUMS_BYTES // (chunk * WORD), width)
-    return Blocks(block_rows, block_columns, chunk, steps, span)
+        return Blocks(round_up(rows, mr), nr, SPLIT_K_CHUNK_ROWS, words, nr)
+    by_rows, k_bytes = access in (Access.ROWS, Access.GEMV), words * WORD
+    if by_rows and rows <= FEW_ROWS and words > 2 * SHORT_KC and k_bytes * columns > tuning.L2_BUDGET:
+        return row_wise_blocks(rows, _even(columns, tuning.L2_BUDGET // (rows * WORD), nr))
+    mc = _even(rows, max(tuning.L3_BYTES // 16 // k_bytes, 2 * SPLIT_K_CHUNK_ROWS), mr)  # all cores share L3
+    if words > MAX_KC:
+        return Blocks(mc, nr, _even(mc, SPLIT_K_CHUNK_ROWS, mr), _even(words, MAX_KC // 2, SHORT_KC), nr)
+    nc = _even(columns, max(tuning.L2_BUDGET // (k_bytes * nr), 1) * nr, nr)
+    if nc >= columns:  # each row of A is used once, so its packed block can be small and stay in L2 beside B
+        mc = _even(rows, max(tuning.L2_BUDGET // 3 // k_bytes, CHUNK_ROWS), mr)
+    chunk = _even(mc, CHUNK_ROWS, mr)
+    return Blocks(mc, nc, chunk, words, _even(nc, tuning.L1_BUDGET // 2 // (chunk * WORD), nr))

@@ -1,4 +1,4 @@
-"""See a tensor of any layout as a batch of matrices, and copy those that the tiles cannot read."""
+"""See a tensor of any layout as a batch of matrices, and copy those that the microkernels cannot read."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -89,11 +89,11 @@ class Matrices:
         return from_anywhere[:: gaps[0]] if len(gaps) == 1 else from_anywhere[starts], shared
 
     def row_major(self, dtype: str, threads: int) -> tuple["Matrices", Callable[[], None]]:
-        """Room for the values in plain rows, and the function that copies them there."""
+        """Scratch for the values in plain rows, and the function that copies them there."""
         dims, inner = self.tensor.layout.dims, (*self.grid.rows, *self.grid.columns)
         order = [*(dim for dim in range(len(dims)) if dim not in inner), *inner]
         layout = from_tag(dims, "".join(LETTERS[dim] for dim in order))
-        room = Operand(buffer(layout.shape, dtype), layout, dtype)
+        scratch = Operand(buffer(layout.shape, dtype), layout, dtype)
         arithmetic = transfer.Arithmetic(list(self.parameters))
-        run = transfer.copy(self.tensor, room, threads, arithmetic)
-        return replace(self, tensor=room, parameters=()), run
+        run = transfer.copy(self.tensor, scratch, threads, arithmetic)
+        return replace(self, tensor=scratch, parameters=()), run

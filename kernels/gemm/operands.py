@@ -1,234 +1,227 @@
-"""How A and B reach the tiles: in place or through a copy, and what is prefetched meanwhile.
+"""How A and B reach the microkernel: in place or packed, and what is prefetched meanwhile.
 
-All distances are in bytes.
+Strides are in bytes, and a K stride is the distance between K iterations.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from .. import tuning
 from ..simd import CACHE_LINE, LANES, Ptr, address, compiled, pointer
 from ..simd.links import follow, link
 from ..simd.memory import PAGE
-from . import blocking
-from .blocking import Access, Blocks, round_up
+from .blocking import FEW_ROWS, Access, Blocks, odd_lines
 from .matrices import Matrices
 from .microkernels.formats import WORD, Arithmetic
 from .microkernels.outer_product import GEMV_ROWS, Microkernels, PanelB
 from .microkernels.packing import pack, packer, row_copier
-from .scaling import Scaling, scale_panel, scaling
+from .scaling import PanelScaling, scaling
 
-IN_PLACE, COPIED, TRANSPOSED = range(3)
-TRANSPOSED_STEPS = 16  # read side by side, which is as many as the processor prefetches
-NEAR_STEPS = 1024  # bytes; steps that lie further apart crowd a few sets of the caches
-FEW_STEPS, CROWDED_ROWS = 128, 16  # with no more, that costs less than a copy
-FLAT_ELEMENTS = 1 << 13  # a smaller B is not worth more variants of the tiles
-CACHED_BYTES = 512 << 10  # an operand up to this size stays in the second cache from call to call
-NOWHERE, EVERYWHERE = -1, 1 << 62
+IN_PLACE, COPIED, TRANSPOSED = range(3)  # how A is packed
+TRANSPOSED_KC = 16  # K iterations of A to transpose at a time: as many streams as the hardware prefetches
+NEAR_STRIDE = 1024  # a larger K stride maps an operand to only a few cache sets
+FEW_WORDS, FEW_CONFLICTED_ROWS = 128, 16  # up to this K or M, those conflict misses cost less than packing
+MIN_GEMV_ELEMENTS = 1 << 13  # a smaller B is not worth compiling the GEMV microkernels for
+NOWHERE, EVERYWHERE = -1, 1 << 62  # for `OperandB.readable`
+
+PartOfK = tuple[int, int]  # the first K iteration, and KC
+Columns = tuple[int, int, int]  # the first column of B's block, that of the panel, and the block's end
 
 
 class OperandA(NamedTuple):
     memory: Ptr
     batches: Ptr
-    line: int  # between rows
-    element: int  # between columns
-    depth: int  # elements
-    group: int  # elements in a step
-    way: int
+    row_stride: int
+    column_stride: int
+    k: int  # elements
+    per_word: int
+    packing: int  # IN_PLACE, COPIED or TRANSPOSED
     packer: int
-    copy_pitch: int  # between the copied rows, or between the transposed groups of rows
+    copy_pitch: int  # between the copied rows, or between the transposed panels
     copy_bytes: int
-    row_offsets: Ptr  # within a block, as the tiles read it
-    tile_step: int
-    rows_ahead: int  # from the rows at work to those to prefetch, or 0
+    row_offsets: Ptr  # within a block, as the microkernel reads it
+    k_stride: int  # likewise
+    rows_ahead: int  # the prefetch distance, or 0
 
 
 class OperandB(NamedTuple):
     memory: Ptr
     batches: Ptr
-    line: int  # between columns
-    step: int
-    tile_step: int  # where the tiles read it in place
-    readable: int = EVERYWHERE  # how far into its memory they may do so
+    column_stride: int
+    k_stride: int
+    in_place_stride: int  # the stride that the microkernel is given when it reads B in place
+    readable: int = EVERYWHERE  # how far into its memory the microkernel may read in place
     packer: int = 0
     pitch: int = 0  # for the packer
-    depth: int = 0
-    group: int = 1
-    # Between columns and between steps of the packed copy; 0 if each part is used once.
-    kept_column: int = 0
-    kept_step: int = 0
+    k: int = 0  # elements
+    per_word: int = 1
+    # The strides of the packed block. They are 0 if each part is used once, so that the next overwrites it.
+    kept_column_stride: int = 0
+    kept_k_stride: int = 0
     copy_bytes: int = 0
     prefetches: bool = False
     by_rows: bool = False
-    scaling: Scaling = Scaling()
+    scaling: PanelScaling = PanelScaling()
 
 
 def operand_a(arithmetic: Arithmetic, a: Matrices, blocks: Blocks, dots: bool, read_once: bool) -> OperandA:
     assert a.pitches
-    (line, element), depth, indices = a.pitches, len(a.columns), np.arange(blocks.rows)
-    steps, as_it_is = arithmetic.words(depth), a.dtype == arithmetic.a
-    way, packing, pitch, size, tile_step = IN_PLACE, 0, 0, 0, WORD
-    if dots or (a.is_row_major and as_it_is and depth % arithmetic.per_word == 0):
-        offsets = indices * line
+    (row_stride, column_stride), k, rows = a.pitches, len(a.columns), np.arange(blocks.mc)
+    words, same_type = arithmetic.words(k), a.dtype == arithmetic.a
+    few_conflicts = column_stride <= NEAR_STRIDE or (read_once and words <= FEW_WORDS)
+    packing, code, pitch, size, k_stride = IN_PLACE, 0, 0, 0, WORD
+    if dots or (a.is_row_major and same_type and k % arithmetic.per_word == 0):
+        offsets = rows * row_stride
     elif a.is_row_major:
-        # An odd number of cache lines apart, so that the rows of a tile fall in different sets.
-        way, pitch = COPIED, round_up(steps * WORD, CACHE_LINE) | CACHE_LINE
-        packing, offsets, size = link(row_copier(arithmetic.a, a.dtype)), indices * pitch, blocks.rows * pitch
-    elif (
-        as_it_is
-        and arithmetic.per_word == 1
-        and (element <= NEAR_STEPS or (read_once and steps <= FEW_STEPS))
-    ):
-        offsets, tile_step = indices * line, element
+        packing, code, pitch = COPIED, link(row_copier(arithmetic.a, a.dtype)), odd_lines(words * WORD)
+        offsets, size = rows * pitch, blocks.mc * pitch
+    elif same_type and arithmetic.per_word == 1 and few_conflicts:
+        offsets, k_stride = rows * row_stride, column_stride
     else:
-        strip = CACHE_LINE // a.itemsize  # rows that are transposed together
-        way, tile_step = TRANSPOSED, strip * WORD
-        pitch = steps * tile_step | CACHE_LINE
-        packing = link(packer(arithmetic.a, a.dtype, depth_contiguous=False))
-        offsets, size = indices // strip * pitch + indices % strip * WORD, -(-blocks.rows // strip) * pitch
-    is_one_run = not dots and line == depth * element and blocks.kc >= steps
-    prefetches = is_one_run and a.tensor.array.nbytes > CACHED_BYTES
+        panel = CACHE_LINE // a.itemsize  # rows that are transposed together
+        packing, code = TRANSPOSED, link(packer(arithmetic.a, a.dtype, k_contiguous=False))
+        k_stride, pitch = panel * WORD, odd_lines(words * panel * WORD)
+        offsets, size = rows // panel * pitch + rows % panel * WORD, -(-blocks.mc // panel) * pitch
+    is_read_in_order = not dots and row_stride == k * column_stride and blocks.kc >= words
+    prefetches = is_read_in_order and _outgrows_l2(a)
     return OperandA(
         *a.start,
-        line=line,
-        element=element,
-        depth=depth,
-        group=arithmetic.per_word,
-        way=way,
-        packer=packing,
+        *a.pitches,
+        k=k,
+        per_word=arithmetic.per_word,
+        packing=packing,
+        packer=code,
         copy_pitch=pitch,
         copy_bytes=size,
         row_offsets=pointer(offsets),
-        tile_step=tile_step,
-        rows_ahead=prefetches * (blocks.chunk if way == IN_PLACE else blocks.rows),
+        k_stride=k_stride,
+        rows_ahead=prefetches * (blocks.chunk if packing == IN_PLACE else blocks.mc),
     )
 
 
+def _outgrows_l2(operand: Matrices) -> bool:
+    """Whether it is too large to stay in L2, beside the other operand, from one call to the next."""
+    return operand.tensor.array.nbytes > tuning.L2_BYTES // 2
+
+
 def access_to(arithmetic: Arithmetic, b: Matrices, rows: int) -> Access:
-    """For tiles other than dots, and so many rows of A. B lies in plain rows or columns."""
+    """How outer-product microkernels read a row-major or column-major B, for this many rows of A."""
     if b.constant:
         return Access.PANELS
     if not b.bare.is_row_major:
         return Access.COLUMNS
-    is_flat = rows <= GEMV_ROWS and len(b.rows) % arithmetic.per_word == 0 and not b.parameters
-    is_large = len(b.batches) * len(b.rows) * len(b.columns) >= FLAT_ELEMENTS
-    return Access.GEMV if is_flat and is_large else Access.ROWS
+    suits_gemv = rows <= GEMV_ROWS and len(b.rows) % arithmetic.per_word == 0 and not b.parameters
+    is_large = len(b.batches) * len(b.rows) * len(b.columns) >= MIN_GEMV_ELEMENTS
+    return Access.GEMV if suits_gemv and is_large else Access.ROWS
 
 
 def operand_b(
     arithmetic: Arithmetic, b: Matrices, chosen: Microkernels, access: Access, blocks: Blocks, rows: int
 ) -> OperandB:
-    """For regions of so many rows."""
+    """For regions of this many rows."""
     assert b.pitches
-    (element, line), depth, panel_step = b.pitches, len(b.rows), chosen.width * WORD
+    (row_stride, column_stride), packed_stride = b.pitches, chosen.width * WORD
+    k_stride, lines = arithmetic.per_word * row_stride, packed_stride // CACHE_LINE
     if access is Access.DOTS:
-        return OperandB(*b.start, line=line, step=0, tile_step=line)
-    # Each tile prefetches one cache line of a step. With too few for all of them, it only gets in the way.
-    tiles_needed = panel_step // CACHE_LINE if access is Access.PANELS else min(2, panel_step // CACHE_LINE)
-    prefetches = b.tensor.array.nbytes > CACHED_BYTES and blocks.chunk > (tiles_needed - 1) * chosen.mr
+        return OperandB(*b.start, column_stride, k_stride=0, in_place_stride=column_stride)
+    if access is Access.GEMV:
+        return OperandB(*b.start, column_stride, k_stride, k_stride)
+    # Each register tile prefetches one cache line per K iteration. Covering too few only slows the loads.
+    tiles_needed = lines if access is Access.PANELS else min(2, lines)
+    prefetches = _outgrows_l2(b) and blocks.chunk > (tiles_needed - 1) * chosen.mr
     if access is Access.PANELS:
         values, shared = b.distinct()
         packed = pack(arithmetic, chosen.width, values, leading=1)
         start = pointer(packed, "u8"), pointer(shared * packed[0].nbytes)
-        return OperandB(*start, packed.shape[2] * WORD, panel_step, panel_step, prefetches=prefetches)
-    if access is Access.GEMV:
-        step = arithmetic.per_word * element
-        return OperandB(*b.start, line, step, step)
-    by_rows, keeps, steps = access is Access.ROWS, blocks.chunk < rows, arithmetic.words(depth)
-    as_it_is = b.is_row_major and b.dtype == arithmetic.b == "f32"
-    in_place = as_it_is and _reads_in_place(element, panel_step, rows)
+        return OperandB(*start, packed.shape[2] * WORD, packed_stride, packed_stride, prefetches=prefetches)
+    by_rows, keeps, words = access is Access.ROWS, blocks.chunk < rows, arithmetic.words(len(b.rows))
+    is_plain_f32 = b.is_row_major and b.dtype == arithmetic.b == "f32"
+    in_place = is_plain_f32 and _reads_in_place(row_stride, packed_stride, rows)
     packs = not in_place or len(b.columns) % LANES
     return OperandB(
         *b.start,
-        line=line,
-        step=arithmetic.per_word * element,
-        tile_step=element,
+        column_stride=column_stride,
+        k_stride=k_stride,
+        in_place_stride=row_stride,
         readable=b.tensor.layout.span * WORD if in_place else NOWHERE,
         packer=link(packer(arithmetic.b, b.dtype, not by_rows)) if packs else 0,
-        pitch=element if by_rows else line,
-        depth=depth,
-        group=arithmetic.per_word,
-        kept_column=keeps * steps * WORD,
-        kept_step=keeps * panel_step,
-        copy_bytes=WORD * (blocks.columns * steps if keeps else chosen.width * blocks.kc),
+        pitch=row_stride if by_rows else column_stride,
+        k=len(b.rows),
+        per_word=arithmetic.per_word,
+        kept_column_stride=keeps * words * WORD,
+        kept_k_stride=keeps * packed_stride,
+        copy_bytes=WORD * (blocks.nc * words if keeps else chosen.width * blocks.kc),
         prefetches=prefetches,
         by_rows=by_rows,
         scaling=scaling(arithmetic, b),
     )
 
 
-def _reads_in_place(pitch: int, panel_step: int, rows: int) -> bool:
-    """Whether rows of B so far apart are multiplied about as fast as packed ones."""
-    # Steps of a single line, nearly whole pages apart, all fall in one set of the first cache.
-    crowds = panel_step <= CACHE_LINE and pitch > NEAR_STEPS and min(pitch % PAGE, -pitch % PAGE) < CACHE_LINE
-    return pitch == panel_step or rows <= (CROWDED_ROWS if crowds else blocking.FEW_ROWS)
+def _reads_in_place(pitch: int, packed_stride: int, rows: int) -> bool:
+    """Whether a B with this pitch is multiplied by `rows` rows of A about as fast in place as packed."""
+    # If a panel is one cache line wide and its rows are nearly whole pages apart, all fall in one set of L1.
+    is_page_multiple = pitch > NEAR_STRIDE and min(pitch % PAGE, -pitch % PAGE) < CACHE_LINE
+    conflicts = packed_stride <= CACHE_LINE and is_page_multiple
+    return pitch == packed_stride or rows <= (FEW_CONFLICTED_ROWS if conflicts else FEW_ROWS)
 
 
 @compiled
 def block_of_a(a: OperandA, copy: Ptr, batch: int, top: int, rows: int) -> Ptr:
-    source: Ptr = a.memory + (a.batches[batch] + top * a.line)
-    if a.way == IN_PLACE:
+    source: Ptr = a.memory + (a.batches[batch] + top * a.row_stride)
+    if a.packing == IN_PLACE:
         return source
-    if a.way == COPIED:
-        follow(a.packer, source, a.line, rows, a.depth, copy, a.copy_pitch)
+    if a.packing == COPIED:
+        follow(a.packer, source, a.row_stride, rows, a.k, copy, a.copy_pitch)
         return copy
-    for first in range(0, a.depth, TRANSPOSED_STEPS * a.group):
-        depth = min(TRANSPOSED_STEPS * a.group, a.depth - first)
-        out, strip = copy + first // a.group * a.tile_step, a.tile_step // WORD
-        for row in range(0, rows, strip):
-            part = source + (first * a.element + row * a.line)
-            follow(a.packer, part, a.element, depth, min(strip, rows - row), out, a.tile_step)
+    for first in range(0, a.k, TRANSPOSED_KC * a.per_word):
+        k = min(TRANSPOSED_KC * a.per_word, a.k - first)
+        out, panel = copy + first // a.per_word * a.k_stride, a.k_stride // WORD
+        for row in range(0, rows, panel):
+            part = source + (first * a.column_stride + row * a.row_stride)
+            follow(a.packer, part, a.column_stride, k, min(panel, rows - row), out, a.k_stride)
             out += a.copy_pitch
     return copy
 
 
 @compiled
 def panel_of_b(
-    b: OperandB,
-    copy: Ptr,
-    width: int,
-    batch: int,
-    part: tuple[int, int],
-    span: tuple[int, int, int],
-    is_new: bool,
+    b: OperandB, copy: Ptr, nr: int, batch: int, part: PartOfK, at: Columns, is_new: bool
 ) -> PanelB:
-    """Some steps of a panel, as the tiles take them. They are packed when first needed.
-
-    `part` is the first step and the steps. `span` is the block's first column, the panel's, and the
-    block's end.
-    """
-    (step, steps), (left, column, right) = part, span
-    columns, offset = min(width, right - column), b.batches[batch] + column * b.line + step * b.step
-    panel, panel_step = b.memory + offset, b.tile_step
-    # Tiles read whole vectors, which at the very end of a matrix may leave its tensor.
-    if offset + (steps - 1) * b.step + ((columns + LANES - 1) & -LANES) * WORD > b.readable:
-        panel, panel_step = copy + ((column - left) * b.kept_column + step * b.kept_step), width * WORD
-        if is_new and steps:
-            depth = min(steps * b.group, b.depth - step * b.group)
-            follow(b.packer, b.memory + offset, b.pitch, depth, columns, panel, panel_step)
-            scale_panel(b.scaling, panel, panel_step, step, steps, column, columns)
-    return panel, panel_step, 0, panel_step
+    """A KC x NR part of B for the microkernel: in place if it can be, else in `copy`, packed if `is_new`."""
+    (k0, kc), (left, column, right) = part, at
+    columns, offset = min(nr, right - column), b.batches[batch] + column * b.column_stride + k0 * b.k_stride
+    panel, stride = b.memory + offset, b.in_place_stride
+    # Microkernels read whole vectors, which could run past the tensor at the very end of a matrix.
+    if offset + (kc - 1) * b.k_stride + ((columns + LANES - 1) & -LANES) * WORD > b.readable:
+        panel, stride = copy + ((column - left) * b.kept_column_stride + k0 * b.kept_k_stride), nr * WORD
+        if is_new and kc:
+            k = min(kc * b.per_word, b.k - k0 * b.per_word)
+            follow(b.packer, b.memory + offset, b.pitch, k, columns, panel, stride)
+            if b.scaling.code:
+                follow(b.scaling.code, b.scaling, panel, stride, k0, kc, column, columns)
+    return panel, stride, 0, stride
 
 
 @compiled
-def with_prefetch(panel: PanelB, coming: tuple[Ptr, int]) -> PanelB:
-    return panel[0], panel[1], address(coming[0]) - address(panel[0]), coming[1]
+def with_prefetch(panel: PanelB, upcoming: tuple[Ptr, int]) -> PanelB:
+    return panel[0], panel[1], address(upcoming[0]) - address(panel[0]), upcoming[1]
 
 
 @compiled
-def next_of_b(
-    b: OperandB, width: int, batch: int, part: tuple[int, int], span: tuple[int, int, int]
-) -> tuple[Ptr, int]:
-    """Where to prefetch while tiles work on what `panel_of_b` gave, and how far to move in each step."""
-    (step, steps), (left, column, right) = part, span
+def next_of_b(b: OperandB, nr: int, batch: int, part: PartOfK, at: Columns) -> tuple[Ptr, int]:
+    """The address and K stride to prefetch while the microkernel works on what `panel_of_b` gave."""
+    (k0, kc), (left, column, right) = part, at
     matrix = b.memory + b.batches[batch]
-    if not b.by_rows:  # each panel is one run of bytes
+    if not b.by_rows:  # each panel is contiguous
         if b.packer:
-            return matrix + ((column + width) * b.line + step * width * WORD), width * WORD
-        return matrix + (column * b.line + (step + steps) * b.step), b.step
-    # A step has `group` rows, which are as much shorter. So `group` panels take a row each of as many more.
-    member = (column - left) // width & b.group - 1
-    following = column + (b.group - member) * width
+            return matrix + ((column + nr) * b.column_stride + k0 * nr * WORD), nr * WORD
+        return matrix + (column * b.column_stride + (k0 + kc) * b.k_stride), b.k_stride
+    # A K iteration has `per_word` rows, and NR words of one row reach across `per_word` panels. So panels
+    # work in sets of `per_word`, and each prefetches one of those rows for the whole of the next set.
+    row = (column - left) // nr & b.per_word - 1
+    following = column + (b.per_word - row) * nr
     if following >= right:
-        following, step = left, step + steps
-    return matrix + (following * b.line + step * b.step + member * b.pitch + CACHE_LINE - 1), b.step
+        following, k0 = left, k0 + kc
+    offset = following * b.column_stride + k0 * b.k_stride + row * b.pitch
+    return matrix + (offset + CACHE_LINE - 1), b.k_stride

@@ -1,4 +1,4 @@
-"""A whole product of batches of matrices, in any types and layouts: which way round, and by which tiles."""
+"""A whole product of batches of matrices, in any types and layouts: picks its orientation and microkernel."""
 
 from collections.abc import Callable
 
@@ -13,29 +13,38 @@ from .microkernels.formats import WORD, Arithmetic
 from .microkernels.outer_product import MAX_WIDTH
 from .operands import access_to
 from .planning import make_plan
-from .results import Result
+from .results import GemmResult
 from .scaling import scales_panels
 
 Run = Callable[[], None]
 
-STEPS_TO_SUM_LANES = 3
-DOT_SLOWNESS = 1.4  # their tiles are small, so they load more
-ROWS_TO_TRANSPOSE = 10  # transposing an operand takes as long as multiplying it by so many rows
-# However few its rows, a tile waits some four cycles for each step. The caches could bring a line in each.
+# The cost model. The first two are in K iterations.
+STORE_COST, HORIZONTAL_SUM_COST = 4, 3
+DOT_SLOWNESS = 1.4  # dot-product microkernels have small register tiles, so they load more per multiply-add
+ROWS_TO_TRANSPOSE = 10  # transposing an operand takes as long as multiplying it by this many rows
+# A K iteration takes some four cycles of FMA latency however small MR is, and the caches can supply a line
+# in each cycle. So panels that are under four lines wide read B more slowly than the caches allow.
 NARROW_PANELS = MAX_WIDTH * WORD < 4 * CACHE_LINE
 
 
 def product(
-    arithmetic: Arithmetic, a: Matrices, b: Matrices, result: Result, zero_points: ZeroPoints = NO_ZERO_POINTS
+    arithmetic: Arithmetic,
+    a: Matrices,
+    b: Matrices,
+    result: GemmResult,
+    zero_points: ZeroPoints = NO_ZERO_POINTS,
 ) -> list[Run]:
-    """The calls that compute a @ b. Unless the sums are integers, the operands may have any types."""
+    """The calls that compute a @ b. With f32 accumulators, the operands may have any types."""
     if not (len(a.batches) and len(a.rows) and len(b.columns)):
         return []
-    for pays in (_has_results_in_columns, _prefers_turning):
-        if not zero_points.a and zero_points.b is None and pays(arithmetic, a, b, result):
+    if not zero_points.a and zero_points.b is None:  # then C' = B' A' is an option
+        if result.runs_down_columns:
             arithmetic, a, b, result = arithmetic.swapped, b.transposed, a.transposed, result.transposed
-    work = len(a.batches) * len(a.rows) * -(-len(b.columns) // LANES) * (arithmetic.words(len(b.rows)) + 4)
-    threads, runs = tuning.threads_for(work / 2, result.tensors.threads), []
+        if _prefers_swapping(arithmetic, a, b):
+            arithmetic, a, b, result = arithmetic.swapped, b.transposed, a.transposed, result.transposed
+    vectors = len(a.batches) * len(a.rows) * -(-len(b.columns) // LANES)
+    cycles = vectors * (arithmetic.words(len(b.rows)) + STORE_COST) / 2  # two FMAs issue in a cycle
+    threads, runs = tuning.threads_for(cycles, result.tensors.threads), []
 
     def in_rows(source: Matrices, dtype: str) -> Matrices:
         if source.is_row_major:
@@ -64,38 +73,32 @@ def product(
     return [*runs, launch(run_product, plan, threads)]
 
 
-def _has_results_in_columns(arithmetic: Arithmetic, a: Matrices, b: Matrices, result: Result) -> bool:
-    return result.runs_down_columns
+def _prefers_swapping(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> bool:
+    """Whether to transpose A and the results, so that B need not be transposed."""
+    *others, swapping = _costs(arithmetic, a, b)
+    return _is_column_major_input(b) and swapping < min(others)
 
 
-def _prefers_turning(arithmetic: Arithmetic, a: Matrices, b: Matrices, result: Result) -> bool:
-    """Whether to transpose A and the results, so that B need not be."""
-    if not _lies_in_columns(b):
-        return False
-    *others, turned = _costs(arithmetic, a, b)
-    return turned < min(others)
-
-
-def _lies_in_columns(b: Matrices) -> bool:
+def _is_column_major_input(b: Matrices) -> bool:
     return not b.constant and b.transposed.is_row_major and not b.is_row_major
 
 
 def _costs(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> tuple[float, float, float]:
-    """In rows multiplied, for a B that lies in columns: of dots, of transposing it, and of turning round."""
-    rows, steps = len(a.rows), max(arithmetic.words(len(b.rows)), 1)
-    dots = rows * (-(-steps // LANES) + STEPS_TO_SUM_LANES) * LANES / steps * DOT_SLOWNESS
-    turned = round_up(rows, LANES) * (1 + ROWS_TO_TRANSPOSE * (1 / steps + a.is_row_major / len(b.columns)))
-    return dots, rows + ROWS_TO_TRANSPOSE, turned
+    """For a column-major B, in rows multiplied: dot products, transposing B, and swapping A with B."""
+    rows, words = len(a.rows), max(arithmetic.words(len(b.rows)), 1)
+    dots = rows * (-(-words // LANES) + HORIZONTAL_SUM_COST) * LANES / words * DOT_SLOWNESS
+    swapping = round_up(rows, LANES) * (1 + ROWS_TO_TRANSPOSE * (1 / words + a.is_row_major / len(b.columns)))
+    return dots, rows + ROWS_TO_TRANSPOSE, swapping
 
 
 def _prefers_dots(arithmetic: Arithmetic, a: Matrices, b: Matrices) -> bool:
-    rows, columns, steps = len(a.rows), len(b.columns), arithmetic.words(len(b.rows))
-    dot = -(-steps // LANES) + STEPS_TO_SUM_LANES
-    if 4 * columns * dot < 3 * steps * -(-columns // LANES) and a.is_row_major:  # most lanes would be idle
-        return True
-    if steps < 2 * LANES or b.parameters:
+    rows, columns, words = len(a.rows), len(b.columns), arithmetic.words(len(b.rows))
+    dot = -(-words // LANES) + HORIZONTAL_SUM_COST
+    if 4 * columns * dot < 3 * words * -(-columns // LANES) and a.is_row_major:
+        return True  # with so few columns, most lanes of an outer product would be idle
+    if words < 2 * LANES or b.parameters:
         return False
-    if b.constant:  # reading it is all the work there is, so it must be neither widened nor read slowly
+    if b.constant:  # few rows are bound by reading B, so avoid panels that widen its type or are narrow
         return rows <= SHORT_SIDE and (b.itemsize * arithmetic.per_word < WORD or NARROW_PANELS)
     dots, transposing, _ = _costs(arithmetic, a, b)
-    return dots < transposing and _lies_in_columns(b)
+    return dots < transposing and _is_column_major_input(b)

@@ -13,7 +13,7 @@ from .matrices import Matrices
 
 
 @dataclass(frozen=True)
-class Result:
+class GemmResult:
     """The factors and the bias broadcast to the dims of the tensor `name`."""
 
     problem: Attributed
@@ -29,7 +29,7 @@ class Result:
         return Matrices(Operand.of(self.tensors, self.name), self.grid)
 
     @property
-    def transposed(self) -> "Result":
+    def transposed(self) -> "GemmResult":
         return replace(self, grid=self.output.transposed.grid)
 
     @property
@@ -40,7 +40,7 @@ class Result:
 
     @property
     def bias_is_a_row(self) -> bool:
-        """Whether sums in f32 could start from the bias."""
+        """Whether f32 accumulators could start from the bias."""
         if self.bias is None or self.factors:
             return False
         along_row = math.prod(self.bias.shape[dim] for dim in self.grid.columns)
@@ -48,7 +48,7 @@ class Result:
 
     @property
     def is_only_stored(self) -> bool:
-        """Whether nothing is left but to convert the sums, and to store them in plain rows."""
+        """Whether nothing is left but to convert the accumulators, and to store them in plain rows."""
         problem, layout = self.problem, self.tensors.layout(self.name)
         attributes = (
             problem.post_ops,

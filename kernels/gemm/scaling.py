@@ -33,8 +33,8 @@ from .microkernels.formats import Arithmetic
 SHORTEST_RUN = 16  # of rows that share their values; else the tables would outweigh B
 
 
-class Scaling(NamedTuple):
-    """Tables with a row for each run of steps."""
+class PanelScaling(NamedTuple):
+    """Tables with a row for each run of K iterations that share their scales and zero points."""
 
     code: int = 0  # or 0, if there is nothing to do
     run: int = 0
@@ -59,9 +59,9 @@ def _run(b: Matrices) -> int:
     return math.gcd(*(len(b.rows) // max(count, 1) for count in counts))
 
 
-def scaling(arithmetic: Arithmetic, b: Matrices) -> Scaling:
+def scaling(arithmetic: Arithmetic, b: Matrices) -> PanelScaling:
     if not b.parameters:
-        return Scaling()
+        return PanelScaling()
     shape = len(b.rows) // _run(b), len(b.columns)
 
     def table(role: int, otherwise: float) -> Array:
@@ -76,25 +76,25 @@ def scaling(arithmetic: Arithmetic, b: Matrices) -> Scaling:
         return padded
 
     tables = pointer(table(SRC_SCALE, 1)), pointer(table(SRC_ZERO_POINT, 0))
-    code = routine(_scale, Scaling(), pointer(np.empty(0, np.uint8)), 0, 0, 0, 0, 0, dtype=arithmetic.b)
-    return Scaling(link(code), _run(b) // arithmetic.per_word, shape[1] + LANES, *tables)
+    code = routine(_scale, PanelScaling(), pointer(np.empty(0, np.uint8)), 0, 0, 0, 0, 0, dtype=arithmetic.b)
+    return PanelScaling(link(code), _run(b) // arithmetic.per_word, shape[1] + LANES, *tables)
 
 
 @compiled
 def scale_panel(
-    plan: Scaling, panel: Ptr, pitch: int, step: int, steps: int, column: int, columns: int
+    plan: PanelScaling, panel: Ptr, pitch: int, k0: int, kc: int, column: int, columns: int
 ) -> None:
-    """A packed part of B that starts at this step and column."""
+    """A packed part of B that starts at this K iteration and column."""
     if plan.code:
-        follow(plan.code, plan, panel, pitch, step, steps, column, columns)
+        follow(plan.code, plan, panel, pitch, k0, kc, column, columns)
 
 
 @compiled
 def _scale(
-    plan: Scaling, panel: Ptr, pitch: int, step: int, steps: int, column: int, columns: int, *, dtype: str
+    plan: PanelScaling, panel: Ptr, pitch: int, k0: int, kc: int, column: int, columns: int, *, dtype: str
 ) -> None:
-    for run in range(step // plan.run, (step + steps - 1) // plan.run + 1):
-        first, last = max(run * plan.run - step, 0), min((run + 1) * plan.run - step, steps)
+    for run in range(k0 // plan.run, (k0 + kc - 1) // plan.run + 1):
+        first, last = max(run * plan.run - k0, 0), min((run + 1) * plan.run - k0, kc)
         for offset in range(0, columns, LANES):
             place = run * plan.stride + column + offset
             scales, zero_points = load(plan.scales + place), load(plan.zero_points + place)

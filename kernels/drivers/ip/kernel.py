@@ -1,4 +1,4 @@
-"""ip in numba: each direction is a product of the GEMM tiles."""
+"""ip in numba: each direction is a GEMM."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from ...epilogue import Grid, Operand
 from ...gemm import arithmetic
 from ...gemm.matrices import Matrices
 from ...gemm.product import product
-from ...gemm.results import Result
+from ...gemm.results import GemmResult
 from ...harness.workspace import Tensors
 from ...simd import in_turn
 from ...spec.layouts import from_tag
@@ -29,13 +29,13 @@ def prepare(problem: InnerProduct, tensors: Tensors) -> Callable[[], None]:
         shapes = {"src_scales": (-1, 1), "wei_scales": (1, -1), "bia": (1, -1)}
         found = {name: tensors[name].reshape(shape) for name, shape in shapes.items() if name in tensors}
         bias = found.pop("bia", None)
-        parts = [(x, w.transposed, Result(problem, tensors, dst, PLAIN, list(found.values()), bias))]
+        parts = [(x, w.transposed, GemmResult(problem, tensors, dst, PLAIN, list(found.values()), bias))]
     elif problem.dir == "BWD_D":
-        parts = [(y, w, Result(problem, tensors, src, flat))]
+        parts = [(y, w, GemmResult(problem, tensors, src, flat))]
     else:
-        parts = [(y.transposed, x, Result(problem, tensors, wei, flat))]
+        parts = [(y.transposed, x, GemmResult(problem, tensors, wei, flat))]
         if problem.bias_dtype:
-            parts.append((_ones(y), y, Result(problem, tensors, "diff_bia", Grid((), (), (0,)))))
+            parts.append((_ones(y), y, GemmResult(problem, tensors, "diff_bia", Grid((), (), (0,)))))
     tensors.kernel = f"gemm:{arithmetic(parts[0][0].dtype, parts[0][1].dtype).b}"
     return in_turn([run for a, b, to in parts for run in product(arithmetic(a.dtype, b.dtype), a, b, to)])
 

@@ -1,4 +1,4 @@
-"""matmul in numba, as one product of the GEMM tiles."""
+"""matmul in numba, as one GEMM."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +11,7 @@ from ...gemm import Arithmetic, arithmetic
 from ...gemm.corrections import NO_ZERO_POINTS, ZeroPoints
 from ...gemm.matrices import Matrices
 from ...gemm.product import product
-from ...gemm.results import Result
+from ...gemm.results import GemmResult
 from ...harness.workspace import Tensors
 from ...simd import in_turn
 from ...spec.layouts import from_tag
@@ -34,7 +34,7 @@ def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
     factors = [tensors.logical(name) for name in scales if not problem.varies_in_sum(name)]
     bias = tensors.logical("bia") if "bia" in tensors else None
     multiplier, draw = dropout.factors(problem.dropout, tensors) if problem.dropout else (None, None)
-    result = Result(problem, tensors, "dst", grid, factors, bias, multiplier)
+    result = GemmResult(problem, tensors, "dst", grid, factors, bias, multiplier)
     return in_turn([*filter(None, [draw]), *product(chosen, src, wei, result, zero_points)])
 
 
@@ -78,7 +78,7 @@ def _operand(problem: Matmul, tensors: Tensors, arg: str, grid: Grid, chosen: Ar
 
 
 def _with_zero_points(wei: Matrices, tensors: Tensors) -> tuple[Matrices, ZeroPoints]:
-    """Tiles take signed weights, so unsigned ones move down, and their zero point with them."""
+    """The microkernels take signed weights, so 128 is taken off unsigned ones and off their zero point."""
     src_zero = int(tensors["src_zero_points"].item()) if "src_zero_points" in tensors else 0
     wei_zeros = tensors["wei_zero_points"].ravel().astype(np.int32) if "wei_zero_points" in tensors else None
     if wei.dtype == "u8":

@@ -1,9 +1,11 @@
-"""Tiles whose vectors run along the depth, for products with only a few rows or a few columns.
+"""Dot-product microkernels, whose vectors run along K, for products with only a few rows or columns.
 
-They read both operands where they lie, in their own types, so nothing is packed and no lane is idle.
+They read both operands in place and in their own types, so nothing is packed and no lane is idle.
 """
 
+import itertools
 import operator
+from dataclasses import dataclass
 
 from ...simd import (
     LANES,
@@ -25,86 +27,65 @@ from ...simd import (
     zeros,
 )
 from .formats import Arithmetic
-from .outer_product import Depth, Left, Microkernels, PanelB, Rows, Target, tile_routine, with_routines
+from .outer_product import KLoop, Microkernels, PanelB, Rows, RowsA, RowsC, compile_microkernels
 from .packing import load_words
 
-LONG_SIDE = 4  # of a tile: four sums hide the latency of each
+LONG_SIDE = 4  # of a register tile: four accumulators hide the FMA latency
 SHORT_SIDE = LANES // LONG_SIDE  # at most, so that a tile's results fit in one vector
 WIDTH = 64  # columns for one call
 
 
-def dot_tiles(arithmetic: Arithmetic, types: tuple[str, str], rows: int, columns: int) -> Microkernels:
-    """Tiles for an A and a B of these types, both contiguous along the depth.
+@dataclass(frozen=True)
+class _DotVariant:
+    arithmetic: Arithmetic
+    types: tuple[str, str]  # of A and B in memory
+    mr: int
+    nr: int
 
-    For `multiply`, a step is then one element and `b_step` lies between columns. There are no taps, and
-    the rows of C are not scattered.
+
+def dot_microkernels(arithmetic: Arithmetic, types: tuple[str, str], rows: int, columns: int) -> Microkernels:
+    """For an A and a B of these types, both contiguous along K.
+
+    In `multiply`, KC then counts elements, and B's stride is between columns. There are no taps, and the
+    rows of C cannot be scattered.
     """
     short = min(1 << (min(rows, columns) - 1).bit_length(), SHORT_SIDE)
-    height, width = (short, LONG_SIDE) if rows < columns else (LONG_SIDE, short)
-    strip = tile_routine(
-        _strip, arithmetic=arithmetic, a_type=types[0], b_type=types[1], height=height, width=width
-    )
-    return with_routines(WIDTH, height, strip, strip)
+    variant = _DotVariant(arithmetic, types, *((short, LONG_SIDE) if rows < columns else (LONG_SIDE, short)))
+    return compile_microkernels(_microkernel, WIDTH, variant.mr, variant, variant)
 
 
 @compiled
-def _strip(
-    rows: int,
-    columns: int,
-    a: Left,
-    b: PanelB,
-    depth: Depth,
-    c: Target,
-    start: Rows,
-    *,
-    arithmetic: Arithmetic,
-    a_type: str,
-    b_type: str,
-    height: int,
-    width: int,
+def _microkernel(
+    m: int, n: int, a: RowsA, b: PanelB, k: KLoop, c: RowsC, start: Rows, *, variant: _DotVariant
 ) -> None:
-    for column in range(0, columns, width):
-        for row in range(0, rows, height):
-            size, corner, ends = (height, width), (row, column), (rows, columns)
-            sums = _tile(arithmetic, (a_type, b_type), size, corner, ends, a, b, depth[2])
-            _store(sums, size, corner, ends, c, start)
+    for left in range(0, n, variant.nr):
+        for top in range(0, m, variant.mr):
+            _store(variant, _tile(variant, top, left, m, n, a, b, k[2]), top, left, m, n, c, start)
 
 
 @inline
-def _tile(
-    arithmetic: Arithmetic,
-    types: tuple[str, str],
-    size: tuple[int, int],
-    corner: tuple[int, int],
-    ends: tuple[int, int],
-    a: Left,
-    b: PanelB,
-    depth: int,
-) -> Vec:
-    """The sums of a tile, row by row in one vector. Past the ends, it does the last row or column again."""
-    rows, columns = (
-        [minimum(first + offset, end - 1) for offset in range(count)]
-        for count, first, end in zip(size, corner, ends, strict=True)
-    )
-    lefts = [view(a[0] + a[1][row], types[0]) for row in rows]
-    rights = [view(b[0] + column * b[1], types[1]) for column in columns]
+def _tile(variant: _DotVariant, top: int, left: int, m: int, n: int, a: RowsA, b: PanelB, k: int) -> Vec:
+    """A register tile's results, row by row in one vector. Past the edge, the last row or column repeats."""
+    arithmetic, (a_type, b_type) = variant.arithmetic, variant.types
+    rows = [view(a[0] + a[1][minimum(top + i, m - 1)], a_type) for i in range(variant.mr)]
+    columns = [view(b[0] + minimum(left + j, n - 1) * b[1], b_type) for j in range(variant.nr)]
 
-    def add(sums: tuple[Vec, ...], at: Number, count: Number | None) -> tuple[Vec, ...]:
-        values = [arithmetic.shifted(load_words(left + at, count, arithmetic.a)) for left in lefts]
-        weights = [load_words(right + at, count, arithmetic.b) for right in rights]
-        pairs = ((value, weight) for value in values for weight in weights)
-        return tuple(arithmetic.accumulate(total, *pair) for total, pair in zip(sums, pairs, strict=True))
+    def add(tile: tuple[Vec, ...], at: Number, count: Number | None) -> tuple[Vec, ...]:
+        a_words = [arithmetic.shifted(load_words(row + at, count, arithmetic.a)) for row in rows]
+        b_words = [load_words(column + at, count, arithmetic.b) for column in columns]
+        pairs = itertools.product(a_words, b_words)
+        return tuple(arithmetic.accumulate(old, *pair) for old, pair in zip(tile, pairs, strict=True))
 
-    stride, nothing = LANES * arithmetic.per_word, (zeros(arithmetic.accumulator),) * (size[0] * size[1])
-    sums = repeat(depth // stride, nothing, lambda i, sums: add(sums, i * stride, None))
-    rest = depth % stride
-    return _totals(switch(rest > 0, [lambda: sums, lambda: add(sums, depth - rest, rest)]))
+    stride, empty = LANES * arithmetic.per_word, (zeros(arithmetic.accumulator),) * (variant.mr * variant.nr)
+    tile = repeat(k // stride, empty, lambda i, tile: add(tile, i * stride, None))
+    rest = k % stride
+    return _horizontal_sums(switch(rest > 0, [lambda: tile, lambda: add(tile, k - rest, rest)]))
 
 
-def _totals(sums: tuple[Vec, ...]) -> Vec:
-    """A lane for each of 1, 2, 4... vectors, with the sum of its lanes."""
-    result = fold_each(sums, operator.add)
-    while result.lanes > len(sums):
+def _horizontal_sums(vectors: tuple[Vec, ...]) -> Vec:
+    """Lane i is the sum of the lanes of vector i. The number of vectors is a power of two."""
+    result = fold_each(vectors, operator.add)
+    while result.lanes > len(vectors):
         evens, odds = (shuffle(result, result, range(first, result.lanes, 2)) for first in (0, 1))
         result = evens + odds
     return result
@@ -112,12 +93,12 @@ def _totals(sums: tuple[Vec, ...]) -> Vec:
 
 @inline
 def _store(
-    sums: Vec, size: tuple[int, int], corner: tuple[int, int], ends: tuple[int, int], c: Target, start: Rows
+    variant: _DotVariant, tile: Vec, top: int, left: int, m: int, n: int, c: RowsC, start: Rows
 ) -> None:
     def place(base: Ptr, pitch: int, row: int) -> Ptr:
-        return view(base + row * pitch, sums.dtype) + corner[1]
+        return view(base + row * pitch, tile.dtype) + left
 
-    count = ends[1] - corner[1] if size[1] > 1 else None
-    for offset, totals in enumerate(split(sums, size[0])):
-        with when((row := corner[0] + offset) < ends[0]):
-            store(place(c[0], c[2], row), totals + load_raw(place(*start, row), count, size[1]), count)
+    count = n - left if variant.nr > 1 else None
+    for offset, results in enumerate(split(tile, variant.mr)):
+        with when((row := top + offset) < m):
+            store(place(c[0], c[2], row), results + load_raw(place(*start, row), count, variant.nr), count)

@@ -1,18 +1,18 @@
-"""The ways in which tiles multiply. Each has one format in memory, whatever instructions the target has."""
+"""The types that microkernels multiply. Each has one memory format, whatever instructions the target has."""
 
 from dataclasses import dataclass
 
 from ...simd import NATIVE_BF16, NATIVE_INT8, Vec, bitcast, dot_bf16, dot_s16, dot_u8_s8, fma
 
-WORD = 4  # bytes of A and of each column of B that one step of a tile takes
-SIGN_BITS = -0x7F7F7F80  # of the four bytes in a word
-WIDENING_ROWS = 5  # fewer would not make up for a B of twice the size
-GROUPS = {"f32": 1, "bf16": 2, "s16": 2, "s8": 4, "u8": 4}
+WORD = 4  # the bytes that one K iteration takes from each row of A and each column of B
+SIGN_BITS = -0x7F7F7F80  # 0x80808080 as an s32
+WIDENING_ROWS = 5  # with fewer rows of A, widening saves less than a B of twice the size costs
+PER_WORD = {"f32": 1, "bf16": 2, "s16": 2, "s8": 4, "u8": 4}
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """The types of A and B in memory, and of their sums."""
+    """The types of A and B in memory, and of the accumulators."""
 
     a: str
     b: str
@@ -20,28 +20,29 @@ class Arithmetic:
 
     @property
     def per_word(self) -> int:
-        """Elements in a word."""
-        return GROUPS[self.b]
+        """The elements along K that one word holds."""
+        return PER_WORD[self.b]
 
     @property
     def shift(self) -> int:
-        """What a tile adds to each element of A: the instructions want one side unsigned."""
+        """What a microkernel adds to each element of A, as the int8 instructions need one side unsigned."""
         return 128 if self.a == self.b == "s8" else 0
 
     @property
     def is_native(self) -> bool:
-        """Whether an instruction takes the words as they are. Else a step must split each in two."""
+        """Whether one instruction multiplies these words. If not, each K iteration splits them in two."""
         return {"bf16": NATIVE_BF16, "s8": NATIVE_INT8, "u8": NATIVE_INT8}.get(self.b, True)
 
     def widened(self, rows: int = WIDENING_ROWS) -> "Arithmetic":
-        """The same sums from copies with nothing to split, if that pays for so many rows of A."""
+        """The same results from s16 or f32 copies, which need no splitting, if that pays for these rows."""
         wide = "s16" if self.accumulator == "s32" else "f32"
         return self if self.is_native or rows < WIDENING_ROWS else Arithmetic(wide, wide, self.accumulator)
 
     @property
-    def waiting_sums(self) -> int:
-        """Up to so many sums in a tile leave the processor idle while each waits for its last step."""
-        if self.b == "s16" or not self.is_native:  # only a quick addition waits, or much else is to do
+    def latency_bound_accumulators(self) -> int:
+        """With no more accumulators than this, each multiply-add stalls on the previous K iteration's."""
+        # s16 accumulates by a separate one-cycle addition. Split words have enough other work to fill a wait.
+        if self.b == "s16" or not self.is_native:
             return 0
         return 8 if self.b == "bf16" else 4
 
@@ -49,20 +50,21 @@ class Arithmetic:
     def swapped(self) -> "Arithmetic":
         return Arithmetic(self.b, self.a, self.accumulator)
 
-    def words(self, depth: int) -> int:
-        return -(-depth // self.per_word)
+    def words(self, k: int) -> int:
+        """The words, and so the K iterations, that `k` elements take."""
+        return -(-k // self.per_word)
 
     def shifted(self, a: Vec) -> Vec:
         """A vector of A's words, with the shift added to each element."""
         return a ^ SIGN_BITS if self.shift else a
 
-    def accumulate(self, total: Vec, a: Vec, b: Vec) -> Vec:
-        """One step, in an inline function. The operands are vectors of words, and A has had its shift."""
+    def accumulate(self, accumulator: Vec, a: Vec, b: Vec) -> Vec:
+        """One multiply-add, in an inline function. The operands are vectors of words, and A is `shifted`."""
         if self.b == "f32":
-            return fma(bitcast(a, "f32"), bitcast(b, "f32"), total)
+            return fma(bitcast(a, "f32"), bitcast(b, "f32"), accumulator)
         if self.b == "u8":
-            return dot_u8_s8(total, b, a)
-        return {"bf16": dot_bf16, "s16": dot_s16, "s8": dot_u8_s8}[self.b](total, a, b)
+            return dot_u8_s8(accumulator, b, a)
+        return {"bf16": dot_bf16, "s16": dot_s16, "s8": dot_u8_s8}[self.b](accumulator, a, b)
 
 
 def arithmetic(src: str, wei: str) -> Arithmetic:

@@ -1,7 +1,7 @@
-"""Multiply rows of A by one panel of B, a register tile at a time.
+"""The main microkernels: rows of A times one panel of B, in register tiles of MR x NR accumulators.
 
-Kernels call the tiles by address, with untyped pointers and with strides in bytes, so they need no variant
-for each type.
+Each K iteration broadcasts one word from each of MR rows of A, and multiplies it by NR words of B. Kernels
+call microkernels by address, with untyped pointers and strides in bytes, so they need no variant per type.
 """
 
 from collections.abc import Callable
@@ -36,256 +36,214 @@ from ...simd import (
     zeros,
 )
 from .formats import WORD, Arithmetic
-from .packing import load_step
+from .packing import BYTES, interleave_rows
 
-MAX_VECTORS = REGISTERS // 8  # across a tile; six rows of them then fill three quarters of the registers
-MAX_WIDTH = MAX_VECTORS * LANES
-MAX_HEIGHT = 8  # each row's address takes a general register
-VECTOR = LANES * WORD
-GEMV_ROWS, FLAT_VECTORS = 2, 8
+MAX_VECTORS = REGISTERS // 8  # across a register tile; six rows then fill three quarters of the registers
+MAX_WIDTH = MAX_VECTORS * LANES  # the largest NR
+MAX_MR = 8  # each row's address takes a general-purpose register
+VECTOR = LANES * WORD  # bytes
+GEMV_ROWS, GEMV_VECTORS = 2, 8  # the largest register tile of `gemv_microkernels`
 
-Left = tuple[Ptr, Ptr, int]  # A, the offset of each row, and the distance between steps
-# B, the distance between steps, the distance from B to what is prefetched or else 0, and that one's steps.
-PanelB = tuple[Ptr, int, int, int]
-Panel = PanelB | tuple[Ptr, int, int]  # without a fourth, what is prefetched has the steps of B
-Depth = tuple[Ptr, int, int]  # each tap's offsets into A and B, the number of taps, and the steps in each
-Rows = tuple[Ptr, int]  # the first row of sums, and the distance between rows
-Scattered = tuple[Ptr, Ptr, int]  # as `Rows`, with a table between them that says which row each one goes to
-Target = tuple[Ptr, Ptr, int, bool]  # as `Scattered`, and whether to heed the table
-Sums = tuple[tuple[Vec, ...], ...]
+RowsA = tuple[Ptr, Ptr, int]  # A, the offset of each row, and the K stride (between K iterations)
+PanelB = tuple[Ptr, int, int, int]  # B, its K stride, the prefetch distance or 0, and the prefetch's K stride
+AnyPanelB = PanelB | tuple[Ptr, int, int]  # the prefetch's K stride defaults to B's
+KLoop = tuple[Ptr, int, int]  # each tap's offsets into A and B, the number of taps, and KC
+Rows = tuple[Ptr, int]  # the first row, and the row stride
+Scattered = tuple[Ptr, Ptr, int]  # the first row, the row number that each result goes to, and the row stride
+RowsC = tuple[Ptr, Ptr, int, bool]  # as `Scattered`, and whether to use the row numbers
+Accumulators = tuple[tuple[Vec, ...], ...]  # a register tile, row by row
+# Sample arguments, which give a routine its types: a table of offsets, then A, B and the K loop.
+OFFSETS = pointer(np.empty(0, np.int64))
+SAMPLE_OPERANDS = (BYTES, OFFSETS, 0), (BYTES, 0, 0, 0), (OFFSETS, 0, 0)
 
 
 class Microkernels(NamedTuple):
-    """For a plan: the tiles of one product."""
+    """The microkernels of one product, as run-time arguments."""
 
-    width: int  # columns in a panel
-    mr: int  # rows in a register tile; other counts of rows than its multiples are a little slower
+    width: int  # NR: the columns in a panel
+    mr: int  # a row count that is not a multiple of it is a little slower
     full: Routine
-    narrow: Routine  # for the last panel, if that has fewer vectors
-    one_tap: Ptr
-    zeros: Ptr
+    edge: Routine  # for the last panel, if that has fewer vectors
+    one_tap: Ptr  # the tap table of a plain matrix product
+    zeros: Ptr  # a row for accumulators to start from
 
 
 @dataclass(frozen=True)
-class _Form:
+class _Variant:
+    """The compile-time constants of a microkernel."""
+
     arithmetic: Arithmetic
-    vectors: int
-    stored: str
-    source: str  # the type of a B that is not packed
+    mr: int
+    vectors: int  # NR / LANES
+    c_type: str
+    unpacked_type: str  # of a B that is read in plain rows; empty for a packed B
 
 
 def tiles(arithmetic: Arithmetic, columns: int, width: int = 0, stored: str = "") -> Microkernels:
-    """Tiles for a B of so many columns. Its panels are as even as they can be, unless given a `width`.
+    """Microkernels for a B of this many columns. NR is `width`, or else makes the panels as even as can be.
 
-    C has the type of the sums, unless they are to be `stored` as another.
+    C has the type `stored`, or else that of the accumulators.
     """
     vectors = max(-(-columns // LANES), 1)
-    across = width // LANES or -(-vectors // -(-vectors // MAX_VECTORS))
-    return _family(arithmetic, vectors, across, MAX_HEIGHT, stored or arithmetic.accumulator, "")
+    per_panel = width // LANES or -(-vectors // -(-vectors // MAX_VECTORS))
+    return _full_and_edge(arithmetic, vectors, per_panel, MAX_MR, stored or arithmetic.accumulator, "")
 
 
 def gemv_width(rows: int) -> int:
-    """The most for `gemv_microkernels`: so few rows leave registers spare, and want long runs of B."""
-    return min(FLAT_VECTORS, REGISTERS // 2 // rows) * LANES
+    """The largest NR for `gemv_microkernels`. Few rows leave registers spare for longer runs of B."""
+    return min(GEMV_VECTORS, REGISTERS // 2 // rows) * LANES
 
 
-def gemv_microkernels(arithmetic: Arithmetic, columns: int, width: int, source: str) -> Microkernels:
-    """For a row or two, by a B of type `source` that lies in plain rows. Its depth must be whole steps.
+def gemv_microkernels(arithmetic: Arithmetic, columns: int, width: int, b_type: str) -> Microkernels:
+    """For one or two rows of A, by an unpacked row-major B. K must be a whole number of words.
 
-    `b_step` spans all the rows of a step, and nothing is read beyond the last column.
+    B's K stride covers all the rows that make up a word. Nothing is read beyond the last column.
     """
     vectors = -(-columns // LANES)
-    return _family(
-        arithmetic, vectors, min(width // LANES, vectors), GEMV_ROWS, arithmetic.accumulator, source
-    )
+    per_panel = min(width // LANES, vectors)
+    return _full_and_edge(arithmetic, vectors, per_panel, GEMV_ROWS, arithmetic.accumulator, b_type)
 
 
-def _family(
-    arithmetic: Arithmetic, vectors: int, across: int, rows: int, stored: str, source: str
+def _full_and_edge(
+    arithmetic: Arithmetic, vectors: int, per_panel: int, max_mr: int, c_type: str, unpacked_type: str
 ) -> Microkernels:
-    """For so many vectors in all, `across` to a panel, and tiles of at most so many rows."""
-
-    def height(count: int) -> int:
-        return min(height_of(arithmetic, count), rows)
-
-    full, narrow = (
-        tile_routine(_strip, form=_Form(arithmetic, count, stored, source), height=height(count))
-        for count in (across, vectors % across or across)
+    full, edge = (
+        _Variant(arithmetic, min(largest_mr(arithmetic, count), max_mr), count, c_type, unpacked_type)
+        for count in (per_panel, vectors % per_panel or per_panel)
     )
-    return with_routines(across * LANES, height(across), full, narrow)
+    return compile_microkernels(_microkernel, per_panel * LANES, full.mr, full, edge)
 
 
-def with_routines(width: int, height: int, full: Routine, narrow: Routine) -> Microkernels:
-    nothing = buffer(width, "s64")
-    return Microkernels(width, height, full, narrow, pointer(nothing), pointer(nothing, "u8"))
+def compile_microkernels(kernel: Callable[..., None], nr: int, mr: int, full: Any, edge: Any) -> Microkernels:
+    """Compile two variants of a function that has the parameters of `_microkernel`."""
+    zero = buffer(nr, "s64")
+    routines = _compile(kernel, full), _compile(kernel, edge)
+    return Microkernels(nr, mr, *routines, one_tap=pointer(zero), zeros=pointer(zero, "u8"))
+
+
+@cache
+def _compile(kernel: Callable[..., None], variant: Any) -> Routine:
+    return routine(kernel, 0, 0, *SAMPLE_OPERANDS, (BYTES, OFFSETS, 0, False), (BYTES, 0), variant=variant)
 
 
 @inline
 def multiply(
-    tiles: Microkernels,
-    rows: int,
-    columns: int,
-    a: Left,
-    b: Panel,
-    depth: Depth,
-    c: Rows | Scattered,
-    start: Rows,
+    tiles: Microkernels, m: int, n: int, a: RowsA, b: AnyPanelB, k: KLoop, c: Rows | Scattered, start: Rows
 ) -> None:
-    """C[i, :columns] = start[i, :columns] + the sum over taps and steps of A[i] times B, for i < rows.
+    """C[i, :n] = start[i, :n] + the sum over taps and K iterations of A[i] times B, for i < m.
 
-    `columns` is the panels' width, or the last one's. Whole words of A and whole vectors of B are read.
+    `n` is NR, or the last panel's width. Whole words of A and whole vectors of B are read.
     """
-    target = (*c, True) if len(c) == 3 else (c[0], a[1], c[1], False)
-    chosen = switch(columns > tiles.width - LANES, [lambda: tiles.narrow, lambda: tiles.full])
-    call(chosen, rows, columns, as_bytes(a), as_right(b), depth, as_bytes(target), as_bytes(start))
+    rows_c = (*c, True) if len(c) == 3 else (c[0], a[1], c[1], False)
+    chosen = switch(n > tiles.width - LANES, [lambda: tiles.edge, lambda: tiles.full])
+    call(chosen, m, n, as_bytes(a), as_panel(b), k, as_bytes(rows_c), as_bytes(start))
 
 
 def as_bytes(operand: tuple[Any, ...]) -> tuple[Any, ...]:
     return view(operand[0], "u8"), *operand[1:]
 
 
-def as_right(b: Panel) -> tuple[Any, ...]:
+def as_panel(b: AnyPanelB) -> tuple[Any, ...]:
     return as_bytes(b if len(b) == 4 else (*b, b[1]))
 
 
-def height_of(arithmetic: Arithmetic, vectors: int) -> int:
+def largest_mr(arithmetic: Arithmetic, vectors: int) -> int:
+    """The rows of accumulators that fit in the registers beside B's vectors and a broadcast word of A."""
     operands = vectors + 1
-    spare = bool(arithmetic.shift) or arithmetic.b == "s16"  # for the shift, or for a product
-    # Without an instruction for a step, each operand is split in two, and products need room as well.
+    spare = bool(arithmetic.shift) or arithmetic.b == "s16"  # holds the shift, or a product not yet added
+    # Without a dot-product instruction, each operand is split in two, and products need registers as well.
     taken = operands + spare if arithmetic.is_native else 2 * operands + 2
-    return min(max((REGISTERS - taken) // vectors, 1), MAX_HEIGHT)
-
-
-@cache
-def tile_routine(function: Callable[..., None], **constants: Any) -> Routine:
-    """A function with the parameters of `_strip`, as `Microkernels` holds it."""
-    data, table = pointer(np.empty(0, np.uint8)), pointer(np.empty(0, np.int64))
-    samples = 0, 0, (data, table, 0), (data, 0, 0, 0), (table, 0, 0), (data, table, 0, False), (data, 0)
-    return routine(function, *samples, **constants)
+    return min(max((REGISTERS - taken) // vectors, 1), MAX_MR)
 
 
 @compiled
-def _strip(
-    rows: int,
-    columns: int,
-    a: Left,
-    b: PanelB,
-    depth: Depth,
-    c: Target,
-    start: Rows,
-    *,
-    form: _Form,
-    height: int,
+def _microkernel(
+    m: int, n: int, a: RowsA, b: PanelB, k: KLoop, c: RowsC, start: Rows, *, variant: _Variant
 ) -> None:
     row, tile = 0, 0
-    while row < rows:
-        left = rows - row
-        # Two middling tiles hide the latency of their sums better than a whole one and a sliver.
-        count = left if left <= height else min(height, (left + 1) // 2)
-        _any_tile(form, height, count, row, columns, a, line_ahead(b, form.vectors, tile), depth, c, start)
-        row, tile = row + count, tile + 1
+    while row < m:
+        remaining = m - row
+        # The last two tiles share their rows evenly, as a very short one could not hide the FMA latency.
+        rows = remaining if remaining <= variant.mr else min(variant.mr, (remaining + 1) // 2)
+        _tile_of_any_height(variant, rows, row, n, a, prefetch_share(b, variant.vectors, tile), k, c, start)
+        row, tile = row + rows, tile + 1
 
 
 @inline
-def _any_tile(form: _Form, height: int, rows: int, *rest: Any) -> None:
-    switch(rows - 1, [partial(_tile, form, count + 1, *rest) for count in range(height)])
+def _tile_of_any_height(variant: _Variant, rows: int, *rest: Any) -> None:
+    switch(rows - 1, [partial(_tile, variant, count + 1, *rest) for count in range(variant.mr)])
 
 
 def _tile(
-    form: _Form,
-    rows: int,
-    first_row: int,
-    columns: int,
-    a: Left,
-    b: PanelB,
-    depth: Depth,
-    c: Target,
-    start: Rows,
+    variant: _Variant, rows: int, top: int, n: int, a: RowsA, b: PanelB, k: KLoop, c: RowsC, start: Rows
 ) -> None:
-    arithmetic, vectors, stored, source = form.arithmetic, form.vectors, form.stored, form.source
-    counts = [None] * (vectors - 1) + [columns - (vectors - 1) * LANES]
+    """Emit the code of one register tile: its K loop, and then its stores."""
+    arithmetic, vectors, per_word = variant.arithmetic, variant.vectors, variant.arithmetic.per_word
+    counts = [None] * (vectors - 1) + [n - (vectors - 1) * LANES]  # only the last vector is masked
 
-    def read_rows(step: Ptr, vector: int) -> Vec:
-        group = arithmetic.per_word
-        return load_step(
-            view(step, source) + vector * LANES, b[1] // group, group, counts[vector], arithmetic.b
-        )
+    def read_unpacked(b_row: Ptr, vector: int) -> Vec:
+        corner = view(b_row, variant.unpacked_type) + vector * LANES
+        return interleave_rows(corner, b[1] // per_word, per_word, counts[vector], arithmetic.b)
 
-    sums = tile_sums(
-        arithmetic,
-        _nothing(arithmetic, rows, vectors),
-        first_row,
-        a,
-        b,
-        depth,
-        read_rows if source else _read_packed,
-    )
-    for row, totals in enumerate(sums):
-        number = first_row + row
+    read = read_unpacked if variant.unpacked_type else _read_packed
+    for row, results in enumerate(k_loop(arithmetic, _zeros(arithmetic, rows, vectors), top, a, b, k, read)):
+        number = top + row
         first = view(start[0] + number * start[1], arithmetic.accumulator)
-        target = view(c[0] + select(c[3], c[1][number], number) * c[2], stored)
-        for place, total, count in zip(range(0, vectors * LANES, LANES), totals, counts, strict=True):
-            store(target + place, total + load_raw(first + place, count), count)
+        target = view(c[0] + select(c[3], c[1][number], number) * c[2], variant.c_type)
+        for column, result, count in zip(range(0, vectors * LANES, LANES), results, counts, strict=True):
+            store(target + column, result + load_raw(first + column, count), count)
 
 
 @inline
-def line_ahead(b: PanelB, vectors: int, tile: int) -> tuple[Any, ...]:
-    """A step of B has several cache lines, and each of the first tiles prefetches one of them."""
+def prefetch_share(b: PanelB, vectors: int, tile: int) -> tuple[Any, ...]:
+    """B for the nth register tile of a call, which prefetches only the nth cache line of each K iteration."""
     prefetches = (b[2] != 0) & (tile * CACHE_LINE < vectors * VECTOR)
     return b[0], b[1], select(prefetches, b[2] + tile * CACHE_LINE, 0), select(prefetches, b[3], 0)
 
 
-def _nothing(arithmetic: Arithmetic, rows: int, vectors: int) -> Sums:
+def _zeros(arithmetic: Arithmetic, rows: int, vectors: int) -> Accumulators:
     return ((zeros(arithmetic.accumulator),) * vectors,) * rows
 
 
-def _read_packed(step: Ptr, vector: int) -> Vec:
-    return load_raw(view(step, "s32") + vector * LANES)
+def _read_packed(b_row: Ptr, vector: int) -> Vec:
+    return load_raw(view(b_row, "s32") + vector * LANES)
 
 
-def tile_sums(
+def k_loop(
     arithmetic: Arithmetic,
-    initial: Sums,
-    first_row: int,
-    a: Left,
+    initial: Accumulators,
+    top: int,
+    a: RowsA,
     b: PanelB,
-    depth: Depth,
+    k: KLoop,
     read: Callable[[Ptr, int], Vec] = _read_packed,
-) -> Sums:
-    """In an inline function: one register tile, row by row."""
-    (a_start, row_offsets, a_step), (b_start, b_step, ahead, pace), (taps, tap_count, steps) = a, b, depth
-    rows, vectors = len(initial), len(initial[0])
-    a_rows = [a_start + row_offsets[first_row + row] for row in range(rows)]
-    # Too few sums would wait for each other, so two sets of them take turns.
-    sets = 2 if rows * vectors <= arithmetic.waiting_sums else 1
+) -> Accumulators:
+    """In an inline function: emit the K loop of the register tile whose first row of A is `top`."""
+    (a_start, row_offsets, a_stride), (b_start, b_stride, ahead, ahead_stride) = a, b
+    (taps, tap_count, kc), rows, vectors = k, len(initial), len(initial[0])
+    a_rows = [a_start + row_offsets[top + row] for row in range(rows)]
+    # A small tile is bound by latency, so it alternates between two sets of accumulators.
+    sets = 2 if rows * vectors <= arithmetic.latency_bound_accumulators else 1
 
-    def add_steps(count: int, _: int, carried: tuple[Any, ...]) -> tuple[Any, ...]:
-        offset, weights, coming, *sums = carried
-        for turn in range(count):
-            prefetch(coming, 2)
-            words = [read(weights, vector) for vector in range(vectors)]
-            sums[turn] = _step(arithmetic, sums[turn], [row + offset for row in a_rows], words)
-            offset, weights, coming = offset + a_step, weights + b_step, coming + pace
-        return offset, weights, coming, *sums
+    def iterate(unroll: int, _: int, carried: tuple[Any, ...]) -> tuple[Any, ...]:
+        offset, b_row, upcoming, *tile = carried
+        for turn in range(unroll):
+            prefetch(upcoming, 2)
+            b_words = [read(b_row, vector) for vector in range(vectors)]
+            a_words = (arithmetic.shifted(splat(view(row + offset, "s32")[0])) for row in a_rows)
+            tile[turn] = tuple(
+                tuple(arithmetic.accumulate(old, word, w) for old, w in zip(row, b_words, strict=True))
+                for row, word in zip(tile[turn], a_words, strict=True)
+            )
+            offset, b_row, upcoming = offset + a_stride, b_row + b_stride, upcoming + ahead_stride
+        return offset, b_row, upcoming, *tile
 
-    def add_tap(tap: int, sums: tuple[Sums, ...]) -> tuple[Sums, ...]:
-        weights = b_start + taps[2 * tap + 1]
-        carried = repeat(
-            steps // sets, (taps[2 * tap], weights, weights + ahead, *sums), partial(add_steps, sets)
-        )
-        return (repeat(steps % sets, carried, partial(add_steps, 1)) if sets > 1 else carried)[3:]
+    def add_tap(tap: int, tile: tuple[Accumulators, ...]) -> tuple[Accumulators, ...]:
+        b_row = b_start + taps[2 * tap + 1]
+        carried = repeat(kc // sets, (taps[2 * tap], b_row, b_row + ahead, *tile), partial(iterate, sets))
+        return (repeat(kc % sets, carried, partial(iterate, 1)) if sets > 1 else carried)[3:]
 
-    parts = repeat(tap_count, (initial, _nothing(arithmetic, rows, vectors))[:sets], add_tap)
+    parts = repeat(tap_count, (initial, _zeros(arithmetic, rows, vectors))[:sets], add_tap)
     return tuple(
         tuple(reduce(add, each) for each in zip(*row, strict=True)) for row in zip(*parts, strict=True)
     )
-
-
-def _step(arithmetic: Arithmetic, sums: Sums, a_words: list[Ptr], weights: list[Vec]) -> Sums:
-    updated = []
-    for totals, word in zip(sums, a_words, strict=True):
-        value = arithmetic.shifted(splat(view(word, "s32")[0]))
-        updated.append(
-            tuple(arithmetic.accumulate(t, value, w) for t, w in zip(totals, weights, strict=True))
-        )
-    return tuple(updated)

@@ -1,4 +1,4 @@
-"""Lay a matrix out as tiles read B: for each step, one word for each column."""
+"""Pack a matrix as microkernels read B: for each K iteration, one word from each column."""
 
 from collections.abc import Callable
 from functools import cache
@@ -29,46 +29,46 @@ from ...simd import (
     when,
 )
 from ...spec.dtypes import NUMPY, Array, is_integer
-from .formats import GROUPS, WORD, Arithmetic
+from .formats import PER_WORD, WORD, Arithmetic
 
-# The processor does not prefetch short runs that lie far apart, so packers ask for them this far ahead.
+# The hardware prefetcher misses short runs that lie far apart, so packers prefetch this many lines ahead.
 LINES_AHEAD = 48
+BYTES = pointer(np.empty(0, np.uint8))  # a sample argument, which tells `routine` the type of a parameter
 
 
 def pack(arithmetic: Arithmetic, width: int, weights: Array, leading: int = 0) -> Array:
-    """Ahead of time: `weights[..., depth, columns]` as zero-padded words `[panel, ..., step, width]`.
+    """Ahead of time: `weights[..., K, columns]` as zero-padded words `[panel, ..., K iteration, width]`.
 
-    So many `leading` dims stay in front of the panels.
+    The first `leading` dims stay in front of the panel dim.
     """
-    *taps, depth, columns = weights.shape
-    group, steps = arithmetic.per_word, arithmetic.words(depth)
-    packed = buffer((*taps[:leading], -(-columns // width), *taps[leading:], steps, width), "s32")
-    elements = packed.view(NUMPY[arithmetic.b]).reshape(*packed.shape, group)
+    *taps, k, columns = weights.shape
+    per_word, words = arithmetic.per_word, arithmetic.words(k)
+    packed = buffer((*taps[:leading], -(-columns // width), *taps[leading:], words, width), "s32")
+    elements = packed.view(NUMPY[arithmetic.b]).reshape(*packed.shape, per_word)
     for panel, target in enumerate(np.moveaxis(elements, leading, 0)):
-        for member in range(group):
-            part = weights[..., member::group, panel * width : (panel + 1) * width]
-            target[..., : part.shape[-2], : part.shape[-1], member] = part
+        for slot in range(per_word):
+            part = weights[..., slot::per_word, panel * width : (panel + 1) * width]
+            target[..., : part.shape[-2], : part.shape[-1], slot] = part
     return packed
 
 
-def packer(to: str, source: str, depth_contiguous: bool) -> Routine:
-    """For a plan: `call(packer, matrix, pitch, depth, columns, out, out_step)`, on u8 pointers and bytes.
+def packer(to: str, source: str, k_contiguous: bool) -> Routine:
+    """A routine for `call(packer, matrix, pitch, k, columns, out, out_pitch)`, on u8 pointers and bytes.
 
-    The pitch lies between columns if depth is contiguous, and else between rows. Each step of `out` gets
-    whole vectors. Depth is padded with zeros; spare columns hold zeros or copies.
+    `pitch` is between columns if K is contiguous, and else between rows. Each K iteration of `out` gets
+    whole vectors. K is padded with zeros; spare columns hold zeros or copies.
     """
-    return _routine(_pack_columns if depth_contiguous else _pack_rows, to, source)
+    return _routine(_pack_columns if k_contiguous else _pack_rows, to, source)
 
 
 def row_copier(to: str, source: str) -> Routine:
-    """As a `packer`, but rows stay rows: each is converted, and padded with zeros to whole vectors."""
+    """Called like a `packer`, but rows stay rows: each is converted, and zero-padded to whole vectors."""
     return _routine(_copy_rows, to, source)
 
 
 @cache
 def _routine(function: Callable[..., None], to: str, source: str) -> Routine:
-    data = pointer(np.empty(0, np.uint8))
-    return routine(function, data, 0, 0, 0, data, 0, to=to, source=source, group=GROUPS[to])
+    return routine(function, BYTES, 0, 0, 0, BYTES, 0, to=to, source=source, per_word=PER_WORD[to])
 
 
 def _converted(elements: Ptr, count: Number | None, lanes: int, to: str) -> Vec:
@@ -78,54 +78,36 @@ def _converted(elements: Ptr, count: Number | None, lanes: int, to: str) -> Vec:
 @inline
 def load_words(elements: Ptr, count: Number | None, to: str) -> Vec:
     """A vector of words of type `to`, from consecutive elements. Those from `count` on are zero."""
-    return bitcast(_converted(elements, count, LANES * GROUPS[to], to), "s32")
+    return bitcast(_converted(elements, count, LANES * PER_WORD[to], to), "s32")
 
 
 @compiled
 def _copy_rows(
-    matrix: Ptr,
-    pitch: int,
-    rows: int,
-    columns: int,
-    out: Ptr,
-    out_step: int,
-    *,
-    to: str,
-    source: str,
-    group: int,
+    matrix: Ptr, pitch: int, m: int, k: int, out: Ptr, out_pitch: int, *, to: str, source: str, per_word: int
 ) -> None:
-    whole = columns - columns % (LANES * group)
-    for row in range(rows):
-        elements, words = view(matrix + row * pitch, source), view(out + row * out_step, "s32")
-        for column in range(0, whole, LANES * group):
-            store(words + column // group, load_words(elements + column, None, to))
-        if whole < columns:
-            store(words + whole // group, load_words(elements + whole, columns - whole, to))
+    whole = k - k % (LANES * per_word)
+    for row in range(m):
+        elements, words = view(matrix + row * pitch, source), view(out + row * out_pitch, "s32")
+        for column in range(0, whole, LANES * per_word):
+            store(words + column // per_word, load_words(elements + column, None, to))
+        if whole < k:
+            store(words + whole // per_word, load_words(elements + whole, k - whole, to))
 
 
 @compiled
 def _pack_rows(
-    matrix: Ptr,
-    pitch: int,
-    depth: int,
-    columns: int,
-    out: Ptr,
-    out_step: int,
-    *,
-    to: str,
-    source: str,
-    group: int,
+    matrix: Ptr, pitch: int, k: int, n: int, out: Ptr, out_pitch: int, *, to: str, source: str, per_word: int
 ) -> None:
-    whole, size = columns - columns % LANES, columns * view(matrix, source).itemsize
-    ahead = (LINES_AHEAD * CACHE_LINE // max(size, CACHE_LINE) + group) * pitch
-    for row in range(0, depth, group):
-        rows, words = view(matrix + row * pitch, source), view(out + row // group * out_step, "s32")
+    whole, size = n - n % LANES, n * view(matrix, source).itemsize
+    ahead = (LINES_AHEAD * CACHE_LINE // max(size, CACHE_LINE) + per_word) * pitch
+    for row in range(0, k, per_word):
+        rows, words = view(matrix + row * pitch, source), view(out + row // per_word * out_pitch, "s32")
         for line in range(0, size + CACHE_LINE - 1, CACHE_LINE):
-            _prefetch_rows(matrix + (row * pitch + ahead + line), pitch, group)
+            _prefetch_rows(matrix + (row * pitch + ahead + line), pitch, per_word)
         for column in range(0, whole, LANES):
-            store(words + column, load_step(rows + column, pitch, depth - row, None, to))
-        if whole < columns:
-            store(words + whole, load_step(rows + whole, pitch, depth - row, columns - whole, to))
+            store(words + column, interleave_rows(rows + column, pitch, k - row, None, to))
+        if whole < n:
+            store(words + whole, interleave_rows(rows + whole, pitch, k - row, n - whole, to))
 
 
 @inline
@@ -135,44 +117,34 @@ def _prefetch_rows(corner: Ptr, pitch: int, rows: int) -> None:
 
 
 @inline
-def load_step(corner: Ptr, pitch: int, rows: int, columns: int | None, to: str) -> Vec:
-    """A vector of one step's words, from `rows` rows or more. Past the last, they are zero."""
-    group = GROUPS[to]
-    places = (view(corner, "u8") + (row and minimum(row, rows - 1) * pitch) for row in range(group))
-    members = [_converted(view(place, corner.dtype), columns, LANES, to) for place in places]
-    words = bitcast(interleave(members), "s32")
-    return words & (1 << minimum(rows, group) * (8 * WORD // group)) - 1 if group > 1 else words
+def interleave_rows(corner: Ptr, pitch: int, rows: int, columns: int | None, to: str) -> Vec:
+    """A vector of words for one K iteration. If fewer `rows` remain than fill a word, the rest is zero."""
+    per_word = PER_WORD[to]
+    places = (view(corner, "u8") + (row and minimum(row, rows - 1) * pitch) for row in range(per_word))
+    vectors = [_converted(view(place, corner.dtype), columns, LANES, to) for place in places]
+    words = bitcast(interleave(vectors), "s32")
+    return words & (1 << minimum(rows, per_word) * (8 * WORD // per_word)) - 1 if per_word > 1 else words
 
 
 @compiled
 def _pack_columns(
-    matrix: Ptr,
-    pitch: int,
-    depth: int,
-    columns: int,
-    out: Ptr,
-    out_step: int,
-    *,
-    to: str,
-    source: str,
-    group: int,
+    matrix: Ptr, pitch: int, k: int, n: int, out: Ptr, out_pitch: int, *, to: str, source: str, per_word: int
 ) -> None:
-    for column in range(0, columns, LANES):
+    for column in range(0, n, LANES):
         first = view(matrix + column * pitch, source)
-        for row in range(0, depth, LANES * group):
-            words = out + (row // group * out_step + column * WORD)
-            _transpose_square(first + row, pitch, depth - row, columns - column, words, out_step, to)
+        for row in range(0, k, LANES * per_word):
+            words = out + (row // per_word * out_pitch + column * WORD)
+            _transpose_square(first + row, pitch, k - row, n - column, words, out_pitch, to)
 
 
 @inline
-def _transpose_square(
-    corner: Ptr, pitch: int, depth: int, columns: int, out: Ptr, out_step: int, to: str
-) -> None:
-    places = (view(corner, "u8") + minimum(column, columns - 1) * pitch for column in range(LANES))
-    lines = []
-    for place in places:
+def _transpose_square(corner: Ptr, pitch: int, k: int, n: int, out: Ptr, out_pitch: int, to: str) -> None:
+    """Pack LANES x LANES words, or fewer if only `k` elements of `n` columns remain."""
+    columns = []
+    for column in range(LANES):
+        place = view(corner, "u8") + minimum(column, n - 1) * pitch
         prefetch(place + LANES * pitch, 2)
-        lines.append(load_words(view(place, corner.dtype), depth, to))
-    for step, words in enumerate(transpose(lines)):
-        with when(step * GROUPS[to] < depth):
-            store(view(out + step * out_step, "s32"), words)
+        columns.append(load_words(view(place, corner.dtype), k, to))
+    for iteration, words in enumerate(transpose(columns)):
+        with when(iteration * PER_WORD[to] < k):
+            store(view(out + iteration * out_pitch, "s32"), words)

@@ -9,7 +9,7 @@ from opsweep.kernels import tuning
 from opsweep.kernels.copy.staging import Staging, scratch
 from opsweep.kernels.epilogue import Grid, Operand, chain
 from opsweep.kernels.epilogue.program import output_of, rounds_down
-from opsweep.kernels.gemm.results import Result
+from opsweep.kernels.gemm.results import GemmResult
 from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.simd import LANES, buffer
 from opsweep.kernels.spec.dtypes import Array
@@ -64,7 +64,7 @@ def _add_data(staging: Staging, problem: Conv, tensors: Tensors) -> None:
     if not problem.fused_shape and (grid := pointwise.grid_for(work, final)):
         *factors, bias = (each if each is None else each[None] for each in _constants(problem, tensors, 0))
         tensors.kernel, scales = "pointwise", [factor for factor in factors if factor is not None]
-        pointwise.add_pointwise(staging, work, Result(problem, tensors, name, grid, scales, bias))
+        pointwise.add_pointwise(staging, work, GemmResult(problem, tensors, name, grid, scales, bias))
         return
     output = _with_adjacent_channels(staging, final, bool(problem.post_ops.sums))
     if problem.fused_shape:

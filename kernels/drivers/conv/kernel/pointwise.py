@@ -6,7 +6,7 @@ from opsweep.kernels.copy.staging import Staging
 from opsweep.kernels.epilogue import Grid, Operand
 from opsweep.kernels.gemm.matrices import Matrices
 from opsweep.kernels.gemm.product import product
-from opsweep.kernels.gemm.results import Result
+from opsweep.kernels.gemm.results import GemmResult
 from opsweep.kernels.simd import LANES
 
 from .common.passes import ConvPass, is_pointwise
@@ -30,7 +30,7 @@ def grid_for(work: ConvPass, output: Operand) -> Grid | None:
     return Grid((), (0, *pixels), (1,)) if by_dots else None
 
 
-def add_pointwise(staging: Staging, work: ConvPass, result: Result) -> None:
+def add_pointwise(staging: Staging, work: ConvPass, result: GemmResult) -> None:
     *others, last = range(len(dims := work.weights.layout.dims))
     channel = int(bool(work.shape.g))
     # Every image has the same weights: they broadcast along their last dim, which is 1.

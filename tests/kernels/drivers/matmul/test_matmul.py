@@ -7,7 +7,7 @@ from support.judging import statuses
 
 from opsweep.errors import InputError, Invalid, Unsupported
 from opsweep.kernels import tuning
-from opsweep.kernels.gemm import MAX_WIDTH, Arithmetic, blocking, planning
+from opsweep.kernels.gemm import MAX_WIDTH, Arithmetic, blocking
 from opsweep.kernels.harness.registry import Registry
 from opsweep.kernels.harness.trial import check
 from opsweep.kernels.spec.problem import checked_tensors
@@ -59,11 +59,10 @@ def random_problem(rng, types):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """So that small problems go round every loop, and on both threads."""
-    limits = {"B_BLOCK_BYTES": 4096, "A_BLOCK_BYTES": 0, "MAX_STEPS": 32, "DEEP_CHUNK_ROWS": 16}
-    limits |= {"SHORT_KC": 8, "STREAMED_SUMS_BYTES": 1024, "USED_ONCE_BYTES": 0}
-    for name, value in limits.items():
+    for name, value in {"MAX_KC": 32, "SPLIT_K_CHUNK_ROWS": 16, "SHORT_KC": 8}.items():
         monkeypatch.setattr(blocking, name, value)
-    monkeypatch.setattr(tuning, "CYCLES_PER_THREAD", 1)
+    for name, value in {"L2_BUDGET": 2048, "L3_BYTES": 0, "CYCLES_PER_THREAD": 1}.items():
+        monkeypatch.setattr(tuning, name, value)
 
 
 @pytest.mark.parametrize("types", ["f32", "bf16", "s8:s8:f32"])
@@ -84,7 +83,7 @@ def test_bytes_widened_as_on_a_processor_without_dot_products(monkeypatch, small
 
 @pytest.mark.parametrize(("depth", "chain"), [(13, "sum+relu:0.5"), (13, "relu"), (140, "sum+relu:0.5")])
 def test_tiles_finish_short_sums_themselves(depth, chain, monkeypatch):
-    monkeypatch.setattr(planning, "STREAMED_BYTES", 0)
+    monkeypatch.setattr(tuning, "NON_TEMPORAL_BYTES", 0)
     problem = f"--dt=s8:s8:f32 --wtag=abc --attr-scales=wei:per_oc --attr-post-ops={chain}"
     assert agrees(f"{problem} 2x261x{depth}:2x{depth}x{2 * MAX_WIDTH}", threads=2)
 
