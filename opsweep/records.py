@@ -1,7 +1,11 @@
 """The records that the parts of opsweep pass to each other."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from typing import Any
 
 ALL_THREADS = 0  # stands for a machine's core count until the case is placed
 # Each is a module of this name in a driver's folder, with a `prepare`.
@@ -221,6 +225,39 @@ class Revision:
     # For an older commit of the main line: the Unix time at which the next one replaced it.
     replaced_at: float | None = None
     ancestors: tuple[str, ...] = ()  # off the main line: the merge base, then the commits before it
+    position: int | None = None  # on the main line: its count of first parents. A shallow clone lacks it
+
+
+@dataclass(frozen=True)
+class CodeVersion:
+    """All that it takes to run one implementation's code again. It is stored, so it holds no secret."""
+
+    launch: Launch
+    commit: str = ""  # of the batch's `source`
+    build: str = ""
+    build_env: tuple[tuple[str, str], ...] = ()
+    compiler: str = ""  # the coordinator's, on the day
+    plugins: tuple[str, ...] = ()  # in the checkout
+    # Digests of snapshots:
+    added: str = ""  # plugins that are added to the checkout, as its commit lacks them
+    outside: str = ""  # plugins outside any `source`, with their neighbours
+    kernels: str = ""  # opsweep's own, for a built-in implementation
+    outside_plugins: tuple[str, ...] = ()
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:24]
+
+    @property
+    def snapshots(self) -> list[str]:
+        return [digest for digest in (self.added, self.outside, self.kernels) if digest]
+
+    @staticmethod
+    def stored(fields: Mapping[str, Any]) -> "CodeVersion":
+        """From JSON, where tuples have become lists."""
+        from pydantic import TypeAdapter  # a runner may lack this library
+
+        return TypeAdapter(CodeVersion).validate_python(fields)
 
 
 @dataclass(frozen=True)

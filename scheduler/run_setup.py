@@ -15,7 +15,6 @@ from .cluster.measurement import Job
 from .cluster.pool import Requirements, WorkerPool
 from .planning.jobs import machine_cores, placed_cases, requirements_of
 from .planning.plan import SweepPlan
-from .worker.code import digest_of
 from .worker.host import source_digest
 
 
@@ -30,18 +29,12 @@ class RunSetup:
     def kernels_digest(self) -> str:
         return source_digest("kernels/**/*.py")
 
-    @cached_property
-    def _digest(self) -> str:
-        """Covers all that must be unchanged for a run to be resumed."""
-        plan = self.plan
-        cases = (f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in plan.cases)
-        launches = repr(sorted(plan.launches.items()))
-        return digest_of(plan.package.code.digest, self.kernels_digest, launches, "\n".join(cases))
-
     def stored_plan(self) -> runs.StoredPlan | None:
         stored = runs.stored_plan(self.database, self.resumed) if self.resumed else None
-        if stored and stored.digest != self._digest and not self.plan.build_failure:
-            changed = f"the batch, its plugins or the kernels have changed since run {self.resumed}"
+        if stored and stored.digest != self.plan.digest and not self.plan.build_failure:
+            changed = (
+                f"the batch, the checkout, its build or the kernels have changed since run {self.resumed}"
+            )
             raise InputError(f"{changed}; start a new run")
         return stored
 
@@ -81,12 +74,21 @@ class RunSetup:
             runs.beat(connection, run)
             ids = Catalogue().series_ids(connection, keys)
             store_defaults(connection, plan.registry.option_defaults(drivers))
-            row = runs.StoredPlan(asdict(request), self._digest, machines, sorted(set(ids)), plan.standalone)
+            row = runs.StoredPlan(asdict(request), plan.digest, machines, sorted(set(ids)), plan.standalone)
             runs.store_plan(connection, run, row)
         placements, answered = read_placements(database, ids), runs.answered(database, run)
-        job_of = partial(Job, package=plan.package, max_rounds=plan.settings.rounds)
+        job_of = partial(Job, max_rounds=plan.settings.rounds)
         series = {}
         for (case, machine), id in zip(keys, ids, strict=True):
             host, cost_ms = placements.get(id, (None, None))
-            series[job_of(case, machine, plan.launches[case.impl], host=host, cost_ms=cost_ms)] = id
+            series[
+                job_of(
+                    case,
+                    machine,
+                    plan.launches[case.impl],
+                    plan.code.packages[case.impl],
+                    host=host,
+                    cost_ms=cost_ms,
+                )
+            ] = id
         return run, [job for job, id in series.items() if id not in answered], series

@@ -13,7 +13,7 @@ from ..analysis.detect import suspects
 from ..analysis.detect.gate import Gate, judge_gate
 from ..analysis.detect.judge import analyse
 from ..analysis.detect.suspects import Expectation
-from ..errors import InputError, Unavailable
+from ..errors import Unavailable
 from ..records import BUILT_IN_IMPLEMENTATIONS, Environment, Mode, RunState, Timing
 from ..storage import runs
 from ..storage.database import Database, Row
@@ -28,7 +28,6 @@ from .cluster.pool import WorkerPool
 from .confirm import Confirmation, TimedSeries
 from .planning.jobs import connection_for
 from .planning.plan import SweepPlan
-from .revisions.git import open_repository
 from .run_setup import RunSetup
 from .worker.code import BuildFailed, Package
 
@@ -194,12 +193,11 @@ class Sweep:
         return {job: result.timing for job, result in measured.items() if result.timing}
 
     def _package_at(self, revision: str) -> Package | None:
-        source, code = self.plan.settings.source, self.plan.package.code
-        if not (source and re.fullmatch("[0-9a-f]{40,}", revision)):
+        if not (self.plan.settings.source and re.fullmatch("[0-9a-f]{40,}", revision)):
             return None
         try:
-            return open_repository(source.repo, source.main).package(revision, code.plugins, code.build)
-        except InputError:  # the commit is gone, as after a force-push
+            return self.plan.code.at(self.plan.cases[0].impl, revision)
+        except Unavailable:  # the commit is gone, as after a force-push
             return None
 
     def _ending(self, left: int, had_to_confirm: bool, pool: WorkerPool) -> tuple[RunState, str]:

@@ -18,6 +18,8 @@ from support import ROOT, Answer, Postgres
 
 # Compiled kernels are kept from one test run to the next, apart from the user's.
 os.environ["OPSWEEP_CACHE"] = str(ROOT / ".kernel_cache")
+# Git does not see this checkout, so a run of opsweep's own kernels is the same on a branch or with edits.
+os.environ["GIT_CEILING_DIRECTORIES"] = str(ROOT)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects by these marks

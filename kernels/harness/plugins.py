@@ -1,5 +1,6 @@
 """Load users' drivers and implementations, from files and from installed packages."""
 
+import os
 import sys
 import traceback
 from collections.abc import Callable, Collection, Sequence
@@ -22,6 +23,9 @@ def load_registry(files: Sequence[Path] = ()) -> Registry:
     """The built-in drivers and implementations, those of installed plugins, and those of `files`."""
     installed = _installed()
     _forget_modules_of_earlier_files()
+    if checkout := os.environ.get("OPSWEEP_CHECKOUT"):  # so that a plugin outside it can import its modules
+        _folders.append(checkout)
+        sys.path.append(checkout)
     loaded = [*installed, *(_declared_by(path, partial(_import_file, path)) for path in dict.fromkeys(files))]
     drivers = [cls for found, _ in loaded for cls in found]
     implementations = [one for _, found in loaded for one in found]
@@ -114,10 +118,14 @@ def _import_file(path: Path) -> None:
         # From the source: a cached .pyc misses an edit of the same length within the same second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     finally:
-        _modules.extend(new for new in set(sys.modules) - before if new == name or _is_beside(new, path))
+        _modules.extend(new for new in set(sys.modules) - before if new == name or _is_local(new))
 
 
-def _is_beside(module: str, plugin: Path) -> bool:
-    home = plugin.parent / module.partition(".")[0]
+def _is_local(module: str) -> bool:
+    """Whether it came from a folder that we put on the import path."""
+    top = module.partition(".")[0]
     file = Path(getattr(sys.modules[module], "__file__", None) or "/")
-    return home.name != "opsweep" and (file.is_relative_to(home) or file == home.with_suffix(".py"))
+    homes = (Path(folder, top) for folder in _folders)
+    return top != "opsweep" and any(
+        file.is_relative_to(home) or file == home.with_suffix(".py") for home in homes
+    )

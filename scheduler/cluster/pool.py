@@ -26,7 +26,7 @@ GRACE_SECONDS = 3  # how long interrupted tasks get to return their partial resu
 class Requirements:
     """Which workers a sweep admits, what it installs on them, and how long it waits for them."""
 
-    package: Package
+    packages: tuple[Package, ...]
     samples: Sequence[Assignment] = ()  # one for each implementation, to check that its runner starts
     machines: Collection[str] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)  # today's names of renamed machines
@@ -230,10 +230,11 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         if not is_wanted or not set(self.needs.tags) <= set(host.tags):
             return
         executor = self.client.get_executor(workers=[address], allow_other_workers=False, pure=False)
-        worker = PoolWorker(name, WorkerQueue(host), executor, has_code={self.needs.package.code.digest})
+        digests = {package.code.digest for package in self.needs.packages}
+        worker = PoolWorker(name, WorkerQueue(host), executor, has_code=digests)
         probe = self.needs.probe and host.name not in self._probed
         self._probed.add(host.name)
-        task = Task(self._sweep, host, tuple(self.needs.samples), (self.needs.package,), probe)
+        task = Task(self._sweep, host, tuple(self.needs.samples), self.needs.packages, probe)
         self._submit(worker, tasks.prepare, task)
         self._workers[address] = worker
 

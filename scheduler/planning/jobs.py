@@ -33,14 +33,15 @@ def requirements_of(
 ) -> Requirements:
     windows = {case.impl: None if case.mode is Mode.CHECK else Window() for case in reversed(plan.cases)}
     samples = [
-        Assignment(plan.launches[impl], plan.package.code, 1, Visit("", False, window))
+        Assignment(plan.launches[impl], plan.code.packages[impl].code, 1, Visit("", False, window))
         for impl, window in windows.items()
     ]
     settings, cluster = plan.settings, connection.cluster
     wait = settings.wait if connection.scheduler or cluster else 0
     named = [aliases.get(name, name) for name in machines or settings.machines]
     workers = (len(cluster.hosts) or cluster.jobs) if cluster else 1
-    return Requirements(plan.package, samples, named, aliases, settings.tags, wait, workers=workers)
+    packages = tuple(dict.fromkeys(plan.code.packages[impl] for impl in windows))
+    return Requirements(packages, samples, named, aliases, settings.tags, wait, workers=workers)
 
 
 def machine_cores(hosts: Sequence[Host]) -> dict[str, int]:

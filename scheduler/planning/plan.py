@@ -1,24 +1,35 @@
 """From a user's request to all that a sweep needs. The whole batch is checked here, before anything runs."""
 
-import glob
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from ...errors import InputError, at, quoted, unknown
+from ...errors import InputError, at, unknown
 from ...kernels.harness.plugins import load_registry
 from ...kernels.harness.registry import Registry
 from ...records import Case, Launch, Mode, Revision, Thresholds
 from ...units import Words, words
-from ..revisions.git import open_repository, web_address, working_revision
-from ..worker.code import BuildFailed, Package, install, pack_files
+from ..revisions.git import Repository
+from ..revisions.versions import CodeUnderTest, Recipe
+from ..worker.code import BuildFailed, Code, Package, digest_of, install
+from ..worker.toolchain import Build
 from .batches.batch import Batch, find_batch, is_yaml, own_batch, read_batches
 from .batches.cases import expand, matching
 from .batches.settings import CaseSettings, Settings, Source, parse_mode, thread_count
+from .code import (
+    Provenance,
+    default_recipe,
+    plugin_files,
+    source_code,
+    with_recipes,
+    working_code,
+    working_provenance,
+)
 
 
 @dataclass(frozen=True)
@@ -84,13 +95,30 @@ class SweepPlan:
     request: Request
     name: str
     settings: Settings
-    revision: Revision
-    package: Package
+    provenance: Provenance
+    code: CodeUnderTest
+    package: Package  # that the coordinator took the plugins from; a job's is in `code.packages`
     registry: Registry
     launches: dict[str, Launch]
     cases: list[Case]
     plugin_files: tuple[Path, ...] = ()
     build_failure: str = ""  # if set, there are no cases, as the plugins could not be loaded
+
+    @property
+    def revision(self) -> Revision:
+        return self.provenance.revision
+
+    @property
+    def repository(self) -> Repository | None:
+        """That holds the revision."""
+        return self.provenance.repository
+
+    @property
+    def digest(self) -> str:
+        """Covers all that must be unchanged for a run to be resumed."""
+        cases = (f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in self.cases)
+        versions = (version.identity for version in self.code.versions.values())
+        return digest_of(self.provenance.work_trees, self.code.kernels.digest, *versions, "\n".join(cases))
 
     @property
     def thresholds(self) -> Thresholds:
@@ -118,30 +146,60 @@ def make_plan(request: Request, *, is_remote: bool = False, source: Source | Non
     batch = read_batches(request.batches, request.driver)
     if source:
         batch, request = _from_source(batch, request, source)
-    revision, package = _code(batch, request, not (is_remote or batch.settings.cluster))
-    plan = SweepPlan(request, batch.name, batch.settings, revision, package, Registry(), {}, [])
-    if batch.settings.source:
-        try:
-            install(package)  # a plugin may load what the build makes
-        except BuildFailed as failure:
-            return replace(plan, build_failure=str(failure))
-        for name, path in zip(package.code.plugins, package.code.plugin_paths, strict=True):
-            if not path.is_file():
-                raise InputError(
-                    f"{batch.places['source']}: revision {revision.name} has no plugin {quoted(name)}"
-                )
-    files = package.code.plugin_paths if batch.settings.source else tuple(_plugin_files(batch, request))
-    try:
-        registry = load_registry(files)
-    except InputError as error:
-        if not batch.settings.source:
-            raise
-        return replace(plan, build_failure=str(error))  # the commit is at fault, and not the request
-    launches = _launches(batch, registry)
-    cases = expand(list(batch.entries(registry, request.driver)), overrides, launches, batch.name)
-    return replace(
-        plan, registry=registry, launches=launches, cases=matching(cases, request.match), plugin_files=files
+    in_place = not (is_remote or batch.settings.cluster)
+    if not batch.settings.source:
+        files = tuple(plugin_files(batch, request.plugins))
+        code = working_code(batch, files, in_place)
+        provenance = Provenance(Revision(""))  # depends on the implementations that the cases use
+        plan = SweepPlan(
+            request, batch.name, batch.settings, provenance, code, code.outside, Registry(), {}, [], files
+        )
+        plan = _with_cases(plan, batch, load_registry(files), overrides)
+        bases = {recipe.launch.base for recipe in plan.code.recipes.values()}
+        return replace(plan, provenance=working_provenance(files, bases, request.revision))
+
+    provenance, code = source_code(batch, request.plugins, request.revision, in_place)
+    with at(batch.places["source"]):
+        package = code.package(_first_recipe(batch, provenance.revision.name))
+    files = package.code.plugin_paths
+    plan = SweepPlan(
+        request, batch.name, batch.settings, provenance, code, package, Registry(), {}, [], files
     )
+    try:
+        install(package)  # a plugin may load what the build makes
+        with _inside(package.code):
+            registry = load_registry(files)
+    except (BuildFailed, InputError) as failure:  # the commit is at fault, and not the request
+        return replace(plan, build_failure=str(failure))
+    return _with_cases(plan, batch, registry, overrides)
+
+
+def _first_recipe(batch: Batch, commit: str) -> Recipe:
+    """The build that the coordinator imports the plugins from: the source's, or else an implementation's."""
+    recipe = default_recipe(batch, commit, Launch("", ""))
+    own = [one.build for one in batch.settings.implementations.values() if one.build and not one.revision]
+    return replace(recipe, build=Build.here(own[0])) if own and not recipe.build.command else recipe
+
+
+@contextmanager
+def _inside(code: Code) -> Iterator[None]:
+    """Give the plugins the working folder and the variables that a runner has."""
+    os.environ.update(code.variables)
+    try:
+        with chdir(code.root or Path()):
+            yield
+    finally:
+        for name in code.variables:
+            del os.environ[name]
+
+
+def _with_cases(plan: SweepPlan, batch: Batch, registry: Registry, overrides: Mapping[str, Any]) -> SweepPlan:
+    launches = _launches(batch, registry)
+    entries = list(batch.entries(registry, plan.request.driver))
+    cases = matching(expand(entries, overrides, launches, batch.name), plan.request.match)
+    used = {impl: launches[impl] for impl in dict.fromkeys(case.impl for case in cases)}
+    code = with_recipes(plan.code, batch, plan.revision.name, used)
+    return replace(plan, code=code, registry=registry, launches=launches, cases=cases)
 
 
 def _from_source(batch: Batch, request: Request, source: Source) -> tuple[Batch, Request]:
@@ -157,36 +215,6 @@ def _from_source(batch: Batch, request: Request, source: Source) -> tuple[Batch,
         batch = replace(batch, plugins=plugins, places={**batch.places, "source": batch.name})
         request = replace(request, plugins=tuple(in_commit(Path(name)) for name in request.plugins))
     return replace(batch, given={**batch.given, "source": source}), request
-
-
-def _plugin_files(batch: Batch, request: Request) -> list[Path]:
-    named = [(batch.places["plugins"], folder / name) for folder, name in batch.plugins]
-    named += [("--plugin", Path(name).absolute()) for name in request.plugins]
-    for place, path in named:
-        if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for a name that is too long
-            nearby = [file.name for file in path.parent.glob("*.py")]
-            raise InputError(f"{place}: {unknown('plugin', path.name, nearby)}")
-    return list(dict.fromkeys(path.resolve() for _, path in named))
-
-
-def _code(batch: Batch, request: Request, in_place: bool) -> tuple[Revision, Package]:
-    if source := batch.settings.source:
-        with at(batch.places["source"]):
-            repository = open_repository(source.repo, source.main)
-            commit = repository.commit(request.revision) if request.revision else repository.main_head()
-        plugins = [*(name for _, name in batch.plugins), *request.plugins]
-        revision = replace(repository.revision(commit), url=web_address(source.repo, source.url))
-        return revision, repository.package(commit, list(dict.fromkeys(plugins)), source.build)
-    files = _plugin_files(batch, request)
-    extra: list[Path] = []
-    for pattern in batch.settings.files:
-        # The pattern is absolute, which `Path.glob` refuses.
-        if "\0" in pattern or not (found := glob.glob(pattern, recursive=True)):  # noqa: PTH207
-            raise InputError(f"{batch.places['files']}: no file matches {pattern}")
-        # A link keeps its own name, under which the plugin asks for it.
-        for path in (Path(name).parent.resolve() / Path(name).name for name in found):
-            extra += path.rglob("*") if path.is_dir() else [path]
-    return working_revision(files, request.revision), pack_files(files, extra, in_place=in_place)
 
 
 def _launches(batch: Batch, registry: Registry) -> dict[str, Launch]:

@@ -12,8 +12,8 @@ from ...units import short_revision
 from ..cluster.control import Observer
 from ..cluster.measurement import Job
 from ..cluster.pool import WorkerPool
-from ..worker.code import Code
 from .git import Repository
+from .versions import CodeUnderTest
 
 COMPARE_ROUNDS = 8
 
@@ -22,7 +22,7 @@ COMPARE_ROUNDS = 8
 class RevisionBench:
     repository: Repository
     commit: str  # the newest of those that are compared
-    code: Code  # at that commit; the others take its plugins and its build command
+    code: CodeUnderTest
     launches: Mapping[str, Launch]
     cases: Sequence[Case]
     pool: WorkerPool
@@ -31,12 +31,12 @@ class RevisionBench:
 
     def measure(self, cases: Sequence[Case], commits: Sequence[str], rounds: int) -> list[list[Result]]:
         """Each commit's results. A case is visited at every commit in turn, round after round."""
-        packages = [self.repository.package(commit, self.code.plugins, self.code.build) for commit in commits]
+        packages = {impl: [self.code.at(impl, commit) for commit in commits] for impl in self.code.recipes}
         job = partial(Job, host=self.host.name, only_on_host=True, min_rounds=rounds, max_rounds=rounds)
         jobs = [
             job(case, self.host.machine, self.launches[case.impl], package)
             for case in cases
-            for package in packages
+            for package in packages[case.impl]
         ]
         results = self.pool.results(jobs, partial(self.observer.progress, "Measuring"))
         if len(results) < len(jobs):

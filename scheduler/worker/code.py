@@ -2,31 +2,34 @@
 
 import hashlib
 import io
+import json
 import os
 import shutil
 import signal
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from ...errors import InputError
-from ...files import MEGABYTE
+from ...files import MEGABYTE, replacing
 from ...paths import cache_folder
 from ...records import Launch
 from .cores import pinned, usable_cores
 from .runner.handle import RunnerSpec
+from .toolchain import Build, redacted
 
 MAX_ARCHIVE_BYTES = 500 * MEGABYTE
-KEPT_BUILDS = 16  # the least recently used go first
+KEPT_BUILDS = 32  # the least recently used go first
 BUILD_SECONDS = 3600
 BUILD_OUTPUT_BYTES = 20_000
-SECRET_PREFIXES = ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "PG")
+# What a plugin may import, load or compile from its own folder.
+NEIGHBOURS = ("*.py", "*.so", "*.so.*", "*.c", "*.cc", "*.cpp", "*.h", "*.hpp", "*.S")
 # A shell script that runs its argument, and kills its process group once its standard input closes.
 # We hold the other end of that pipe, so a build cannot outlive us, even if we are killed.
 _KILL_WITH_PARENT = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) & exec sh -c "$0" 3<&-'
@@ -37,77 +40,135 @@ class BuildFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Code:
-    """One version of the plugins and what they need. The default value stands for no plugins."""
+class Tree:
+    """Files that a host unpacks and builds once, and then keeps."""
 
-    digest: str = ""
-    plugins: tuple[str, ...] = ()  # relative to the root
-    build: str = ""
-    folder: Path | None = None  # set where the files are used in place, without an archive
+    digest: str  # of the files and the build
+    build: Build = field(default_factory=Build)
+    folder: Path | None = None  # set where the files are used in place
 
     @property
     def home(self) -> Path:
         return cache_folder() / "code" / self.digest
 
     @property
+    def root(self) -> Path:
+        return self.folder or self.home / "tree"
+
+
+@dataclass(frozen=True)
+class Code:
+    """What a runner loads. The default value stands for the installed kernels, with no plugins."""
+
+    checkout: Tree | None = None  # a commit of the batch's `source`
+    plugins: tuple[str, ...] = ()  # relative to that
+    outside: Tree | None = None  # plugins that are not part of a `source`
+    outside_plugins: tuple[str, ...] = ()
+    kernels: Tree | None = None  # holds another version of `opsweep/kernels`
+
+    @property
+    def trees(self) -> list[Tree]:
+        return [tree for tree in (self.checkout, self.outside, self.kernels) if tree]
+
+    @property
+    def digest(self) -> str:
+        parts = [tree.digest for tree in self.trees]
+        return digest_of(*parts, *self.plugins, *self.outside_plugins) if parts else ""
+
+    @property
     def root(self) -> Path | None:
-        return self.folder or (self.home / "tree" if self.digest else None)
+        """The runner's working folder."""
+        return tree.root if (tree := self.checkout or self.outside) else None
 
     @property
     def plugin_paths(self) -> tuple[Path, ...]:
-        return tuple(self.root / plugin for plugin in self.plugins) if self.root else ()
+        groups = (self.checkout, self.plugins), (self.outside, self.outside_plugins)
+        return tuple(tree.root / name for tree, names in groups if tree for name in names)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Tell a process that loads this code where its parts are."""
+        places = {
+            "OPSWEEP_CHECKOUT": self.checkout and self.checkout.root,
+            "OPSWEEP_KERNELS": self.kernels and self.kernels.root / "opsweep/kernels",
+        }
+        return {name: str(place) for name, place in places.items() if place}
 
     def runner_spec(self, launch: Launch, threads: int, cores: tuple[int, ...]) -> RunnerSpec:
         # numba notices an edit only to a function's own file, so each version of the code has its own cache.
-        jit_cache = self.home / "numba" if self.digest else None
+        jit_cache = self.trees[0].home / "numba" / self.digest if self.trees else None
+        launch = replace(launch, env=(*launch.env, *self.variables.items()))
         return RunnerSpec(launch, threads, cores, self.plugin_paths, self.root, jit_cache)
+
+    def touch(self) -> None:
+        """It is in use, so it must not be the next to be evicted."""
+        for tree in self.trees:
+            with suppress(FileNotFoundError):
+                os.utime(tree.home)
+
+    def toolchain(self) -> dict[str, str]:
+        """What this host built the installed checkout with."""
+        return json.loads((self.checkout.home / "built").read_text()) if self.checkout else {}
 
 
 @dataclass(frozen=True)
 class Package:
-    """Code, with the archive that takes it to another host."""
+    """Code, with the tar archives that take its trees to another host."""
 
     code: Code = field(default_factory=Code)
-    archive: bytes = field(default=b"", repr=False)
+    archives: Mapping[str, bytes] = field(default_factory=dict, repr=False, compare=False)  # by digest
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Files as they were at one moment."""
+
+    digest: str
+    root: Path
+    archive: bytes = field(repr=False)  # empty if they are too large to send or keep
 
 
 def digest_of(*parts: bytes | str) -> str:
     checksum = hashlib.sha256()
     for part in parts:
-        checksum.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+        checksum.update(hashlib.sha256(os.fsencode(part)).digest())
     return checksum.hexdigest()[:24]
 
 
-def _neighbours(plugin: Path) -> Iterable[Path]:
-    """What a plugin can import from its own folder."""
+def take_snapshot(root: Path, files: Iterable[Path]) -> Snapshot:
+    readable = sorted({file for file in files if os.access(file, os.R_OK) and file.is_file()})
+    is_small = sum(file.stat().st_size for file in readable) <= MAX_ARCHIVE_BYTES
+    digests, archive = [], io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for file in readable:
+            member, content = tarfile.TarInfo(str(file.relative_to(root))), file.read_bytes()
+            member.size, member.mode = len(content), file.stat().st_mode & 0o777
+            digests.append(digest_of(member.name, content))
+            if is_small:
+                tar.addfile(member, io.BytesIO(content))
+    return Snapshot(digest_of(*digests), root, archive.getvalue() if is_small else b"")
+
+
+def neighbours(plugin: Path) -> Iterable[Path]:
     markers = plugin.parent.glob("*/__init__.py")
     packages = [marker.parent for marker in markers if marker.parent.name != "opsweep"]
-    for pattern in ("*.py", "*.so"):
+    for pattern in NEIGHBOURS:
         yield from plugin.parent.glob(pattern)
         yield from (file for package in packages for file in package.rglob(pattern))
 
 
 def pack_files(plugins: Sequence[Path], extra: Sequence[Path] = (), *, in_place: bool) -> Package:
-    """Plugins outside a `source`, with their neighbouring modules and the batch's `files`."""
+    """Plugins outside a `source`, with their neighbours and the batch's `files`."""
     if not plugins:
         return Package()
-    found = {*plugins, *extra, *(file for plugin in plugins for file in _neighbours(plugin))}
-    files = sorted(file for file in found if os.access(file, os.R_OK) and file.is_file())
+    files = {*plugins, *extra, *(file for plugin in plugins for file in neighbours(plugin))}
     root = Path(os.path.commonpath([file.parent for file in files]))
-    if not in_place and (size := sum(file.stat().st_size for file in files)) > MAX_ARCHIVE_BYTES:
-        raise InputError(
-            f"the plugins' files in {root} come to {size // MEGABYTE} MB; "
-            f"the limit is {MAX_ARCHIVE_BYTES // MEGABYTE} MB"
-        )
+    snapshot = take_snapshot(root, files)
+    if not (in_place or snapshot.archive):
+        raise InputError(f"the plugins' files in {root} pass the limit of {MAX_ARCHIVE_BYTES // MEGABYTE} MB")
     names = tuple(str(plugin.relative_to(root)) for plugin in plugins)
-    digest = digest_of(*(digest_of(str(file.relative_to(root)), file.read_bytes()) for file in files))
-    if in_place:
-        return Package(Code(digest, names, folder=root))
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-        for file in files:
-            tar.add(file, file.relative_to(root))
-    return Package(Code(digest, names), archive.getvalue())
+    tree = Tree(snapshot.digest, folder=root if in_place else None)
+    return Package(Code(outside=tree, outside_plugins=names), {tree.digest: snapshot.archive})
 
 
 def local_runner_spec(launch: Launch, threads: int, timed: bool, plugins: Sequence[Path] = ()) -> RunnerSpec:
@@ -119,27 +180,29 @@ def local_runner_spec(launch: Launch, threads: int, timed: bool, plugins: Sequen
 
 def install(package: Package) -> None:
     """Unpack and build on this host, unless that has been done."""
-    code = package.code
-    if not code.digest:
-        return
-    code.home.mkdir(parents=True, exist_ok=True)
-    os.utime(code.home)
-    _evict(code.home.parent)
-    with FileLock(code.home / "lock"):
-        tree, done = code.home / "tree", code.home / "built"
-        if code.folder or done.exists():
-            return
-        shutil.rmtree(tree, ignore_errors=True)
-        tree.mkdir()
-        try:
-            with tarfile.open(fileobj=io.BytesIO(package.archive)) as tar:
-                tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # new in Python 3.11.4
-                tar.extractall(tree)
-        except tarfile.TarError as error:
-            raise BuildFailed(f"the code cannot be unpacked: {error}") from None
-        if code.build:
-            _build(code.build, tree)
-        done.touch()
+    for tree in package.code.trees:
+        tree.home.mkdir(parents=True, exist_ok=True)
+        package.code.touch()
+        _evict(tree.home.parent)
+        with FileLock(tree.home / "lock"):
+            if not (tree.folder or (tree.home / "built").exists()):
+                _unpack(package.archives[tree.digest], tree.root)
+                if tree.build.command:
+                    _build(tree.build, tree.root)
+                with replacing(tree.home / "built") as draft:
+                    draft.write_text(json.dumps(tree.build.describe()))
+
+
+def _unpack(archive: bytes, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        # Several archives may have been joined end to end.
+        with tarfile.open(fileobj=io.BytesIO(archive), ignore_zeros=True) as tar:
+            tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # new in Python 3.11.4
+            tar.extractall(folder)
+    except tarfile.TarError as error:
+        raise BuildFailed(f"the code cannot be unpacked: {error}") from None
 
 
 def _evict(folder: Path) -> None:
@@ -148,14 +211,13 @@ def _evict(folder: Path) -> None:
             shutil.rmtree(home, ignore_errors=True)
 
 
-def _build(command: str, tree: Path) -> None:
-    env = {name: value for name, value in os.environ.items() if not name.startswith(SECRET_PREFIXES)}
+def _build(build: Build, tree: Path) -> None:
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(
-            ["/bin/sh", "-c", _KILL_WITH_PARENT, command],
+            ["/bin/sh", "-c", _KILL_WITH_PARENT, build.command],
             cwd=tree,
-            env=env,
+            env=build.environment(),
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -172,4 +234,4 @@ def _build(command: str, tree: Path) -> None:
         if process.wait():
             output.seek(max(0, output.tell() - BUILD_OUTPUT_BYTES))
             tail = output.read().decode(errors="replace")
-            raise BuildFailed(f"the build `{command}` failed ({ending}):\n{tail}")
+            raise BuildFailed(f"the build `{redacted(build.command)}` failed ({ending}):\n{tail}")

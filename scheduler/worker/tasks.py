@@ -1,6 +1,5 @@
 """The Dask tasks. They run no kernel themselves: they hand visits to this worker's runner processes."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -110,7 +109,7 @@ def prepare(task: Task) -> TaskResult:
             for assignment in task.assignments:
                 runner = state.runner(assignment.spec(task.host))
                 runner.start()
-                result.versions[assignment.launch.name] = runner.versions
+                result.versions[assignment.launch.name] = runner.versions | assignment.code.toolchain()
         if task.probe:
             result.probe = probe_host(task.host)
     return result
@@ -131,9 +130,8 @@ def work(task: Task) -> TaskResult:
                 install(package)
             except BuildFailed as failure:
                 state.broken[package.code] = failure
-        for code in {assignment.code for assignment in task.assignments if assignment.code.digest}:
-            with suppress(FileNotFoundError):
-                os.utime(code.home)  # in use, so not the next to be evicted
+        for code in {assignment.code for assignment in task.assignments}:
+            code.touch()
         end = time.monotonic() + TASK_SECONDS
         for assignment in task.assignments:
             result.outcomes.append(_run_assignment(state, assignment, task.host))

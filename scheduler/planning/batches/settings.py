@@ -125,6 +125,8 @@ class Source(Model):
 
 class Variant(Model):
     base: str = Field(default="", description="The implementation that this name runs; by default itself")
+    build: str = Field(default="", description="In place of the `build` of the batch's `source`")
+    revision: str = Field(default="", description="A commit of the `source`, in place of the run's")
     python: str = ""
     env: dict[
         Annotated[str, AfterValidator(_variable_name)],

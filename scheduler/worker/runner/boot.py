@@ -13,6 +13,15 @@ from pathlib import Path
 PR_SET_PDEATHSIG = 1
 
 
+def _import_package(name: str, folder: str) -> None:
+    spec = util.spec_from_file_location(name, Path(folder, "__init__.py"))
+    assert spec and spec.loader
+    sys.modules[name] = module = util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if parent := name.rpartition(".")[0]:
+        setattr(sys.modules[parent], name.rpartition(".")[2], module)
+
+
 def main(parent: str, descriptor: str, cores: str, package: str) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != int(parent):
@@ -21,10 +30,9 @@ def main(parent: str, descriptor: str, cores: str, package: str) -> None:
     # Out of memory, the system kills us and not the worker.
     Path("/proc/self/oom_score_adj").write_text("1000")
     del sys.path[0]  # this folder, whose modules would hide a plugin's
-    spec = util.spec_from_file_location("opsweep", Path(package, "__init__.py"))
-    assert spec and spec.loader
-    sys.modules["opsweep"] = util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["opsweep"])
+    _import_package("opsweep", package)
+    if kernels := os.environ.get("OPSWEEP_KERNELS"):  # another version of opsweep's own kernels
+        _import_package("opsweep.kernels", kernels)
     import_module("opsweep.scheduler.worker.runner.child").serve(int(descriptor))
 
 

@@ -9,6 +9,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from importlib import metadata
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from opsweep.records import BUILT_IN_IMPLEMENTATIONS
 
 from .messages import Setup, Signal
 
-LIBRARIES = ("numpy", "numba", "llvmlite", "torch")
+LIBRARIES = ("numpy", "numba", "torch")
 ISA_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
 
 
@@ -50,7 +51,7 @@ def serve(descriptor: int) -> None:
     declared = {
         one.name: str(one.version) for one in registry.implementations if one.name == name and one.version
     }
-    parent.send(_versions() | declared | library)
+    parent.send(_versions(name) | declared | library)
     while True:
         request = parent.recv()
         if request is Signal.PROBE:
@@ -63,8 +64,10 @@ def serve(descriptor: int) -> None:
         parent.send(replace(outcome, cost_ms=(time.perf_counter() - start) * 1e3))
 
 
-def _versions() -> dict[str, str]:
+def _versions(implementation: str) -> dict[str, str]:
     libraries = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
+    if "numba" in libraries or implementation == "numba":  # whose cached kernels run without importing it
+        libraries["llvmlite"] = metadata.version("llvmlite")
     isa_overrides = {name: os.environ[name] for name in ISA_VARIABLES if name in os.environ}
     system = {"opsweep": __version__, "python": platform.python_version(), "linux": platform.release()}
     return system | {name: str(version) for name, version in (libraries | isa_overrides).items()}

@@ -1,0 +1,132 @@
+"""Which code a batch measures, and which revision its run belongs to."""
+
+import glob
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ... import __version__
+from ...errors import InputError, at, quoted, unknown
+from ...records import BUILT_IN_IMPLEMENTATIONS, Launch, Revision
+from ..revisions.git import Repository, open_repository, repository_of, web_address
+from ..revisions.versions import CodeUnderTest, Recipe, own_repository
+from ..worker.code import digest_of, pack_files
+from ..worker.toolchain import Build
+from .batches.batch import Batch
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where the code of a run comes from."""
+
+    revision: Revision
+    repository: Repository | None = None
+    work_trees: str = ""  # a digest of the commits and edits of the checkouts that it uses in place
+
+
+def source_code(
+    batch: Batch, plugins: Sequence[str], name: str | None, in_place: bool
+) -> tuple[Provenance, CodeUnderTest]:
+    """For a batch with a `source`, at the revision `name` or else the head of the main branch."""
+    source = batch.settings.source
+    assert source
+    with at(batch.places["source"]):
+        repository = open_repository(source.repo, source.main)
+        commit = repository.commit(name) if name else repository.main_head()
+        revision = replace(repository.revision(commit), url=web_address(source.repo, source.url))
+        named = [*batch.plugins, *((Path.cwd(), plugin) for plugin in plugins)]
+        found = list(dict.fromkeys(_locate(repository, commit, *one) for one in named))
+    outside = [one for one in found if isinstance(one, Path)]
+    package = pack_files(outside, _extra_files(batch) if outside else (), in_place=in_place)
+    inside = tuple(one for one in found if isinstance(one, str))
+    return Provenance(revision, repository), CodeUnderTest(repository, inside, package)
+
+
+def _locate(repository: Repository, commit: str, folder: Path, name: str) -> str | Path:
+    """A plugin's name in the checkout, or its path if it lives outside the repository."""
+    if repository.holds(commit, name):
+        return name
+    top = repository.folder.resolve()
+    for path in (top / name, folder / os.path.expanduser(name)):  # noqa: PTH111 - never raises
+        if os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises for a name that is too long
+            real = path.resolve()
+            return str(real.relative_to(top)) if real.is_relative_to(top) else real
+    raise InputError(f"revision {commit} has no plugin {quoted(name)}, and neither has {folder}")
+
+
+def plugin_files(batch: Batch, plugins: Sequence[str]) -> list[Path]:
+    """Of a batch without a `source`."""
+    named = [(batch.places["plugins"], folder / name) for folder, name in batch.plugins]
+    named += [("--plugin", Path(name).absolute()) for name in plugins]
+    for place, path in named:
+        if not os.path.isfile(path):  # noqa: PTH113
+            nearby = [file.name for file in path.parent.glob("*.py")]
+            raise InputError(f"{place}: {unknown('plugin', path.name, nearby)}")
+    return list(dict.fromkeys(path.resolve() for _, path in named))
+
+
+def working_code(batch: Batch, files: Sequence[Path], in_place: bool) -> CodeUnderTest:
+    return CodeUnderTest(outside=pack_files(files, _extra_files(batch), in_place=in_place))
+
+
+def _extra_files(batch: Batch) -> list[Path]:
+    extra: list[Path] = []
+    for pattern in batch.settings.files:
+        # The pattern is absolute, which `Path.glob` refuses.
+        if "\0" in pattern or not (found := glob.glob(pattern, recursive=True)):  # noqa: PTH207
+            raise InputError(f"{batch.places['files']}: no file matches {pattern}")
+        # A link keeps its own name, under which the plugin asks for it.
+        for path in (Path(name).parent.resolve() / Path(name).name for name in found):
+            extra += path.rglob("*") if path.is_dir() else [path]
+    return extra
+
+
+def working_provenance(files: Sequence[Path], bases: Collection[str], label: str | None) -> Provenance:
+    """Without a `source`: the commit of the plugins' folder, else of opsweep's checkout, else its version.
+
+    The run is on the main line only if each checkout whose kernels it measures is.
+    """
+    plugins = repository_of(files[0]) if files else None
+    is_built_in = all(base in BUILT_IN_IMPLEMENTATIONS for base in bases)
+    own = own_repository() if "numba" in bases or (is_built_in and not plugins) else None
+    used = [(one, one.edits(path)) for one, path in ((plugins, "."), (own, "kernels")) if one]
+    if not used:
+        return Provenance(Revision(label or __version__))
+    revisions = [one.working_revision(dirty=bool(edits)) for one, edits in used]
+    revision = replace(
+        revisions[0],
+        name=label or revisions[0].name,
+        dirty=any(one.dirty for one in revisions),
+        main_line=all(one.main_line for one in revisions),
+    )
+    if revisions[0].main_line and not revision.main_line:  # it is compared with this same commit's run
+        ancestors = used[0][0].revision(revisions[0].name, dirty=True).ancestors
+        revision = replace(revision, ancestors=ancestors, position=None, replaced_at=None)
+    digest = digest_of(*(one.name for one in revisions), *(edits for _, edits in used))
+    return Provenance(revision, used[0][0], digest)
+
+
+def default_recipe(batch: Batch, commit: str, launch: Launch) -> Recipe:
+    source = batch.settings.source
+    return Recipe(launch, commit, Build.here(source.build)) if source else Recipe(launch)
+
+
+def with_recipes(
+    code: CodeUnderTest, batch: Batch, commit: str, launches: Mapping[str, Launch]
+) -> CodeUnderTest:
+    """An entry of `implementations` may have its own `build` and `revision`."""
+    recipes = {name: default_recipe(batch, commit, launch) for name, launch in launches.items()}
+    for name, variant in batch.settings.implementations.items():
+        if not (variant.build or variant.revision):
+            continue
+        with at(f"{batch.places['implementations']}: {name}"):
+            if not code.repository:
+                raise InputError("its own `build` or `revision` needs a `source`")
+            if name in recipes and variant.build:
+                recipes[name] = replace(recipes[name], build=Build.here(variant.build))
+            if name in recipes and variant.revision:
+                recipes[name] = replace(
+                    recipes[name], commit=code.repository.commit(variant.revision), is_pinned=True
+                )
+    return replace(code, recipes=recipes)
