@@ -11,6 +11,7 @@ from typing import Any
 
 from ..spec.layouts import same_places
 from ..spec.problem import Problem
+from ..spec.tensors import Role
 from . import require
 
 LIBRARY_NAMES = {"onednn": "oneDNN", "torch": "PyTorch"}
@@ -26,21 +27,40 @@ class Fault:
     since: tuple[int, int] = (0, 0)
 
 
-def _has_gap(mask: int) -> bool:
-    return "0" in f"{mask:b}".strip("0")
+def _has_scattered_dst_scales(p: Any) -> bool:
+    scale = p.scales.of("dst")
+    return bool(scale) and "0" in f"{p.mask('dst', scale.policy):b}".strip("0")
 
 
-def _compensates_other_dims(p: Any) -> bool:
-    depthwise = p.shape[1:3] == (1, 1)
-    tag = p.tensors()["dst"].layout.tag
-    grouped = len(p.shape) >= 4 and re.match("aBC|abc|.*cab$" + "|Abc" * depthwise, tag)
-    return any(flag.mask != 1 and not (flag.mask == 3 and grouped) for flag in p.oflag)
+def _has_many_s32_zero_points(p: Any) -> bool:
+    """With another type or with groups, oneDNN takes another kernel, which is right."""
+    return any(
+        p.mask(point.arg, point.policy) and point.dtype in ("", "s32") and not point.groups
+        for point in p.zero_points
+    )
 
 
-def _differs_from_src(p: Any) -> bool:
+def _compensates_transposed_dims(p: Any) -> bool:
+    order = [axis.dim for axis in p.tensors()["dst"].layout.axes if axis.dim < 2 and axis.size > 1]
+    return any(flag.mask == 3 for flag in p.oflag) and order != sorted(order)
+
+
+def _leaves_the_rows_of_src(p: Any) -> bool:
+    """Whether src has the dense rows that oneDNN's vector kernel takes, and its partner another layout."""
+    src, other = (p.tensors()[name] for name in ("src", "dst" if p.is_forward else "diff_dst"))
+    order = [axis.dim for axis in src.layout.axes if axis.size > 1]
+    is_plain = len(src.layout.axes) == len(p.shape)
+    has_dense_rows = is_plain and (p.shape[-1] == 1 or order[-1] == len(p.shape) - 1)
+    return has_dense_rows and not (other.is_open or other.over or same_places(src.layout, other.layout))
+
+
+def _has_padded_output(p: Any) -> bool:
     tensors = p.tensors()
-    other = tensors["dst" if p.is_forward else "diff_dst"]
-    return not (other.is_open or other.over or same_places(tensors["src"].layout, other.layout))
+    outputs = (tensors[name] for name in ("dst", "mean", "variance") if name in tensors)
+    layouts = (
+        tensors["src"].layout if one.is_open else one.layout for one in outputs if one.role is Role.OUTPUT
+    )
+    return any(layout.padded != layout.dims for layout in layouts)
 
 
 def _pads_a_narrower_gradient(p: Any) -> bool:
@@ -62,8 +82,9 @@ FAULTS = (
         (3, 13),
         "lnorm",
         "takes dst or diff_dst to have the layout of src, whatever it is told",
-        _differs_from_src,
+        _leaves_the_rows_of_src,
     ),
+    Fault("onednn", (3, 13), "lnorm", "does not zero the padding of its forward outputs", _has_padded_output),
     # matmul
     # pool
     # reduction
@@ -73,28 +94,28 @@ FAULTS = (
         (3, 13),
         "reorder",
         "does not take the dst zero point off the old dst in a sum",
-        lambda p: p.post_ops and p.zero_points.of("dst"),
+        lambda p: p.post_ops and any(point.arg == "dst" and point.value != 0 for point in p.zero_points),
     ),
     Fault(
         "onednn",
         (3, 13),
         "reorder",
         "reads one zero point for a whole tensor",
-        lambda p: any(p.mask(point.arg, point.policy) for point in p.zero_points),
+        _has_many_s32_zero_points,
     ),
     Fault(
         "onednn",
         (3, 13),
         "reorder",
-        "misplaces scales that vary along dims which are not adjacent",
-        lambda p: any(_has_gap(p.mask("dst", one.policy)) for one in (*p.scales, p.output_scale) if one),
+        "misplaces dst scales that vary along dims which are not adjacent",
+        _has_scattered_dst_scales,
     ),
     Fault(
         "onednn",
         (3, 13),
         "reorder",
-        "sums the compensation along other dims than its mask says",
-        _compensates_other_dims,
+        "misplaces a compensation of mask 3 where dst stores dim 0 inside dim 1",
+        _compensates_transposed_dims,
     ),
     # resampling
     # rnn

@@ -10,6 +10,8 @@ from ..spec.problem import Problem
 from .guards import Placement
 from .trial import PASSED, Prepare, Trial, Verdict
 
+GUARDED = Placement.END, Placement.START
+
 
 class Checker:
     """Once it has prepared the implementation, it has the `kernel` and `setup_seconds` of that first time."""
@@ -33,10 +35,9 @@ class Checker:
         """The first failure. Else a pass, unless no data set gave enough nonzero results to prove one."""
         verdicts: dict[DataSet, Verdict] = {}
         for number, sets in enumerate(_by_parameters(self._problem.data_sets())):
-            placement = (Placement.END, Placement.START)[number % 2]
-            for data, verdict in self._verdicts(sets, placement, self.waivers):
+            for data, verdict in self._verdicts(sets, GUARDED[number % 2], self.waivers):
                 if verdict.status is Status.FAILED:
-                    return self._explained(verdict, sets[: sets.index(data) + 1], placement)
+                    return self._explained(verdict, sets[: sets.index(data) + 1])
                 verdicts[data] = verdict
         proofs = [verdict for data, verdict in verdicts.items() if data.kind is not DataKind.EDGE]
         return replace(PASSED if PASSED in proofs else proofs[0], error=verdicts[TIMED].error)
@@ -59,14 +60,17 @@ class Checker:
                 self.digest = digest if data == TIMED else self.digest
             yield data, verdict
 
-    def _explained(self, failure: Verdict, sets: Sequence[DataSet], placement: Placement) -> Verdict:
+    def _explained(self, failure: Verdict, sets: Sequence[DataSet]) -> Verdict:
         """Name the data of a failure in the last of `sets`, and a waiver under which that passes."""
 
         def passes(waivers: frozenset[Waiver]) -> bool:
-            verdicts = self._verdicts(sets, placement, waivers)
-            return all(verdict.status is not Status.FAILED for _, verdict in verdicts)
+            verdicts = (one for placement in GUARDED for _, one in self._verdicts(sets, placement, waivers))
+            return all(verdict.status is not Status.FAILED for verdict in verdicts)
 
-        reason = failure.reason + f" on {sets[-1].kind}" * (sets[-1].kind is not DataKind.EXACT)
+        reason, kind = failure.reason, sets[-1].kind
+        # A driver that only defines `fill` has one kind of data.
+        if kind is not DataKind.EXACT and type(self._problem).input_data is not Problem.input_data:
+            reason += f" on {kind}"
         if not failure.corrupted:
             candidates = [waiver for waiver in Waiver if waiver not in self.waivers]
             covering = next((waiver for waiver in candidates if passes(self.waivers | {waiver})), None)
@@ -75,11 +79,12 @@ class Checker:
         return replace(failure, reason=reason)
 
     def timed_trial(self) -> Trial:
-        """A trial on realistic data in ordinary memory, which has been called once."""
+        """A trial on realistic data in ordinary memory, called once and ready for the timed calls."""
         data = replace(TIMED, waivers=self.waivers)
         trial = self._trial(data, Placement.TIMED)
         trial.fill(data)
         trial.call()
+        trial.spoil_outputs()
         return trial
 
     def check_after_timing(self, trial: Trial) -> Verdict:

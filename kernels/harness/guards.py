@@ -7,6 +7,7 @@ A tensor starts on a cache line, so some bytes lie between it and a guard page. 
 
 import ctypes
 import mmap
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, StrEnum, auto
 
@@ -69,30 +70,39 @@ class GuardedBlock:
             if nbytes >= HUGE_PAGES_FROM:
                 pages.madvise(mmap.MADV_HUGEPAGE, GUARD_BYTES, nbytes)
         memory = np.frombuffer(pages, np.uint8)
-        for side, guard in ((Side.AFTER, memory[-GUARD_BYTES:]), (Side.BEFORE, memory[:GUARD_BYTES])):
-            if _is_populated(guard):  # locked memory and some sandboxes hide accesses, so make them crash
+        self._guards = {Side.AFTER: memory[-GUARD_BYTES:], Side.BEFORE: memory[:GUARD_BYTES]}
+        self._residency = ctypes.create_string_buffer(len(memory) // mmap.PAGESIZE)
+        self._mapping = memory.ctypes.data, len(memory)
+        if self.touched():  # locked memory and some sandboxes hide accesses, so make them crash
+            for guard in self._guards.values():
                 _libc.mprotect(guard.ctypes.data, GUARD_BYTES, 0)
-            else:
-                self._guards[side] = guard
+            self._guards = {}
         return memory[GUARD_BYTES:-GUARD_BYTES]
 
     def touched(self) -> Side | None:
-        """The side on which a guard page has been read or written."""
-        return next((side for side, guard in self._guards.items() if _is_populated(guard)), None)
+        """A side on which a guard page has been read or written."""
+        if not self._guards:
+            return None
+        if _libc.mincore(*self._mapping, self._residency):
+            raise OSError(ctypes.get_errno(), "mincore failed on a guard page")
+        pages, count = self._residency.raw, GUARD_BYTES // mmap.PAGESIZE
+        return Side.AFTER if 1 in pages[-count:] else Side.BEFORE if 1 in pages[:count] else None
+
+    def writes_guard(self, side: Side, call: Callable[[], object]) -> bool:
+        """Whether a guard that was touched was written. A write of zeros shows only if `call` repeats it."""
+        guard = self._guards[side]
+        if guard.any():
+            return True
+        guard[:] = self.poison
+        call()
+        return not _holds_only(guard, self.poison)
 
     def written(self) -> Side | None:
-        """The side on which memory has been changed."""
-        if (self._slack != FINITE_BYTE).any():
+        """A side on which the poison has been changed."""
+        if not _holds_only(self._slack, FINITE_BYTE):
             return Side.AFTER
-        for side, margin in self.margins.items():
-            if (margin != self.poison).any():
-                return side
-        touched = self.touched()
-        return touched if touched and self._guards[touched].any() else None
+        return next((side for side, held in self.margins.items() if not _holds_only(held, self.poison)), None)
 
 
-def _is_populated(guard: Array) -> bool:
-    pages = ctypes.create_string_buffer(GUARD_BYTES // mmap.PAGESIZE)
-    if _libc.mincore(guard.ctypes.data, GUARD_BYTES, pages):
-        raise OSError(ctypes.get_errno(), "mincore failed on a guard page")
-    return 1 in pages.raw
+def _holds_only(memory: Array, byte: int) -> bool:
+    return memory.tobytes() == bytes([byte]) * len(memory)

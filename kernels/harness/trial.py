@@ -1,9 +1,11 @@
 """One implementation, prepared on one problem: give it data, call it, and judge all that it did."""
 
 import time
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -59,7 +61,9 @@ class Trial:
         self._filling_seconds = 0.0
         self._poison: int | None = None
         specs = checked_tensors(problem)
-        self.tensors = Tensors(specs, threads, self._draw, placement, Waiver.OVERREAD in data.waivers)
+        # Without a reference cycle, a trial's memory is free before the next trial asks for its own.
+        draw = partial(Trial._draw, weakref.proxy(self))
+        self.tensors = Tensors(specs, threads, draw, placement, Waiver.OVERREAD in data.waivers)
         start = time.perf_counter()
         self.run = prepare(problem, self.tensors)
         self.setup_seconds = time.perf_counter() - start - self._filling_seconds
@@ -107,6 +111,14 @@ class Trial:
                 _bytes(self.tensors[name])[...] = self._poison_byte(name, poison)
         self.run()
 
+    def spoil_outputs(self) -> None:
+        """Poison one element of each. A kernel that skips its work when the answer seems there leaves it."""
+        self._poison = 1
+        for name in self._overwritten - self._inputs.keys():
+            if (array := self.tensors[name]).size:
+                middle = tuple(size // 2 for size in array.shape)
+                _bytes(array)[middle] = self._poison_byte(name, 1)
+
     def digest(self) -> int:
         """A checksum of the outputs with their padding."""
         checksum = 0
@@ -140,17 +152,26 @@ class Trial:
 
     def _trespass(self) -> Verdict | None:
         """Any write to memory that is not an output's, or any access to a guard page."""
-        for name, block in self.tensors.blocks.items():
-            if side := block.written():
+        blocks = self.tensors.blocks
+        touched = {name: side for name, block in blocks.items() if (side := block.touched())}
+        for name, block in blocks.items():
+            side = block.written()
+            if (
+                not side
+                and name in touched
+                and block.writes_guard(touched[name], partial(self.call, self._poison))
+            ):
+                side = touched[name]
+            if side:
                 return Verdict(Status.FAILED, f"wrote {side} of {name}", corrupted=True)
         for name, data in self._inputs.items():
             if name not in self._overwritten and not _same_bits(self.tensors.logical(name), data):
                 return Verdict(Status.FAILED, f"changed its input {name}")
-        for name, block in self.tensors.blocks.items():
+        for name, block in blocks.items():
             if self.tensors.layout(name).has_gaps and (block.data[self._gaps(name)] != block.poison).any():
                 return Verdict(Status.FAILED, f"wrote {BETWEEN} of {name}")
-            if side := block.touched():
-                return Verdict(Status.FAILED, f"read {side} of {name}", "It touched the guard page there.")
+        for name, side in touched.items():
+            return Verdict(Status.FAILED, f"read {side} of {name}", "It touched the guard page there.")
         return None
 
     def _gaps(self, name: str) -> Array:
@@ -191,11 +212,17 @@ class Trial:
         got = padded[tuple(map(slice, layout.dims))]
         if spec.bits_along is not None:  # each bit is judged on its own
             padded = got = np.unpackbits(got, spec.bits_along, bitorder="little")
-        wrong, error = compare(got, expected, spec.dtype, Waiver.SPECIAL_VALUES in self.data.waivers)
+        nan_is_waived = Waiver.SPECIAL_VALUES in self.data.waivers
+        wrong, error = compare(got, expected, spec.dtype, nan_is_waived)
+        if nan_is_waived and self._poison == 1 and not len(wrong[0]) and np.isnan(expected.values).any():
+            # Any float may stand for NaN, but one must be written.
+            unwritten = (_bytes(got) == self._poison_byte(name, 1)).all(-1) & (not is_integer(spec.dtype))
+            wrong = np.nonzero(unwritten & np.isnan(expected.values))
         if len(wrong[0]):
             return replace(self._describe(name, got, expected, wrong), error=error)
         if padded.size != got.size and (dirty := np.count_nonzero(padded != 0) - np.count_nonzero(got != 0)):
-            return Verdict(Status.FAILED, f"{dirty} padding elements of {name} are not zero", "", int(dirty))
+            reason = f"{dirty} padding elements of {name} are not zero"
+            return Verdict(Status.FAILED, reason, errors=int(dirty), error=error)
         if (zeros := share_of_zeros(got)) > expected.max_zeros:
             return Verdict(Status.MISTRUSTED, f"{zeros:.0%} of {name} is zero", error=error)
         return replace(PASSED, error=error)
@@ -227,4 +254,4 @@ def _bytes(array: Array) -> Array:
 
 def _same_bits(first: Array, second: Array) -> bool:
     bits = f"u{first.itemsize}"
-    return np.array_equal(first.view(bits), second.view(bits))
+    return bool((first.view(bits) == second.view(bits)).all())

@@ -67,7 +67,7 @@ FAULTS = {
     11: ("crashed", "exited with code 3"),
     12: ("failed", "elements of dst are wrong"),  # works the answer out in `prepare`
     13: ("crashed", "RuntimeError: no luck"),
-    14: ("failed", "after timing"),  # remembers its first answer
+    14: ("failed", "elements of dst are wrong on edge values"),  # remembers its first answer
     15: ("passed", ""),
 }
 
