@@ -140,12 +140,21 @@ def epilogue(
     `streams` uses non-temporal stores where it can, and the kernel must then end with a `fence`.
     """
     target = into or output_of(problem, tensors, output)
-    operations = [*chain.affine(factors, bias), *then]
-    if compensation is not None:
-        assert accumulator == "s32"
-        # Ops pass only f32 vectors, so the s32 accumulators and compensation travel bitcast to f32.
-        bits = np.asarray(compensation, np.int32).view(np.float32)
-        operations, accumulator = [Operation(Action("compensate"), constants=(bits,)), *operations], "f32"
+    scaled, later = chain.affine(factors), list(then)
     if output == "dst" and isinstance(problem, Attributed):
-        operations += chain.attributes(problem, tensors, target, stage)
-    return assemble(operations, target, grid, accumulator, down=rounds_down(problem, target), streams=streams)
+        later += chain.attributes(problem, tensors, target, stage)
+
+    # Ops pass only f32 vectors, so s32 accumulators and constants travel bitcast to f32.
+    def integer_op(name: str, values: Array | None) -> list[Operation]:
+        bits = () if values is None else (np.asarray(values, np.int32).view(np.float32),)
+        return [Operation(Action(name), constants=bits)] if bits else []
+
+    has_integer_bias = bias is None or bias.dtype.kind in "iu"
+    if accumulator == target.dtype == "s32" and has_integer_bias and not (scaled or later):
+        # Nothing calls for floats, which would round results beyond 2^24.
+        operations = integer_op("wrapping_add", compensation) + integer_op("saturating_add", bias)
+        as_bits = replace(target, array=target.array.view(np.float32), dtype="f32")
+        return assemble(operations, as_bits, grid, "f32", streams=streams)
+    operations = [*integer_op("compensate", compensation), *chain.affine(factors, bias), *later]
+    source = accumulator if compensation is None else "f32"
+    return assemble(operations, target, grid, source, down=rounds_down(problem, target), streams=streams)

@@ -12,6 +12,7 @@ from ..simd import (
     CACHE_LINE,
     LANES,
     Ptr,
+    bitcast,
     compiled,
     inline,
     load_raw,
@@ -152,7 +153,11 @@ def _each_tile(variant: _FusedVariant, rows: Any, columns: Any, operands: Any, t
         # Row by row, a `sum` post-op would wait for the masked store that reaches over from the row before.
         for part, count in ((slice(whole), None), (slice(whole, None), counts[-1])):
             for row, totals in enumerate(accumulators if places[part] else ()):
-                at_row(row)(list(map(widen, totals[part])), places[part], count)
+                at_row(row)(
+                    [widen(bitcast(total, variant.chain.source)) for total in totals[part]],
+                    places[part],
+                    count,
+                )
 
     def across(mr: int, done: Any, number: Any) -> None:
         one = partial(tile, mr, done + number * mr, micro.prefetch_share(b, vectors, done + number))

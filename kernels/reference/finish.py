@@ -88,6 +88,7 @@ def finish_with_dropout(
     if dropout := problem.dropout:
         keeps = kept(dropout, values.size).reshape(values.shape)
         inputs = {**inputs, "output_scales": keeps * dropout.gain}  # it acts in the same place
+        error = np.where(keeps | np.isfinite(values), error, np.inf)  # a dropped NaN may give 0 or NaN
         mask["dropout_mask"] = Expected(keeps, max_zeros=1)
         max_zeros = 1 - (1 - max_zeros) * keeps.sum() / max(keeps.size, 1)
     return {

@@ -61,6 +61,7 @@ def precision_of(problem: Multiplied, inputs: Mapping[str, Array]) -> Precision:
     narrowest = max(eps(name) for name in problem.dt if name != "f32") if set(problem.dt) != {"f32"} else 0.0
     accumulator = {"f16": eps("f16"), "relaxed": narrowest, "any": narrowest}.get(problem.acc_mode, 0.0)
     integer = src in BYTES and wei in BYTES and problem.acc_mode in ("strict", "s32")
+    integer &= all(abs(point.value or 0) < 2**14 for point in problem.zero_points)  # or s32 could overflow
     return Precision(integer, operands, accumulator * (not are_integers), _addend(problem, inputs))
 
 

@@ -18,6 +18,7 @@ from ...spec.layouts import from_tag
 from .problem import Matmul
 
 MIDDLE_OF_U8 = 128
+WIDE_INTEGERS = Arithmetic("s16", "s16", "s32")
 
 
 def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
@@ -27,7 +28,7 @@ def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
     src = _operand(problem, tensors, "src", grid, chosen)
     wei = _operand(problem, tensors, "wei", replace(grid, rows=grid.rows[-1:]), chosen)
     wei, zero_points = (
-        _with_zero_points(wei, tensors) if chosen.accumulator == "s32" else (wei, NO_ZERO_POINTS)
+        _with_zero_points(wei, tensors) if chosen.b == "s8" else (wei, NO_ZERO_POINTS)
     )
 
     scales = [name for name in ("src_scales", "wei_scales") if name in tensors]
@@ -39,17 +40,20 @@ def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
 
 
 def _arithmetic(problem: Matmul, tensors: Tensors) -> Arithmetic:
-    """Integers stay integers unless a scale or zero point cannot be taken out of the sums."""
+    """Bytes multiply as integers, unless a scale varies within the sums."""
     src, wei, _ = problem.dt
     if src == "bf16" and wei in ("s8", "u8") and problem.fpmath.partition(":")[0] in ("bf16", "any"):
         return arithmetic(src, src)
     src_zero, wei_zero = tensors.specs.get("src_zero_points"), tensors.specs.get("wei_zero_points")
+    if any(map(problem.varies_in_sum, ("src_scales", "wei_scales"))):
+        return arithmetic("f32", "f32")
     if (
-        any(map(problem.varies_in_sum, ("src_scales", "wei_scales", "wei_zero_points")))
+        problem.varies_in_sum("wei_zero_points")
         or (src_zero and src_zero.size > 1)
         or (wei_zero and wei_zero.size != wei_zero.dims[-1])
-    ):
-        return arithmetic("f32", "f32")
+    ):  # these zero points are subtracted first, and 16 bits hold the differences
+        is_small = all(abs(point.value or 0) < 2**14 for point in problem.zero_points)
+        return WIDE_INTEGERS if is_small and {src, wei} <= {"u8", "s8"} else arithmetic("f32", "f32")
     return arithmetic(src, "s8" if wei == "u8" else wei)
 
 
@@ -67,7 +71,7 @@ def _operand(problem: Matmul, tensors: Tensors, arg: str, grid: Grid, chosen: Ar
     """With the scales and zero points that must be applied before multiplying."""
     points, scales = f"{arg}_zero_points", f"{arg}_scales"
     roles = {scales: SRC_SCALE} if problem.varies_in_sum(scales) else {}
-    roles |= {points: SRC_ZERO_POINT} if points in tensors and chosen.accumulator == "f32" else {}
+    roles |= {points: SRC_ZERO_POINT} if points in tensors and chosen.b != "s8" else {}
     return Matrices(
         Operand.of(tensors, arg),
         grid,

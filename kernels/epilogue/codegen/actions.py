@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ... import simd
@@ -72,6 +73,15 @@ def _as_zero_or_one(relation: Callable[[Vec, Vec], Vec]) -> Callable[[Vec, Vec],
     return lambda v, x: select(relation(v, x), simd.splat(1, v.dtype, v.lanes), 0)
 
 
+def _add_s32(v: Vec, x: Vec, saturates: bool) -> Vec:
+    """Add two f32 vectors that hold the bits of s32 values, and give the sum in the same way."""
+    a, b = simd.bitcast(v, "s32"), simd.bitcast(x, "s32")
+    total = a + b
+    if saturates:  # it has overflowed if its sign differs from that of both terms
+        total = select((a ^ total) & (b ^ total) < 0, a >> 31 ^ 0x7FFFFFFF, total)
+    return simd.bitcast(total, "f32")
+
+
 # Each gives the new value from the old one, v, and the operands.
 _COMBINATIONS: dict[str, Callable[..., Vec]] = {
     **{"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv},
@@ -83,7 +93,9 @@ _COMBINATIONS: dict[str, Callable[..., Vec]] = {
     "load": lambda v, x: x,
     "keep": lambda v, x: x,  # saved for the `select` that follows, while v goes on unchanged
     "sum": operator.add,
-    "compensate": lambda v, x: simd.convert(simd.bitcast(v, "s32") + simd.bitcast(x, "s32"), "f32"),
+    "compensate": lambda v, x: simd.convert(simd.bitcast(_add_s32(v, x, False), "s32"), "f32"),
+    "wrapping_add": partial(_add_s32, saturates=False),
+    "saturating_add": partial(_add_s32, saturates=True),
     "affine": fma,
     "select": lambda v, condition, kept: select(condition != 0, v, kept),
 }
