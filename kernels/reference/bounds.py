@@ -6,14 +6,42 @@ infinite where nothing can be said, as for the root of a value whose sign is in 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import ParamSpec
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..spec.dtypes import F32_EPS, Array
+from ..spec.dtypes import F32_EPS, Array, limits
 from .compare import F32_TINY
 
 Error = Array | float
+P = ParamSpec("P")
+F32_MAX = limits("f32")[1]
+
+
+def operation(function: Callable[P, "Bounded"]) -> Callable[P, "Bounded"]:
+    """Nothing is known of a result whose operand is unknown, or has overflowed while the result has not.
+
+    A kernel that works in f32 goes on from an infinity there, and one that fuses or widens does not.
+    """
+
+    @wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> "Bounded":
+        result = function(*arguments, **keywords)
+        operands = [each for each in arguments if isinstance(each, Bounded) and not each.is_ordinary]
+        if not operands:
+            return result
+        reaches = [np.abs(operand.values) + operand.error for operand in operands]
+        stays_beyond = np.abs(result.values) > F32_MAX
+        if len(operands) > 1:  # two infinities may cancel
+            stays_beyond &= ~((reaches[0] > F32_MAX) & (reaches[1] > F32_MAX))
+        unknown = np.zeros(np.shape(result.values), bool)
+        for operand, reach in zip(operands, reaches, strict=True):
+            unknown |= np.isinf(operand.error) | ((reach > F32_MAX) & (reach < np.inf) & ~stays_beyond)
+        return unless(unknown, result)
+
+    return checked
 
 
 @dataclass(frozen=True)
@@ -23,30 +51,50 @@ class Bounded:
     values: Array
     error: Error = 0.0
 
+    @cached_property
+    def largest_error(self) -> float:
+        return self.error if isinstance(self.error, float) else float(self.error.max(initial=0))
+
     @property
     def is_exact(self) -> bool:
-        return not np.any(self.error)
+        return self.largest_error == 0
 
+    @cached_property
+    def is_ordinary(self) -> bool:
+        """Whether all values are finite in f32, wherever their errors put them."""
+        largest = max(self.values.max(initial=0), -self.values.min(initial=0))
+        return bool(float(largest) + self.largest_error <= F32_MAX)
+
+    @operation
     def __add__(self, other: "Bounded") -> "Bounded":
-        return rounded(self.values + other.values, self.error + other.error)
+        return rounded(self.values + other.values, _carried_by_a_sum(self, other))
 
+    @operation
     def __sub__(self, other: "Bounded") -> "Bounded":
-        return rounded(self.values - other.values, self.error + other.error)
+        return rounded(self.values - other.values, _carried_by_a_sum(self, other))
 
+    @operation
     def __mul__(self, other: "Bounded") -> "Bounded":
-        carried: Error = 0.0
-        if not self.is_exact:
-            carried = self.error * (np.abs(other.values) + other.error)
-        if not other.is_exact:
-            carried = carried + other.error * np.abs(self.values)
-        return rounded(self.values * other.values, carried)
+        return rounded(self.values * other.values, _carried_by_a_product(self, other))
 
+    @operation
     def __truediv__(self, other: "Bounded") -> "Bounded":
         """A kernel may multiply by the reciprocal, which is exact only for a power of two."""
         reciprocal = through(np.reciprocal, other)
-        near_pole = np.abs(other.values) < other.error
-        factor = rounded(reciprocal.values, np.where(near_pole, np.inf, reciprocal.error))
-        return Bounded(self.values / other.values, (self * factor).error)
+        moved = reciprocal.error
+        if not other.is_exact:
+            moved = np.where(np.abs(other.values) < other.error, np.inf, moved)  # the pole is within reach
+        factor = rounded(reciprocal.values, moved)
+        return rounded(self.values / other.values, _carried_by_a_product(self, factor))
+
+
+def _carried_by_a_sum(left: Bounded, right: Bounded) -> Error:
+    return left.error if right.is_exact else left.error + right.error
+
+
+def _carried_by_a_product(left: Bounded, right: Bounded) -> Error:
+    carried = 0.0 if left.is_exact else left.error * (np.abs(right.values) + right.error)
+    return carried if right.is_exact else carried + right.error * np.abs(left.values)
 
 
 def constant(value: float) -> Bounded:
@@ -67,19 +115,31 @@ def rounded(values: Array, carried: Error = 0.0) -> Bounded:
 
     That costs a whole ULP, not half, which leaves a kernel free to fuse or regroup two products.
     """
-    narrow = values.astype(np.float32)
-    inexact = (narrow != values) | (carried != 0)
-    if not inexact.any():
-        return Bounded(values)
-    error = (carried * (1 + F32_EPS) + F32_TINY + np.abs(narrow) * np.float32(F32_EPS)) * inexact
-    if np.isfinite(error).all():
-        return Bounded(values, error)
-    # An infinity or a NaN is as certain as its operands were. What f32 cannot hold has overflowed.
-    finite = np.isfinite(narrow)
-    error = np.where(finite, np.where(np.isnan(error), np.inf, error), np.where(carried == np.inf, np.inf, 0))
-    return Bounded(np.where(finite, values, narrow), error)
+    values, carried = np.asarray(values), np.asarray(carried)
+    inexact = None  # for all of them
+    if not carried.min(initial=np.inf) > 0:
+        inexact = values.astype(np.float32) != values
+        if carried.ndim or carried:
+            inexact |= carried != 0
+        if not inexact.any():
+            return Bounded(values)
+    error = np.abs(values, out=np.empty(values.shape))  # the rest works in place, which is twice as quick
+    error += carried
+    error *= F32_EPS
+    error += F32_TINY
+    error += carried
+    if inexact is not None:
+        error *= inexact
+    if (result := Bounded(values, error)).is_ordinary:
+        return result
+    # An infinity, a NaN or a plain overflow is as certain as its operands were.
+    settled = ~np.isfinite(values) | (np.abs(values) - error > F32_MAX)
+    error[np.isnan(error)] = np.inf
+    error[settled & (carried != np.inf)] = 0
+    return Bounded(values, error)
 
 
+@operation
 def through(function: Callable[..., Array], *operands: Bounded) -> Bounded:
     """Apply a function that adds no error, and that moves most when its operands move furthest one way."""
     values = np.asarray(function(*(operand.values for operand in operands)))
@@ -87,23 +147,21 @@ def through(function: Callable[..., Array], *operands: Bounded) -> Bounded:
         return Bounded(values)
     low = function(*(operand.values - operand.error for operand in operands))
     high = function(*(operand.values + operand.error for operand in operands))
-    error = np.maximum(np.abs(low - values), np.abs(high - values))
-    if not np.isfinite(error).all():
-        settled = ((low == values) & (high == values)) | (np.isnan(low) & np.isnan(high) & np.isnan(values))
-        error = np.where(np.isfinite(error), error, np.where(settled, 0, np.inf))
-    for operand in operands:
-        if (unknown := np.isinf(operand.error)).any():
-            error = np.where(unknown, np.inf, error)
-    return Bounded(values, error)
+    result = Bounded(values, np.maximum(np.abs(low - values), np.abs(high - values)))
+    if np.isfinite(result.largest_error):
+        return result
+    settled = ((low == values) & (high == values)) | (np.isnan(low) & np.isnan(high) & np.isnan(values))
+    return Bounded(values, np.where(np.isfinite(result.error), result.error, np.where(settled, 0, np.inf)))
 
 
+@operation
 def compared(relation: Callable[[Array, Array], Array], left: Bounded, right: Bounded) -> Bounded:
     """1 where the relation holds and 0 where not; anything from 0 to 1 where errors could decide it."""
     holds = np.asarray(relation(left.values, right.values), np.float64)
     if left.is_exact and right.is_exact:
         return Bounded(holds)
     error = left.error + right.error
-    doubt = (error != 0) & ((np.abs(left.values - right.values) <= error) | np.isinf(error))
+    doubt = (error != 0) & (np.abs(left.values - right.values) <= error)
     return Bounded(np.where(doubt, 0.5, holds), 0.5 * doubt)
 
 
@@ -111,3 +169,8 @@ def selected(condition: Array, chosen: Bounded, otherwise: Bounded) -> Bounded:
     picks = condition != 0
     error = 0.0 if chosen.is_exact and otherwise.is_exact else np.where(picks, chosen.error, otherwise.error)
     return Bounded(np.where(picks, chosen.values, otherwise.values), error)
+
+
+def unless(free: Array, result: Bounded) -> Bounded:
+    """`result`, of which nothing is demanded where `free` is true."""
+    return Bounded(result.values, np.where(free, np.inf, result.error)) if free.any() else result

@@ -9,14 +9,16 @@ from functools import partial
 import numpy as np
 
 from ..spec.dtypes import F32_EPS, Array
-from .bounds import Bounded, compared, constant, loaded, rounded, through
+from .bounds import Bounded, compared, constant, loaded, operation, rounded, through, unless
 
 # Kernels approximate the transcendental functions. This much of a formula's largest term is allowed: 32 ULPs
 # of f32, where a good polynomial needs a few.
 APPROXIMATION = 2.0**-18
 # A little above the least normal f32: a factor exp(x) that is smaller may have been flushed to zero.
 UNDERFLOW = 2.0**-124
+FLUSHED_PRODUCT = UNDERFLOW * 2**12  # such a factor times x, which is large if alpha is small
 EXP_RANGE = 89  # exp(x) and exp(-x) leave f32 before x reaches this
+NEAR_OVERFLOW = 2.0**125  # beyond this, a formula such as x * clip(x + 3, 0, 6) / 6 overflows on its way
 GELU_K, GELU_C = math.sqrt(2 / math.pi), 0.044715
 STEEPEST_GATE = 1.13  # no x * gate(x) here has a larger slope
 
@@ -37,7 +39,7 @@ class Function:
 def sigmoid(x: Array) -> Array:
     """Never overflows, and keeps its relative precision in both tails."""
     small = np.exp(-np.abs(x))
-    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
+    return np.asarray(np.maximum(small, x >= 0) / (1 + small))
 
 
 def _softplus(x: Array) -> Array:
@@ -86,8 +88,8 @@ def _approximate(formula: Formula, magnitude: Magnitude = lambda x, y, a: y, slo
             y = Bounded(formula(x.values, a, b), slope * x.error)
         else:
             y = through(lambda values: formula(values, a, b), x)
-        own = APPROXIMATION * magnitude(x.values, np.abs(y.values), a) + UNDERFLOW * np.abs(x.values)
-        return rounded(y.values, y.error + np.nan_to_num(own, posinf=0))
+        own = APPROXIMATION * magnitude(x.values, np.abs(y.values), a) + FLUSHED_PRODUCT
+        return rounded(y.values, y.error + (own if np.isfinite(own).all() else np.nan_to_num(own, posinf=0)))
 
     return forward
 
@@ -104,13 +106,31 @@ def _soft_relu_magnitude(x: Array, y: Array, a: float) -> Array:
     return np.asarray(y + (1 + np.minimum(np.abs(a * x), EXP_RANGE) / 16) / abs(a))
 
 
+@operation
 def leaky(x: Bounded, slope: Array | float) -> Bounded:
-    y = through(lambda values: np.where(values > 0, values, values * slope), x)
-    return rounded(y.values, y.error)
+    values = np.maximum(x.values, 0) + np.minimum(x.values, 0) * slope  # quicker than np.where
+    if x.is_exact:
+        return rounded(values)
+    # Each side's slope counts wherever the error reaches that side.
+    steepest = np.maximum(x.values > -x.error, (x.values < x.error) * np.abs(slope))
+    return rounded(values, x.error * steepest)
 
 
 def _relu(x: Bounded, a: float, b: float) -> Bounded:
-    return leaky(x, a) if a else through(lambda values: np.maximum(values, 0), x)
+    if a:
+        return leaky(x, a)
+    return Bounded(np.maximum(x.values, 0), 0.0 if x.is_exact else x.error * (x.values > -x.error))
+
+
+def _pow(x: Bounded, a: float, b: float) -> Bounded:
+    """A logarithm, then exp. At -0 and minus infinity, a root and C's pow disagree."""
+    power = _approximate(lambda x, a, b: np.float_power(x, b), lambda x, y, a: 2 * y)(x, a, b)
+    scaled = power if a == 1 else power * constant(a)
+    return unless(has_no_agreed_power(x.values, b), scaled)
+
+
+def has_no_agreed_power(x: Array, exponent: float) -> Array:
+    return np.asarray((exponent % 1 != 0) & ((x == -np.inf) | ((x == 0) & np.signbit(x) & (exponent < 0))))
 
 
 def _clip(x: Bounded, a: float, b: float) -> Bounded:
@@ -165,9 +185,8 @@ FUNCTIONS = {
     "square": Function(lambda x, a, b: x * x, lambda x, a, b: 2 * x),
     "abs": Function(lambda x, a, b: Bounded(np.abs(x.values), x.error), lambda x, a, b: np.sign(x)),
     "linear": Function(_linear, lambda x, a, b: np.full_like(x, a)),
-    # A logarithm, then exp.
     "pow": Function(
-        _approximate(lambda x, a, b: a * np.float_power(x, b), lambda x, y, a: 2 * y),
+        _pow,
         lambda x, a, b: a * b * np.float_power(x, b - 1) if b else np.zeros_like(x),
     ),
     "clip": Function(_clip, lambda x, a, b: 1.0 * ((a < x) & (x <= b))),
@@ -195,13 +214,23 @@ FUNCTIONS = {
     "round": Function(lambda x, a, b: through(np.rint, x), None),
 }
 
+GATED_FUNCTIONS = ("swish", "mish", "gelu_erf", "gelu_tanh", "hardswish")  # x * gate(x)
+
 
 def _function(algorithm: str) -> Function:
     return FUNCTIONS[algorithm.removesuffix("_dst")]
 
 
+@operation
 def eltwise(algorithm: str, x: Bounded, alpha: float, beta: float) -> Bounded:
-    return _function(algorithm).forward(x, float(constant(alpha).values), float(constant(beta).values))
+    y = _function(algorithm).forward(x, float(constant(alpha).values), float(constant(beta).values))
+    if algorithm not in (*GATED_FUNCTIONS, "soft_relu"):
+        return y
+    size = np.abs(x.values) * max(abs(alpha) * (algorithm == "soft_relu"), 1)
+    if not (size > NEAR_OVERFLOW).any():
+        return y
+    # At an infinity, x * gate(x) may be inf * 0. That is NaN, but the limit is as right.
+    return unless(np.where(np.isinf(size), np.isnan(y.values), size > NEAR_OVERFLOW), y)
 
 
 def derivative(algorithm: str, saved: Array, alpha: float, beta: float) -> Array:

@@ -1,7 +1,7 @@
 """The reference for all that follows a driver's own maths: scales, bias, post-ops and the dst zero point."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from ..spec.attributes.algorithms import COMPARISONS
 from ..spec.attributes.attributed import Attributed, spread
 from ..spec.attributes.dropout import kept
 from ..spec.attributes.postops import Binarization, Binary, Depthwise, Eltwise, PostOp, Prelu, Sum, operand
-from ..spec.dtypes import F32_EPS, NUMPY, Array
+from ..spec.dtypes import NUMPY, Array
 from ..spec.expected import Expected
+from ..spec.tensors import PERIOD, repeat
 from .bounds import Bounded, Error, compared, constant, loaded, selected
 from .elementwise import OPERATIONS, eltwise, leaky
 
@@ -50,26 +51,24 @@ def finish(
     if not (before or chain or after):
         return Expected(values, absolute=error, max_zeros=max_zeros, rounding=problem.rounding)
 
-    results, errors = np.empty(values.shape, np.float32), np.zeros(values.shape, np.float32)
-    for window in windows(values.shape):
-        result = loaded(values[window], part(error, window) if np.ndim(error) else error)
+    def finished(window: Window) -> Bounded:
+        result = loaded(values[window], part(error, window) if np.ndim(error) else float(error))
         for operation, array in before:
             result = OPERATIONS[operation](result, loaded(part(array, window)))
         for index, op in chain:
             result = _apply(op, index, result, inputs, window)
         for operation, array in after:
             result = OPERATIONS[operation](result, loaded(part(array, window)))
-        results[window] = result.values
-        if not result.is_exact:  # else the pages of `errors` are never touched
-            narrowing = np.nan_to_num(np.abs(results[window] - result.values), copy=False, posinf=0)
-            errors[window] = (result.error + narrowing) * (1 + F32_EPS)
+        return result
 
+    results, errors = _by_windows(finished, values.shape)
     if any(
         op == Binarization() or (isinstance(op, Binary) and op.algorithm in COMPARISONS) for _, op in chain
     ):
         max_zeros = max(max_zeros, MAX_ZEROS_OF_TRUTH_VALUES)
     if chain and chain[-1][1] == Binarization():
         spare = [(0, -size % 8 * (dim == problem.channel_dim())) for dim, size in enumerate(values.shape)]
+        errors = np.broadcast_to(errors, results.shape)
         return Expected(np.pad(results, spare), absolute=np.pad(errors, spare), max_zeros=max_zeros)
     return Expected(results, absolute=errors, max_zeros=max_zeros, rounding=problem.rounding)
 
@@ -95,6 +94,36 @@ def finish_with_dropout(
         "dst": finish(problem, inputs, values, error, factors=factors, bias=bias, max_zeros=max_zeros),
         **mask,
     }
+
+
+def mapped(function: Callable[..., Bounded], *arrays: Array) -> tuple[Array, Error]:
+    """The values and errors of an elementwise function of arrays that broadcast.
+
+    Test data mostly repeats itself. If all these arrays do, the function is taken on one period only.
+    """
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    if math.prod(shape) > PERIOD and all(array.size == 1 or _repeats(array, shape) for array in arrays):
+        values, errors = mapped(function, *(array.reshape(-1)[:PERIOD] for array in arrays))
+        return repeat(values, shape), errors if isinstance(errors, float) else repeat(errors, shape)
+    return _by_windows(lambda window: function(*(part(array, window) for array in arrays)), shape)
+
+
+def _repeats(array: Array, shape: tuple[int, ...]) -> bool:
+    if array.shape != shape:
+        return False
+    bits = array.reshape(-1).view(f"u{array.itemsize}")
+    return np.array_equal(bits[PERIOD:], bits[:-PERIOD])
+
+
+def _by_windows(compute: Callable[[Window], Bounded], shape: tuple[int, ...]) -> tuple[Array, Error]:
+    values, errors = np.empty(shape), None
+    for window in windows(shape):
+        result = compute(window)
+        values[window] = result.values
+        if not result.is_exact:
+            errors = np.zeros(shape, np.float32) if errors is None else errors
+            errors[window] = result.error
+    return values, 0.0 if errors is None else errors
 
 
 def windows(shape: tuple[int, ...]) -> Iterator[Window]:

@@ -3,10 +3,19 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..spec.dtypes import Array, convert, is_integer, limits
+from ..spec.data_sets import DataSet, data_sets
+from ..spec.dtypes import NUMPY, Array, convert, is_integer, limits
 from ..spec.tensors import Tensor, pool_size, repeat
 
 NON_FINITE = (np.inf, -np.inf, np.nan)
+# Quiet and signalling, of both signs. Rounding carries some into the sign bit, and truncation leaves of others
+# only an infinity.
+NAN_BITS = {
+    "f32": (0x7FFFFFFF, 0x7F800001, 0xFFFFFFFF, 0xFF800001, 0x7FC00000, 0x7F807FFF, 0x7FFF8000, 0x7FA00000),
+    "bf16": (0x7FFF, 0x7F81, 0xFFFF, 0xFF81, 0x7FC0),
+    "f16": (0x7FFF, 0x7C01, 0xFFFF, 0xFC01, 0x7E00),
+}
+MOST_EDGE_CALLS = 6
 
 
 def realistic(rng: np.random.Generator, tensor: Tensor, mean: float = 0.0, deviation: float = 1.0) -> Array:
@@ -42,6 +51,33 @@ def filled(tensor: Tensor, pool: ArrayLike) -> Array:
 def extremes(dtype: str) -> Array:
     """The finite ends of a type's range, and its zeros."""
     return convert([*limits(dtype), 0.0, *(() if is_integer(dtype) else (-0.0,))], dtype)
+
+
+def nans(dtype: str) -> Array:
+    """NaNs with awkward payloads, which survive only as long as they stay in this type."""
+    return np.array(NAN_BITS.get(dtype, ()), f"u{NUMPY[dtype].itemsize}").view(NUMPY[dtype])
+
+
+def any_magnitude(rng: np.random.Generator, count: int, dtype: str) -> Array:
+    """Values of both signs from every binade of a type, but no denormals of f32. Not yet converted."""
+    least = 0.5 if is_integer(dtype) else 2.0**-24 if dtype == "f16" else 2.0**-126
+    return log_uniform(rng, count, least, limits(dtype)[1], signed=limits(dtype)[0] < 0)
+
+
+def sets_with_edges(size: int, wanted: int) -> list[DataSet]:
+    """With enough calls, within reason, for a tensor of this size to see so many edge values."""
+    return data_sets(edge=min(-(-wanted // max(size, 1)), MOST_EDGE_CALLS))
+
+
+def edges_first(order: np.random.Generator, tensor: Tensor, index: int, edges: Array, rest: Array) -> Array:
+    """The data of edge set `index`: the next of `edges`, filled up from the pool `rest`, and shuffled.
+
+    A large tensor has each edge many times, so that it meets every lane of a vector.
+    """
+    pool = convert(rest, tensor.dtype).copy()
+    due = np.tile(edges, max(len(pool) // (8 * len(edges)), 1))[index * len(pool) :][: len(pool)]
+    pool[: len(due)] = convert(due, tensor.dtype)
+    return repeat(order.permutation(pool), tensor.dims)
 
 
 def plant(rng: np.random.Generator, values: Array, specials: ArrayLike, share: float = 1.0) -> Array:

@@ -1,22 +1,25 @@
 """eltwise in plain NumPy, with its tolerance."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from ...reference.attributes import AttributeData
-from ...reference.bounds import Bounded, constant, loaded, rounded, through
-from ...reference.elementwise import APPROXIMATION, UNDERFLOW, derivative, eltwise
-from ...reference.finish import finish_with_dropout, windows
-from ...spec.dtypes import F32_EPS, Array, is_integer, limits
+from ...reference.bounds import Bounded, constant, loaded, rounded, through, unless
+from ...reference.elementwise import (
+    APPROXIMATION,
+    GATED_FUNCTIONS,
+    UNDERFLOW,
+    derivative,
+    eltwise,
+    has_no_agreed_power,
+)
+from ...reference.finish import finish_with_dropout, mapped
+from ...spec.dtypes import F32_EPS, Array, limits
 from ...spec.expected import Expected
 from ...spec.problem import driver
-from ...spec.tensors import Tensor, deal
+from .data import EltwiseData
 from .problem import Eltwise
-
-# Activations of the usual size; both tails, short of where exp leaves the normal range; and tiny values.
-USUAL = np.arange(1, 129) / 16
-MAGNITUDES = (*USUAL, *USUAL[:48] + 0.013, 9.5, 12, 17.25, 24, 40, 0.03, 2**-7, 1e-3, 1e-5, 1e-9)
 
 # A derivative is 0 wherever its function is flat, and small integers round to 0.
 MAX_ZEROS = 0.95
@@ -25,58 +28,49 @@ PRODUCTS = ("elu", "exp", "log", "sqrt", "sqrt_dst", "soft_relu", "pow")
 # Those that take 1 - gate, which cancels as the gate opens, and then multiply it by a growing factor. Each
 # is given with the |x| by which the gate has settled in f32.
 GATED = {"tanh": 0, "logistic": 0, "swish": 18, "mish": 18, "gelu_erf": 8, "gelu_tanh": 8}
+GATED_REACH = 2.0**40  # beyond this, a power of x in the usual formulas overflows, and meets a factor of 0
+POWER_REACH = 120  # the exponent, of either sign, up to which f32 has room for x**beta and its factors
+# Derivatives that are chosen by a comparison, which takes either branch for NaN.
+PIECEWISE = ("relu", "elu", "abs", "clip", "hard", "linear")
+SIGNED_ZEROS = ("abs", "square", "sqrt", "round", "tanh")  # these give a zero the sign that IEEE 754 does
 
 
 @driver("eltwise")
-class EltwiseDriver(Eltwise, AttributeData):
-    def _arguments(self) -> Array:
-        """Values across the function's domain, and more of them where it bends."""
-        a, b, magnitudes = self.alpha, self.beta, np.array(MAGNITUDES)
-        if is_integer(self.dt):
-            low, high = np.clip(limits(self.dt), -(2**20), 2**20)
-            magnitudes = np.array([*range(1, 33), 63, 100, 127, 128, 200, high])
-        values = np.concatenate([magnitudes, -magnitudes])
-        if self.alg.startswith(("log", "sqrt")) and not self.alg.startswith("logistic"):
-            return magnitudes
-        if self.alg == "pow":
-            return magnitudes if b % 1 else values
-        start, end = (a, b) if "clip" in self.alg else (-1.0, 1.0)
-        if "hard" in self.alg and a:
-            start, end = -b / a, (1 - b) / a
-        values = np.concatenate([values, [0, 0], np.linspace(start, end, 1 + len(magnitudes) // 3 * 2)])
-        return values[values >= low] if is_integer(self.dt) else values
-
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name == "diff_dst":
-            return deal(rng, tensor, [-3, -2, -1.25, -0.5, 0.25, 0.75, 1, 1.5, 2.5])
-        if name != self.saved:
-            return super().fill(name, tensor, rng)
-        values = self._arguments()
-        if name == "dst":
-            with np.errstate(over="ignore"):
-                values = eltwise(self.alg, loaded(values), self.alpha, self.beta).values
-        return deal(rng, tensor, values)
-
+class EltwiseDriver(EltwiseData):
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         return forward(self, inputs) if self.is_forward else {"diff_src": backward(self, inputs)}
 
 
 def forward(problem: Eltwise, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    src = inputs["src"]
-    values, errors = np.empty(src.shape), np.zeros(src.shape, np.float32)
-    for window in windows(src.shape):
-        y = eltwise(problem.alg, loaded(src[window]), problem.alpha, problem.beta)
-        values[window], errors[window] = y.values, y.error
-    return finish_with_dropout(problem, inputs, values, errors, (), None, MAX_ZEROS)
+    values, errors = mapped(
+        lambda x: eltwise(problem.alg, loaded(x), problem.alpha, problem.beta), inputs["src"]
+    )
+    expected = finish_with_dropout(problem, inputs, values, errors, (), None, MAX_ZEROS)
+    if problem.alg.removesuffix("_dst") in SIGNED_ZEROS and not (problem.post_ops or problem.dropout):
+        return {"dst": replace(expected["dst"], signed_zeros=True)}
+    return expected
 
 
 def backward(problem: Eltwise, inputs: Mapping[str, Array]) -> Expected:
-    saved = inputs[problem.saved]
-    values, errors = np.empty(saved.shape), np.zeros(saved.shape, np.float32)
-    for window in windows(saved.shape):
-        gradient = _slope(problem, loaded(saved[window]).values) * loaded(inputs["diff_dst"][window])
-        values[window], errors[window] = gradient.values, gradient.error
+    def gradient(saved: Array, diff_dst: Array) -> Bounded:
+        x, incoming = loaded(saved), loaded(diff_dst)
+        slope = _slope(problem, x.values)
+        # Where the function is flat, a kernel may select 0 or multiply by it.
+        flat = (slope.values == 0) & ~np.isfinite(incoming.values)
+        return unless(flat | _has_no_agreed_slope(problem, x.values), slope * incoming)
+
+    values, errors = mapped(gradient, inputs[problem.saved], inputs["diff_dst"])
     return Expected(values, absolute=errors, max_zeros=MAX_ZEROS)
+
+
+def _has_no_agreed_slope(problem: Eltwise, x: Array) -> Array:
+    if problem.alg.startswith(PIECEWISE):
+        return np.asarray(np.isnan(x))
+    if problem.alg == "pow":  # a kernel may divide the function's own value by x
+        b = problem.beta
+        out_of_range = (x != 0) & (np.abs(b * np.log2(np.abs(x))) > POWER_REACH)
+        return np.asarray(out_of_range | has_no_agreed_power(x, b - 1) | (np.isnan(x) & (b in (0, 1))))
+    return np.asarray((np.abs(x) > GATED_REACH) & (problem.alg in GATED_FUNCTIONS))
 
 
 def _slope(problem: Eltwise, x: Array) -> Bounded:

@@ -2,22 +2,30 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ...reference import values as draws
 from ...reference.attributes import AttributeData
-from ...reference.finish import finish
-from ...spec.dtypes import F32_EPS, Array, convert, is_integer
+from ...reference.bounds import Error, loaded
+from ...reference.finish import finish, mapped
+from ...spec.data_sets import DataSet
+from ...spec.dtypes import EXACT_IN_F32, F32_EPS, Array, convert, is_integer, limits
 from ...spec.expected import Expected
 from ...spec.problem import driver
 from ...spec.spatial import Axis
-from ...spec.tensors import Tensor, deal
+from ...spec.tensors import Tensor, deal, pool_size
 from .problem import Resampling
 
 # Far enough apart that a wrong neighbour or weight shows in an integer. Each type takes those that it holds.
 VALUES = np.concatenate([np.arange(-15, 45), np.arange(-10, 30) * 1.25])
+VALUE_STEP = 0.25  # they are all multiples of this
+DEVIATION_FOR_INTEGERS = 40.0  # of realistic floats, if the result is an integer
+SPARSE_TERMS = 8  # about this many gradients reach each result on edge data
 
+SHORT_SUM = 36  # terms, up to which one bound for all elements is tight enough
 ROUNDINGS_IN_A_TERM = 7  # its three weights, their products with the value, and the value's own conversion
 
 
@@ -30,43 +38,119 @@ class ResamplingDriver(Resampling, AttributeData):
         summed_into_integers = name == "diff_dst" and is_integer(self.sdt)
         return deal(rng, tensor, values[np.abs(values) < 8] if summed_into_integers else values)
 
+    def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if name not in ("src", "diff_dst", "dst"):
+            return super().real_data(name, tensor, data)
+        deviation = DEVIATION_FOR_INTEGERS if is_integer(self.ddt if self.is_forward else self.sdt) else 1
+        return draws.realistic(data.rng(name), tensor, deviation=deviation)
+
+    def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if name not in ("src", "diff_dst"):
+            return super().edge_data(name, tensor, data)
+        rng, count, element = data.rng(name), pool_size(tensor), tensor.dtype
+        specials = draws.nans(element)[:2]
+        if not is_integer(element):
+            specials = np.concatenate([specials, convert((np.inf, -np.inf), element)])
+        if self._copies:
+            edges = np.concatenate([specials, draws.extremes(element)])
+            return draws.edges_first(rng, tensor, 0, edges, draws.any_magnitude(rng, count, element))
+        # Beyond the range of f16, and so sparse that a long sum has a bound as tight as a short one.
+        pool = draws.log_uniform(rng, count, 1, min(limits(element)[1], 2**20), signed=element != "u8")
+        gathered = 1 if self.is_forward else math.prod(axis.output / axis.input for axis in self.shape.axes)
+        values = draws.filled(tensor, pool * (rng.random(count) * gathered < SPARSE_TERMS))
+        return draws.plant(rng, values, specials, share=1 / 8)
+
+    @property
+    def _copies(self) -> bool:
+        return self.is_forward and self.alg == "nearest"
+
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         matrices = [matrix(axis, self.alg) for axis in self.shape.axes]
-        if not self.is_forward:  # each gradient goes back to the same taps with the same weights
-            matrices = [taps.T.tocsr() for taps in matrices]
-        data = inputs["src" if self.is_forward else "diff_dst"]
-        values = _along_each_axis(matrices, data)
+        if self._copies:
+            values = inputs["src"]
+            for dim, taps in enumerate(matrices, 2):
+                values = values.take(taps.indices, dim)
+            values, error = mapped(loaded, values) if self.sdt == "s32" else (values, 0.0)
+            return {"dst": replace(finish(self, inputs, values, error), signed_zeros=not self.post_ops)}
 
-        # Half a ULP for each rounding, at the largest value that a partial sum can have.
-        terms = math.prod(int(np.diff(taps.indptr).max()) for taps in matrices)
-        largest = float(np.abs(data[np.isfinite(data)].astype(np.float64)).max(initial=0))
-        magnitude = largest * math.prod(float(taps.sum(axis=1).max()) for taps in matrices)
-        error = (terms + ROUNDINGS_IN_A_TERM) * F32_EPS / 2 * magnitude * (terms > 1 or self.alg == "linear")
+        def directed(matrices: list[Any]) -> list[Any]:
+            """Each gradient goes back to the same taps with the same weights."""
+            return matrices if self.is_forward else [taps.T.tocsr() for taps in matrices]
+
+        matrices, data = directed(matrices), inputs["src" if self.is_forward else "diff_dst"]
+        data = data if data.itemsize == 4 else data.astype(np.float32)
+        values, finite = _along_each_axis(matrices, data), np.isfinite(data)
+        is_finite = finite.all()
+        error = _error(matrices, data if is_finite else np.where(finite, data, 0))
+        if self.alg == "linear" and not is_finite:
+            # a + w * (b - a) turns an infinity into NaN, and a kernel may multiply a neighbour by a weight of 0.
+            planes = ~finite.reshape(*data.shape[:2], -1).all(axis=2)
+            neighbours = directed([_neighbours(axis) for axis in self.shape.axes])
+            reached = _along_each_axis(neighbours, ~finite[planes][None])[0] > 0
+            error = np.full(values.shape, error, np.float32)
+            error[planes] = np.where(reached & ~np.isnan(values[planes]), np.inf, error[planes])
         if self.is_forward:
             return {"dst": finish(self, inputs, values, error)}
-        reached = math.prod(
-            float(np.mean(np.diff(taps.indptr) > 0)) for taps in matrices
-        )  # the rest must be 0
-        return {
-            "diff_src": Expected(values, absolute=error, max_zeros=1 - reached * (1 - Expected.max_zeros))
-        }
+        share = math.prod(float(np.mean(np.diff(taps.indptr) > 0)) for taps in matrices)  # the rest must be 0
+        return {"diff_src": Expected(values, absolute=error, max_zeros=1 - share * (1 - Expected.max_zeros))}
+
+
+def _error(matrices: list[Any], data: Array) -> Error:
+    """Half a ULP for each rounding, at the largest value that a partial sum can have."""
+    terms = math.prod(int(np.diff(taps.indptr).max()) for taps in matrices)
+    largest = max(float(data.max(initial=0)), -float(data.min(initial=0)))
+    magnitude = largest * math.prod(float(taps.sum(axis=1).max()) for taps in matrices)
+    if _is_exact(matrices, data, magnitude):
+        return 0.0
+    if terms <= SHORT_SUM:
+        return (terms + ROUNDINGS_IN_A_TERM) * F32_EPS / 2 * magnitude
+    # A weight errs by a share of 1 and not of itself, so these sums leave the weights out.
+    patterns = [taps.sign() for taps in matrices]
+    count, magnitudes = (_along_each_axis(patterns, each) for each in (data != 0, np.abs(data, dtype=float)))
+    # The roundings of a long sum mostly cancel: this is over 6 standard deviations, in any order.
+    return np.asarray(
+        (np.minimum(count, 3 * np.sqrt(count)) + ROUNDINGS_IN_A_TERM) * F32_EPS / 2 * magnitudes
+    )
+
+
+def _is_exact(matrices: list[Any], data: Array, magnitude: float) -> bool:
+    """Whether f32 holds every partial sum, and every difference of two, down to the finest bit of any term."""
+    steps = 2 * magnitude / VALUE_STEP
+    for taps in matrices:
+        weights = np.unique(taps.data)
+        steps *= next((2**bits for bits in range(12) if not (weights * 2**bits % 1).any()), math.inf)
+    return steps <= EXACT_IN_F32 and np.array_equal(np.rint(data / VALUE_STEP), data / VALUE_STEP)
+
+
+def _positions(axis: Axis) -> Array:
+    outputs, half = np.arange(axis.output, dtype=np.float32), np.float32(0.5)
+    # In f32 and in this order, which decides on which side of a tie a position falls.
+    x = (outputs + half) * np.float32(axis.input) / np.float32(axis.output) - half
+    return np.asarray(np.clip(x.astype(np.float64), 0, axis.input - 1))
+
+
+def _taps(axis: Axis, inputs: Array, weights: Array) -> Any:
+    """A matrix of outputs by inputs, with one entry in each row."""
+    from scipy.sparse import csr_array  # slow to import, and listing a batch does not need it
+
+    return csr_array(
+        (weights, inputs.astype(np.int64), np.arange(axis.output + 1)), (axis.output, axis.input)
+    )
 
 
 def matrix(axis: Axis, algorithm: str) -> Any:
-    """Outputs by inputs. A tap whose weight is 0 is no tap, so it passes on no NaN."""
-    from scipy.sparse import csr_array  # slow to import, and listing a batch does not need it
-
-    outputs, half = np.arange(axis.output), np.float32(0.5)
-    # In f32 and in this order, which decides on which side of a tie a position falls.
-    x = (outputs.astype(np.float32) + half) * np.float32(axis.input) / np.float32(axis.output) - half
-    x = np.clip(x.astype(np.float64), 0, axis.input - 1)
-
-    def taps(inputs: Array, weights: Array) -> Any:
-        return csr_array((weights, (outputs, inputs.astype(np.int64))), shape=(axis.output, axis.input))
-
+    """Outputs by inputs. A tap whose weight is 0 is no tap."""
+    x = _positions(axis)
     if algorithm == "nearest":
-        return taps(np.floor(x + 0.5), np.ones_like(x))  # ties go up, where np.round would go to even
-    return taps(np.floor(x), 1 - x % 1) + taps(np.ceil(x), x % 1)
+        return _taps(axis, np.floor(x + 0.5), np.ones_like(x))  # ties go up, where np.round would go to even
+    return _taps(axis, np.floor(x), 1 - x % 1) + _taps(axis, np.ceil(x), x % 1)
+
+
+def _neighbours(axis: Axis) -> Any:
+    """The inputs that a linear kernel may read for each output, with those whose weight is 0."""
+    left = np.floor(_positions(axis))
+    sides = (left, np.minimum(left + 1, axis.input - 1), np.minimum(left, max(axis.input - 2, 0)))
+    return sum(_taps(axis, side, np.ones_like(side)) for side in sides)
 
 
 def _along_each_axis(matrices: list[Any], data: Array) -> Array:
