@@ -8,8 +8,8 @@ from ..spec.dtypes import NUMPY, Array, convert, is_integer, limits
 from ..spec.tensors import Tensor, pool_size, repeat
 
 NON_FINITE = (np.inf, -np.inf, np.nan)
-# Quiet and signalling, of both signs. Rounding carries some into the sign bit, and truncation leaves of others
-# only an infinity.
+# Quiet and signalling, of both signs. Rounding carries some into the sign bit, and truncation makes
+# infinities of others.
 NAN_BITS = {
     "f32": (0x7FFFFFFF, 0x7F800001, 0xFFFFFFFF, 0xFF800001, 0x7FC00000, 0x7F807FFF, 0x7FFF8000, 0x7FA00000),
     "bf16": (0x7FFF, 0x7F81, 0xFFFF, 0xFF81, 0x7FC0),

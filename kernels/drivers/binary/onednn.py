@@ -2,9 +2,17 @@
 
 from collections.abc import Callable
 
+from opsweep.records import Waiver
+
 from ...bindings.onednn.binding import Binding
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
+from ...spec.attributes import postops
 from .problem import Binary
+
+
+def waivers(problem: Binary) -> list[Waiver]:
+    return special_values("onednn", problem, postops.Binary(problem.alg))
 
 
 def prepare(problem: Binary, tensors: Tensors) -> Callable[[], None]:

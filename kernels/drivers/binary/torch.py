@@ -5,11 +5,17 @@ from collections.abc import Callable
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import BINARY, bind_with_post_ops, view
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from ...spec.dtypes import is_integer
 from .problem import Binary
+
+
+def waivers(problem: Binary) -> list[Waiver]:
+    return special_values("torch", problem)
 
 
 def prepare(problem: Binary, tensors: Tensors) -> Callable[[], object]:

@@ -2,9 +2,18 @@
 
 from collections.abc import Callable
 
+from opsweep.records import Waiver
+
 from ...bindings.onednn.binding import Binding, propagation
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
+from ...spec.attributes import postops
 from .problem import Eltwise
+
+
+def waivers(problem: Eltwise) -> list[Waiver]:
+    own = postops.Eltwise(problem.alg, problem.alpha)
+    return special_values("onednn", problem, own) if problem.is_forward or problem.alg == "exp" else []
 
 
 def prepare(problem: Eltwise, tensors: Tensors) -> Callable[[], None]:

@@ -7,9 +7,12 @@ from typing import Any
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import bind, bind_with_post_ops, eltwise, view
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
+from ...spec.attributes import postops
 from ...spec.dtypes import is_integer
 from .problem import Eltwise
 
@@ -33,6 +36,11 @@ def _gradient(algorithm: str, a: float, b: float) -> tuple[Any, tuple[object, ..
     if not exists:
         raise Unsupported(f"PyTorch has no one operator for this gradient of {algorithm}")
     return operator, arguments, {"approximate": "tanh"} if algorithm == "gelu_tanh" else {}
+
+
+def waivers(problem: Eltwise) -> list[Waiver]:
+    own = postops.Eltwise(problem.alg, problem.alpha)
+    return special_values("torch", problem, own) if problem.is_forward else []
 
 
 def prepare(problem: Eltwise, tensors: Tensors) -> Callable[[], object]:

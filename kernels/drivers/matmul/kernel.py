@@ -27,9 +27,7 @@ def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:
     tensors.kernel = f"gemm:{chosen.b}"
     src = _operand(problem, tensors, "src", grid, chosen)
     wei = _operand(problem, tensors, "wei", replace(grid, rows=grid.rows[-1:]), chosen)
-    wei, zero_points = (
-        _with_zero_points(wei, tensors) if chosen.b == "s8" else (wei, NO_ZERO_POINTS)
-    )
+    wei, zero_points = _with_zero_points(wei, tensors) if chosen.b == "s8" else (wei, NO_ZERO_POINTS)
 
     scales = [name for name in ("src_scales", "wei_scales") if name in tensors]
     factors = [tensors.logical(name) for name in scales if not problem.varies_in_sum(name)]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from opsweep.records import Waiver
+
 from ...reference import values as draws
 from ...reference.attributes import AttributeData
 from ...reference.compare import F32_TINY
@@ -16,26 +18,16 @@ LIMITS = (126.5, 127, 127.5, 128, 129, 254.5, 255, 255.5, 256, 257, 259, 2049, 2
 
 # The most telling come first, as a tiny tensor never gets to the rest. Each is taken with both signs.
 EDGES = (
-    np.inf,
-    0,
-    3e9,
-    3.4e38,
-    2**31,
-    0.5 - 2**-25,
-    2**23 + 1,
-    65536 + 3,
-    1e-6,
-    1e20,
-    2**31 - 128,
-    2**24 + 1,
+    *(np.inf, 0, 3e9, 3.4e38, 2**31, 0.5 - 2**-25, 2**23 + 1, 65536 + 3),
+    *(1e-6, 1e20, 2**31 - 128, 2**24 + 1),
 )
-# For f16 and bf16: the tie that overflows, and the f32 before it. For f16 also the ties of its least subnormal.
+# The tie that overflows, and the f32 before it. For f16 also ties among its subnormals.
 FLOAT_EDGES = {
     "f16": (65520, 65520 - 2**-8, 2**-25, 2**-25 + 2**-48, 3 * 2**-25, 2**-14 - 2**-25),
     "bf16": (2.0**128 - 2.0**119, 2.0**128 - 2.0**119 - 2.0**104),
 }
 EDGE_VALUES_WANTED = 200
-# With scales, values stay between this and its reciprocal, so that no order of the factors leaves f32's range.
+# With scales, values stay between this and its reciprocal, so that no order of the factors overflows.
 LARGEST_SCALED = 2.0**80
 DEVIATIONS = {"s8": 50.0, "u8": 60.0, "s16": 1e4, "s32": 1e6}  # of realistic results, which seldom saturate
 
@@ -85,9 +77,11 @@ class ReorderData(Reorder, AttributeData):
         edges = self._usable(np.concatenate([edges, limits(self.sdt)]))
         nans = draws.nans(self.sdt)[: 0 if self.oflag else None]  # a NaN has no integer to add to a sum
         edges = np.concatenate([nans[:2], convert(edges, self.sdt), nans[2:]])
-        return draws.edges_first(
-            rng, tensor, data.index, edges, self._usable(self._sweep(rng, pool_size(tensor)))
-        )
+        rest = self._usable(self._sweep(rng, pool_size(tensor)))
+        values = draws.edges_first(rng, tensor, data.index, edges, rest)
+        if Waiver.SPECIAL_VALUES in data.waivers:  # a conversion that adds a shift of 0 loses this sign
+            values[values == 0] = 0
+        return values
 
     def _sweep(self, rng: np.random.Generator, count: int) -> Array:
         """Equal shares of: every binade of src, of dst, ties of dst, and the f32 values beside those."""

@@ -3,11 +3,17 @@
 from collections.abc import Callable
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.onednn.binding import Binding
 from ...bindings.onednn.memory import descriptor, size_of, with_compensation
 from ...harness.workspace import Tensors
 from .problem import Reorder
+
+
+def waivers(problem: Reorder) -> list[Waiver]:
+    """Its plain loop, which serves f16, adds a zero point of 0 and so turns -0 into 0."""
+    return [Waiver.SPECIAL_VALUES] if "f16" in (problem.sdt, problem.ddt) else []
 
 
 def prepare(problem: Reorder, tensors: Tensors) -> Callable[[], None]:

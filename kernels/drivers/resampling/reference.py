@@ -83,7 +83,7 @@ class ResamplingDriver(Resampling, AttributeData):
         is_finite = finite.all()
         error = _error(matrices, data if is_finite else np.where(finite, data, 0))
         if self.alg == "linear" and not is_finite:
-            # a + w * (b - a) turns an infinity into NaN, and a kernel may multiply a neighbour by a weight of 0.
+            # a + w * (b - a) turns an infinity into NaN, and so does a weight of 0.
             planes = ~finite.reshape(*data.shape[:2], -1).all(axis=2)
             neighbours = directed([_neighbours(axis) for axis in self.shape.axes])
             reached = _along_each_axis(neighbours, ~finite[planes][None])[0] > 0
@@ -114,7 +114,7 @@ def _error(matrices: list[Any], data: Array) -> Error:
 
 
 def _is_exact(matrices: list[Any], data: Array, magnitude: float) -> bool:
-    """Whether f32 holds every partial sum, and every difference of two, down to the finest bit of any term."""
+    """Whether f32 holds every partial sum, and the difference of two, to the finest bit of any term."""
     steps = 2 * magnitude / VALUE_STEP
     for taps in matrices:
         weights = np.unique(taps.data)

@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import bind, bind_with_post_ops, view
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from ...spec.spatial import Axis
 from .problem import Resampling
@@ -21,6 +23,10 @@ def _has_the_same_taps(axis: Axis, algorithm: str) -> bool:
         return True
     ties = (2 * np.arange(axis.output) + 1) * axis.input % (2 * axis.output) == 0
     return algorithm == "nearest" and not ties.any() and axis.input * axis.output < 2**21
+
+
+def waivers(problem: Resampling) -> list[Waiver]:
+    return special_values("torch", problem)
 
 
 def prepare(problem: Resampling, tensors: Tensors) -> Callable[[], object]:
