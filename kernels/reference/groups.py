@@ -1,12 +1,18 @@
-"""For test data and references. A group is the elements that differ only along some dims, its `axes`."""
+"""Sums over groups, with their error bounds. A group is the elements that differ only along its `axes`."""
 
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ..spec.dtypes import F32_EPS, Array
-from ..spec.tensors import Axes, Tensor, deal, group_size
+from ..spec.attributes.attributed import Attributed
+from ..spec.dtypes import Array, eps, is_integer, limits
+from ..spec.tensors import PERIOD, Axes, group_size
+from .bounds import Bounded, Error
+from .compare import F32_TINY
+
+SIX_SIGMA = 6 / math.sqrt(12)  # of one rounding, in ULPs
+SPARE_ULPS = 2  # for roundings that carry a small error up through several binades
+FEW_TERMS = 16  # up to here the worst case is no larger than six standard deviations
 
 
 def group_dims(dims: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
@@ -14,36 +20,59 @@ def group_dims(dims: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
     return tuple(1 if dim in axes else size for dim, size in enumerate(dims))
 
 
-def for_each_group(rng: np.random.Generator, dims: tuple[int, ...], axes: Axes, values: ArrayLike) -> Array:
-    return deal(rng, Tensor(group_dims(dims, axes)), values)
+def accumulator(problem: Attributed, *dtypes: str) -> str:
+    """The narrowest float type in which `attr-acc-mode` lets a kernel add tensors of these types."""
+    allowed = {"f16": ("f16",), "relaxed": dtypes, "any": dtypes}.get(problem.acc_mode, ())
+    return max(("f32", *(name for name in allowed if not is_integer(name))), key=eps)
 
 
-def one_of_each_group(rng: np.random.Generator, dims: tuple[int, ...], axes: Axes) -> tuple[Array, ...]:
-    """An index that picks a random element of every group. The ends, where loops go wrong, are favoured."""
-    shape = group_dims(dims, axes)
-    places = rng.uniform(-0.1, 1.1, (len(dims), *shape))
-    return tuple(
-        np.clip(places[dim] * size, 0, size - 1).astype(np.intp) if dim in axes else index
-        for dim, (size, index) in enumerate(zip(dims, np.indices(shape, sparse=True), strict=True))
-    )
+def exactly(values: Array) -> Array:
+    """In f32 if that holds every value of their type, as it is faster, and else in f64."""
+    return values.astype(np.float64 if values.dtype == np.int32 else np.float32, copy=False)
 
 
-def rounding_of_sum(terms: int) -> float:
-    """What f32 may lose in a sum, relative to its terms' magnitudes. The roundings add as a random walk."""
-    return F32_EPS * (2 + math.sqrt(terms))
+def ulps_of_sum(terms: Error) -> Error:
+    """What a sum of independent terms may lose, in ULPs of its largest partial sum."""
+    return SPARE_ULPS + np.minimum(terms / 2, SIX_SIGMA * np.sqrt(terms * (1 + terms / PERIOD)))
 
 
-def summed(terms: Array, axes: Axes) -> tuple[Array, Array]:
-    """Each group's sum in f64, and how far an f32 sum may stray: not at all, if every order is exact."""
-    scaled = np.abs(terms)
-    magnitude = scaled.sum(axes, np.float64, keepdims=True)
-    # f32 holds every partial sum if it holds the magnitude down to the finest bit of any term.
-    scaled = scaled * np.exp2(24.0 - np.frexp(magnitude)[1])
-    exact = (np.rint(scaled) == scaled).all(axes, keepdims=True) | ~np.isfinite(magnitude)
-    error = np.where(exact, 0, rounding_of_sum(group_size(terms.shape, axes)) * magnitude)
-    return terms.sum(axes, np.float64, keepdims=True), error
+def add_up(terms: Array, axes: Axes) -> Array:
+    """Each group's sum in the terms' own type. `einsum` is much faster than `sum` on short groups."""
+    dims = range(terms.ndim)
+    sums = np.einsum(terms, dims, [dim for dim in dims if dim not in axes])
+    return np.reshape(sums, group_dims(terms.shape, axes)).astype(np.float64)
+
+
+def summed(terms: Array, axes: Axes, dtype: str = "f32", few_values: bool = False) -> Bounded:
+    """Each group's sum in f64, and how far a sum in `dtype` may stray from it, in any order.
+
+    An addition loses at most the term's distance from a multiple of the largest partial sum's ULP. So zeros
+    lose nothing, and nor does exact data. In a long sum most of those losses cancel, unless the terms take
+    `few_values`, as a function of a 16-bit input does.
+    """
+    count, work = group_size(terms.shape, axes), np.abs(terms)
+    total = terms.sum(axes, np.float64, keepdims=True)
+    largest = (work.sum(axes, np.float64, keepdims=True) + np.abs(total)) / 2
+    ulp = np.maximum(np.ldexp(eps(dtype), np.frexp(largest)[1] - 1), F32_TINY)
+    work *= (1 / ulp).astype(work.dtype)
+    losses = np.rint(work)
+    np.abs(np.subtract(losses, work, out=losses), out=losses)
+    worst = add_up(losses, axes)
+    ulps = worst + SPARE_ULPS * (worst > 0)
+    if count > FEW_TERMS and not few_values and (ulps > ulps_of_sum(count)).any():
+        # Two kinds of loss do not cancel: of terms below an ULP, and of terms within an ULP of each other.
+        absorbed = add_up(np.multiply(losses, work < 1, out=losses), axes)
+        np.abs(np.subtract(terms, (total / count).astype(work.dtype), out=work), out=work)
+        clustered = worst * ulp / np.maximum(add_up(work, axes) / count, ulp)
+        ulps = np.minimum(ulps, ulps_of_sum(count) + absorbed + clustered)
+    error = finite(ulps * ulp)
+    if dtype != "f32":
+        error[(limits(dtype)[1] < largest) & (largest < np.inf)] = np.inf
+    return Bounded(total, error)
 
 
 def finite(error: Array) -> Array:
     """Zero the bounds that an infinite input made infinite or NaN: those results must match exactly."""
-    return np.nan_to_num(error, copy=False, posinf=0)
+    error = np.asarray(error)
+    np.copyto(error, 0, where=~np.isfinite(error))
+    return error

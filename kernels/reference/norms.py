@@ -1,70 +1,45 @@
-"""The test data, NumPy reference and tolerances of lnorm and bnorm."""
+"""The NumPy reference and tolerances of lnorm and bnorm."""
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from ..spec.attributes.attributed import spread
-from ..spec.dtypes import F32_EPS, Array, eps, is_integer
+from ..spec.dtypes import F32_EPS, Array, eps
 from ..spec.expected import Expected
 from ..spec.families.normalisation import Normalisation
-from ..spec.tensors import Tensor, deal, draw, group_size
-from .attributes import AttributeData
+from ..spec.tensors import Axes, group_size
+from .bounds import Bounded
+from .compare import F32_TINY
 from .finish import finish
-from .groups import finite, for_each_group, group_dims, summed
-
-DEVIATIONS = (-4, -3, -2, -1, 1, 2, 3, 4)
-MEANS = (-3, -2, -1, 1, 2, 3)
-VARIANCES = (0.1875, 0.5, 0.9375, 2, 3.9375, 7)
-SIZES = (0.125, 0.5, 1, 2)  # each group is scaled by one of these; at the smallest, eps matters
-CONSTANTS = {"scale": (-2, -0.5, 0.25, 0.5, 1.5, 2, 3), "shift": (-3, -1, -0.5, 0.25, 1, 2, 4)}
+from .groups import accumulator, add_up, exactly, finite, group_dims, summed, ulps_of_sum
+from .norm_data import NormalisationData
 
 FORMULA_ERROR = 4 * F32_EPS  # of a term: a subtraction, a root, a reciprocal, and a few products and sums
 # Of the spread of a group. A running mean, or sums about a pivot, round more often than two passes do.
 STATISTIC_ERROR = 32 * F32_EPS
+DRIFT_ERROR = 12 * F32_EPS  # of mean * deviation: what the roundings of a running mean do to the variance
 
 
-class NormalisationDriver(Normalisation, AttributeData):
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name == "src":
-            return self._source(tensor, rng)
-        if name in CONSTANTS:
-            return deal(rng, tensor, CONSTANTS[name])
-        if name in ("mean", "variance"):
-            return deal(rng, tensor, MEANS if name == "mean" else VARIANCES)
-        if name == "dst":
-            return draw(rng, tensor, (0, 0, 0.5, 1, 3))
-        if name in ("diff_dst", "src_1"):
-            return draw(rng, tensor, DEVIATIONS[1:])
-        return super().fill(name, tensor, rng)
-
-    def _source(self, tensor: Tensor, rng: np.random.Generator) -> Array:
-        """Groups whose sums are exact in any order, since the second half of each mirrors the first."""
-        dims, size = tensor.dims, group_size(tensor.dims, self.axes)
-        others = tuple(dim for dim in range(len(dims)) if dim not in self.axes)
-        kept = tuple(dims[dim] for dim in others)
-        half = draw(rng, Tensor((*kept, size // 2)), DEVIATIONS)
-        groups = np.concatenate([half, np.zeros((*kept, size % 2), np.float32), -half], -1)
-        x = groups.reshape(*kept, *(dims[dim] for dim in self.axes)).transpose(np.argsort(others + self.axes))
-        means = np.array(MEANS) + 8 * (tensor.dtype == "u8")
-        if self.is_forward and not self.has("GM"):
-            # A large mean with a small variance, which E[x^2] - E[x]^2 gets wrong.
-            digits = min(
-                6 if is_integer(tensor.dtype) else -math.log2(eps(tensor.dtype)), 22 - size.bit_length(), 10
-            )
-            means = np.append(means, 2 ** max(digits, 2))
-        x += for_each_group(rng, dims, self.axes, means)
-        return x if is_integer(tensor.dtype) else x * for_each_group(rng, dims, self.axes, SIZES)
-
+class NormalisationDriver(NormalisationData):
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         expected = (_forward if self.is_forward else _backward)(self, inputs)
         for name, tensor in self.tensors().items():
-            if name in expected and (found := expected[name]).values.shape != tensor.dims:
-                # One value for each group or channel. All of them may rightly be 0.
+            if name in expected and name in ("mean", "variance", "diff_scale", "diff_shift"):
+                found = expected[name]  # one value for each group or channel; all of them may rightly be 0
                 values, error = (np.reshape(part, tensor.dims) for part in (found.values, found.absolute))
-                expected[name] = Expected(values, absolute=finite(error), max_zeros=1)
+                expected[name] = Expected(values, absolute=error, max_zeros=1)
         return expected
+
+
+class _Statistics(NamedTuple):
+    mean: Array
+    variance: Array
+    mean_error: Array
+    variance_error: Array  # in either direction
+    inflation: Array  # what an error in the mean adds to the variance
 
 
 def _constant(problem: Normalisation, inputs: Mapping[str, Array], name: str, neutral: float) -> Array:
@@ -78,65 +53,117 @@ def _given(problem: Normalisation, inputs: Mapping[str, Array]) -> tuple[Array, 
     return mean.reshape(shape), variance.reshape(shape)
 
 
-def _average(terms: Array, problem: Normalisation) -> tuple[Array, Array]:
-    size = max(group_size(terms.shape, problem.axes), 1)
-    total, lost = summed(terms, problem.axes)
-    return total / size, lost / size
+def _accumulator(problem: Normalisation) -> str:
+    tensors = problem.tensors()
+    return accumulator(problem, *(tensors[n].dtype for n in ("src", "dst", "diff_dst") if n in tensors))
+
+
+def _average(terms: Array, axes: Axes, dtype: str, few_values: bool = False) -> Bounded:
+    size, total = max(group_size(terms.shape, axes), 1), summed(terms, axes, dtype, few_values)
+    return Bounded(total.values / size, total.error / size)
+
+
+def _centre(problem: Normalisation, inputs: Mapping[str, Array]) -> tuple[Array, _Statistics]:
+    """x less its mean, and statistics whose bounds admit two passes and Welford's running ones."""
+    x, (mean, variance) = exactly(inputs["src"]), _given(problem, inputs)
+    none = np.zeros_like(mean)
+    if problem.has("G"):
+        return x - mean, _Statistics(mean, variance, FORMULA_ERROR * np.abs(mean), none, none)
+    size, dtype = group_size(x.shape, problem.axes), _accumulator(problem)
+    first = Bounded(mean) if problem.has("M") else _average(x, problem.axes, dtype)
+    centred, level = x - first.values, np.abs(first.values)
+    second = _average(np.square(centred, dtype=np.float32), problem.axes, dtype, inputs["src"].itemsize < 4)
+    variance, deviation = second.values, np.sqrt(second.values)
+    # Running statistics round at every element, even where a plain sum is exact.
+    drift = np.minimum(eps(dtype) * math.sqrt(size) * level, deviation / 2)
+    mean_error = np.maximum(first.error, drift) + FORMULA_ERROR * level
+    mean_error += STATISTIC_ERROR * deviation * (not problem.has("M"))
+    variance_error = np.maximum(second.error, eps(dtype) * ulps_of_sum(size) * variance) + F32_TINY
+    variance_error += STATISTIC_ERROR * (variance + problem.epsilon) + DRIFT_ERROR * level * deviation
+    return centred, _Statistics(first.values, variance, mean_error, variance_error, mean_error**2)
 
 
 def _forward(problem: Normalisation, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    x, epsilon = inputs["src"].astype(np.float64), float(np.float32(problem.epsilon))
-    mean, variance = _given(problem, inputs)
-    mean_error, variance_error, expected = np.zeros_like(mean), np.zeros_like(mean), {}
-    if not problem.has("GM"):
-        mean, mean_error = _average(x, problem)
-    x -= mean
-    mean_error += FORMULA_ERROR * np.abs(mean)
-    if not problem.has("G"):
-        variance, variance_error = _average(x * x, problem)
-        deviation = np.sqrt(variance)
-        mean_error += STATISTIC_ERROR * deviation * (not problem.has("M"))
-        variance_error += STATISTIC_ERROR * (variance + epsilon) + mean_error * (mean_error + deviation)
-        expected["mean"] = Expected(mean, absolute=mean_error)
-        expected["variance"] = Expected(variance, absolute=variance_error)
-    x *= (reciprocal := 1 / np.sqrt(variance + epsilon))
+    x, (mean, variance, mean_error, variance_error, inflation) = _centre(problem, inputs)
+    # A group with an infinity has no statistics to speak of: its mean may be infinite or NaN.
+    is_finite, undefined = np.isfinite(variance), np.where(np.isinf(mean), np.inf, 0)
+    expected = {
+        "mean": Expected(mean, absolute=np.where(is_finite, mean_error, undefined)),
+        "variance": Expected(variance, absolute=np.where(is_finite, variance_error + inflation, undefined)),
+    }
+    padded = variance + float(np.float32(problem.epsilon))
+    x *= (reciprocal := 1 / np.sqrt(padded))
+    of_reciprocal = (variance_error / (padded - variance_error) + inflation / padded) / 2
     scale, shift = _constant(problem, inputs, "scale", 1), _constant(problem, inputs, "shift", 0)
-    error = np.abs(x) * (FORMULA_ERROR + variance_error * reciprocal**2 / 2) + mean_error * reciprocal
-    error *= np.abs(scale)
-    error += F32_EPS * np.abs(shift)
-    x *= scale
-    x += shift
+    error = np.abs(x, dtype=np.float32)
+    error *= (FORMULA_ERROR + of_reciprocal).astype(np.float32)
+    error += (mean_error * reciprocal).astype(np.float32)
+    if problem.has("C"):
+        error *= np.abs(scale, dtype=np.float32)
+        x *= scale
+    if problem.has("H"):
+        error += F32_EPS * np.abs(shift, dtype=np.float32)
+        x += shift
     if problem.has("A"):
-        x += inputs["src_1"].astype(np.float32)
-        error += F32_EPS * np.abs(x)
+        x += exactly(inputs["src_1"])
+        error += F32_EPS * (np.abs(x, dtype=np.float32) + np.abs(inputs["src_1"].astype(np.float32)))
+    error = finite(error)
     if problem.has("RA"):
-        error[x < -error] = 0
+        error *= x >= -error
         np.maximum(x, 0, out=x)
+    if (unknown := is_finite & (padded <= variance_error)).any():  # a constant group and no eps: 0 / 0
+        np.copyto(error, np.inf, where=unknown)
     alone = group_size(x.shape, problem.axes) == 1 and not problem.has("GM")  # then x less its mean is 0
     factors, max_zeros = [spread(inputs, "src_scales", x.shape, 1)], 1 if alone else Expected.max_zeros
-    return expected | {"dst": finish(problem, inputs, x, finite(error), factors=factors, max_zeros=max_zeros)}
+    return expected | {"dst": finish(problem, inputs, x, error, factors=factors, max_zeros=max_zeros)}
 
 
 def _backward(problem: Normalisation, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    mean, variance = _given(problem, inputs)
+    (mean, variance), dtype, axes = _given(problem, inputs), _accumulator(problem), problem.axes
     reciprocal = 1 / np.sqrt(variance + float(np.float32(problem.epsilon)))
-    centred, dy = inputs["src"].astype(np.float64) - mean, inputs["diff_dst"].astype(np.float64)
+    h, dy = exactly(inputs["src"]) - mean, exactly(inputs["diff_dst"])
+    h *= reciprocal
     if problem.has("RA"):
         dy = np.where(inputs["dst"] > 0, dy, 0)
-    h, expected = centred * reciprocal, {"diff_src_1": Expected(dy)}
-    reach = np.abs(h) + np.abs(mean) * reciprocal  # a kernel may compute h as x * r - mean * r
+    expected = {"diff_src_1": Expected(dy)}
+    # A kernel may compute h as x * r - mean * r, and so sum(dy * h) from sum(dy * x) and sum(dy).
+    offset = np.abs(mean) * reciprocal
+    reach = np.abs(h, dtype=np.float32) + offset.astype(np.float32)
+
+    def sums(weights: Array, over: Axes) -> tuple[Bounded, Bounded]:
+        """Of the weights, and of their products with h."""
+        plain = summed(weights, over, dtype)
+        moment = summed(np.multiply(weights, h, dtype=np.float32), over, dtype)
+        rounding = FORMULA_ERROR * add_up(np.abs(weights) * reach, over)
+        return plain, Bounded(moment.values, moment.error + finite(rounding))
+
+    others = tuple(dim for dim in range(h.ndim) if dim != problem.channel_dim())
+    scale = _constant(problem, inputs, "scale", 1)
+    if others == axes:  # bnorm, whose scale is a factor of the whole group
+        dx, factor = dy.astype(np.float64), reciprocal * scale
+    else:
+        dx, factor = dy * scale, reciprocal
+    g = dx.astype(np.float32)
+    error = np.abs(g)
+    of_groups = None if problem.has("G") or not g.size else sums(g, axes)
     if problem.dir == "BWD_DW":
-        others = tuple(dim for dim in range(h.ndim) if dim != problem.channel_dim())
-        total, lost = summed(dy, others)
-        expected["diff_shift"] = Expected(total, absolute=lost)
-        total, lost = summed(dy * h, others)
-        lost += FORMULA_ERROR * (np.abs(dy) * reach).sum(others, keepdims=True)
-        expected["diff_scale"] = Expected(total, absolute=lost)
-    g = dy * _constant(problem, inputs, "scale", 1)
-    dx, error = g, FORMULA_ERROR * np.abs(g)
-    if not problem.has("G") and g.size:
-        (level, level_lost), (slope, slope_lost) = _average(g, problem), _average(g * h, problem)
-        slope_lost += 2 * (error * reach).mean(problem.axes, keepdims=True)
-        dx = g - level - h * slope
-        error += level_lost + FORMULA_ERROR * np.abs(level) + reach * slope_lost
-    return expected | {"diff_src": Expected(dx * reciprocal, absolute=finite(error * reciprocal))}
+        shift_sum, scale_sum = of_groups if of_groups and others == axes else sums(dy, others)
+        folded = finite(shift_sum.error * offset.mean(others, keepdims=True)) if g.size else 0
+        expected["diff_shift"] = Expected(shift_sum.values, absolute=shift_sum.error)
+        expected["diff_scale"] = Expected(scale_sum.values, absolute=scale_sum.error + folded)
+    if of_groups:
+        (total, moment), size = of_groups, group_size(g.shape, axes)
+        slope_error = (2 * moment.error + total.error * offset) / size
+        level_error = (total.error + FORMULA_ERROR * add_up(error, axes)) / size
+        error *= FORMULA_ERROR
+        error += reach * slope_error.astype(np.float32)
+        dx -= np.multiply(h, moment.values / size, out=h)
+        if not problem.has("M"):  # an RMS norm subtracts no mean, and so nor does its gradient
+            error += level_error.astype(np.float32)
+            dx -= total.values / size
+    else:
+        error *= FORMULA_ERROR
+    dx *= factor
+    error *= np.abs(factor, dtype=np.float32)
+    error = finite(error) if dtype == "f32" else np.nan_to_num(error, posinf=np.inf)
+    return expected | {"diff_src": Expected(dx, absolute=error)}

@@ -1,4 +1,4 @@
-"""pool in NumPy, one tap of all the windows at a time."""
+"""pool in NumPy, with its test data and its tolerance."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,14 +10,19 @@ import numpy as np
 
 from ...reference.attributes import AttributeData
 from ...reference.finish import finish
-from ...reference.groups import finite, rounding_of_sum
-from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
+from ...reference.group_data import Pattern, holding, moments, near, patterned, sets_for, sparse
+from ...reference.groups import accumulator, exactly, finite, ulps_of_sum
+from ...reference.values import NON_FINITE, integers, realistic
+from ...spec.data_sets import DataSet
+from ...spec.dtypes import EXACT_IN_F32, F32_EPS, Array, eps, is_integer, limits
 from ...spec.expected import Expected
 from ...spec.problem import driver
-from ...spec.tensors import Tensor, draw
+from ...spec.tensors import Axes, Tensor, draw
 from .problem import Pool
 
 Index = tuple[Any, ...]
+
+MANY_TAPS = 64  # from here on, it pays to count only the nonzero terms of a window for its bound
 
 
 @driver("pool")
@@ -36,24 +41,113 @@ class PoolDriver(Pool, AttributeData):
             values = values[(low - 16 <= values) & (values <= high + 2)]
         return draw(rng, tensor, values if any(map(is_integer, self.dt)) else values / 4)
 
+    @property
+    def _plane(self) -> Axes:
+        return tuple(range(2, self.shape.rank))
+
+    def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        rng = data.rng(name)
+        if name == "diff_dst":
+            return realistic(rng, tensor)
+        if name != "src":
+            return super().real_data(name, tensor, data)
+        if is_integer(tensor.dtype):
+            return integers(rng, tensor, *self._range())
+        size = 8 if is_integer(self.dt.dst) else 1
+        return moments(data, tensor.dims, self._plane, size / 4, size * 2).sample(rng, tensor.dims)
+
+    def _range(self) -> tuple[float, float]:
+        """That of src, less what would overflow a float dst, or a window's sum in 32 bits."""
+        low, high = limits(self.dt.src)
+        if not is_integer(self.dt.dst):
+            low, high = np.clip((low, high), *limits(self.dt.dst))
+        if self.alg == "max":
+            return low, high
+        most = limits("s32" if is_integer(self.dt.src) else "f32")[1] / _window_size(self)
+        return max(low, -most), min(high, most)
+
+    def data_sets(self) -> list[DataSet]:
+        return sets_for(self._patterns(), self.shape.src_dims, self._plane)
+
+    def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if name not in ("src", "diff_dst"):
+            return super().edge_data(name, tensor, data)
+        return patterned(self._patterns(), name, tensor, self._plane, data)
+
+    def _patterns(self) -> list[Pattern]:
+        """The edge values of each plane of src, or backward of diff_dst. The most telling come first."""
+        if not self.is_forward:
+            return [holding(*NON_FINITE), sparse()]
+        low, high = self._range()
+        if is_integer(self.dt.src):
+            return [near(low), near(high), sparse(size=32)]
+        if self.alg == "max":
+            return [near(low), holding(np.inf), holding(-np.inf), holding(np.nan)]
+        return [sparse(), near(high), holding(np.inf), holding(*NON_FINITE)]
+
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         if not self.is_forward:
             return {"diff_src": _gradient(self, inputs)}
-        src = inputs["src"].astype(np.float64 if self.dt.src == "s32" else np.float32, copy=False)
+        values, error = (_maxima if self.alg == "max" else _averages)(self, exactly(inputs["src"]))
         # Windows in the padding may rightly be most of them.
         max_zeros = 0.99 if self.has_empty_windows else Expected.max_zeros
-        if self.alg == "max":
-            maxima = _maxima(self, src)
-            error = F32_EPS * np.abs(maxima) * (np.abs(maxima) > 2**24) if "s32" in self.dt else 0.0
-            return {"dst": finish(self, inputs, maxima, error, max_zeros=max_zeros)}
-        sums, magnitudes = np.zeros((2, *self.shape.dst_dims))
-        absolute = np.abs(src)
-        for outputs, read in _taps(self):
-            sums[outputs] += src[read]
-            magnitudes[outputs] += absolute[read]
-        divisors = _divisors(self)
-        error = finite(_rounding(self) * magnitudes / divisors)
-        return {"dst": finish(self, inputs, sums / divisors, error, max_zeros=max_zeros)}
+        return {"dst": finish(self, inputs, values, error, max_zeros=max_zeros)}
+
+
+def _window_size(problem: Pool) -> int:
+    return math.prod(problem.shape.each("kernel"))
+
+
+def _pooled(problem: Pool, values: Array, combine: np.ufunc, start: float, backward: bool = False) -> Array:
+    """Combine each window's taps, one axis at a time. Backward, combine the windows that read each input."""
+    for dim, axis in enumerate(problem.shape.axes, 2):
+        shape, before = list(values.shape), (slice(None),) * dim
+        shape[dim] = axis.input if backward else axis.output
+        result = np.full(shape, start, values.dtype)
+        for tap in range(axis.kernel):
+            written, read = axis.slices(tap)[:: -1 if backward else 1]
+            target = result[(*before, written)]
+            combine(target, values[(*before, read)], out=target)
+        values = result
+    return values
+
+
+def _live_taps(problem: Pool) -> Array:
+    """How many taps of each window lie outside the padding."""
+    counts = [np.array([len(axis.taps(at)) for at in range(axis.output)]) for axis in problem.shape.axes]
+    return reduce(np.multiply.outer, counts)
+
+
+def _divisors(problem: Pool) -> Array:
+    return _live_taps(problem) if problem.alg == "avg_np" else np.array(_window_size(problem))
+
+
+def _maxima(problem: Pool, src: Array) -> tuple[Array, Array | float]:
+    maxima = _pooled(problem, src, np.maximum, -np.inf)
+    error: Array | float = 0.0
+    if "s32" in problem.dt:
+        error = finite(F32_EPS * np.abs(maxima) * (np.abs(maxima) > EXACT_IN_F32))
+    # Libraries differ on a window that holds NaN, or only -inf.
+    if (open_ := ~(maxima > -np.inf)).any():
+        error = np.where(open_ & (_live_taps(problem) > 0), np.inf, error)
+        maxima[open_] = limits(problem.dt.dst)[0]
+    return maxima, error
+
+
+def _averages(problem: Pool, src: Array) -> tuple[Array, Array]:
+    divisors, dtype = _divisors(problem), accumulator(problem, *problem.dt)
+    sums = _pooled(problem, src.astype(np.float64), np.add, 0)
+    magnitudes = _pooled(problem, np.abs(src), np.add, 0)
+    terms: Array | float = _window_size(problem)
+    if _window_size(problem) >= MANY_TAPS:
+        terms = _pooled(problem, (src != 0).astype(np.float32), np.add, 0)
+    error = finite(magnitudes * (eps(dtype) * ulps_of_sum(terms) / divisors).astype(np.float32))
+    if dtype != "f32":
+        error[magnitudes > limits(dtype)[1]] = np.inf
+    elif is_integer(problem.dt.src):  # whole numbers over a power of two are exact, so a tie must go to even
+        error *= (magnitudes > EXACT_IN_F32) | (divisors & (divisors - 1) > 0)
+    sums /= divisors
+    return sums, error
 
 
 def _taps(problem: Pool) -> Iterator[tuple[Index, Index]]:
@@ -63,49 +157,30 @@ def _taps(problem: Pool) -> Iterator[tuple[Index, Index]]:
         yield (..., *outputs), (..., *read)
 
 
-def _rounding(problem: Pool) -> float:
-    return rounding_of_sum(math.prod(problem.shape.each("kernel")))
-
-
-def _divisors(problem: Pool) -> Array:
-    counts = [
-        np.array(
-            [len(axis.taps(at)) if problem.alg == "avg_np" else axis.kernel for at in range(axis.output)]
-        )
-        for axis in problem.shape.axes
-    ]
-    return reduce(np.multiply.outer, counts)
-
-
-def _maxima(problem: Pool, src: Array) -> Array:
-    """NaN is never a maximum."""
-    maxima = np.full(problem.shape.dst_dims, limits(problem.dt.dst)[0], src.dtype)
+def _routed(problem: Pool, src: Array, dy: Array) -> tuple[Array, Array]:
+    """The sum of the gradients of the windows whose first maximum each input is, and of their magnitudes."""
+    maxima = _pooled(problem, src, np.fmax, -np.inf)
+    unclaimed = maxima > limits(problem.dt.dst)[0]
+    places, winners = np.arange(src.size).reshape(src.shape), np.full(dy.shape, src.size)
     for outputs, read in _taps(problem):
-        np.fmax(maxima[outputs], src[read], out=maxima[outputs])
-    return maxima
+        wins = (src[read] == maxima[outputs]) & unclaimed[outputs]
+        unclaimed[outputs] ^= wins
+        np.copyto(winners[outputs], places[read], where=wins)
+    dx, magnitudes = (np.bincount(winners.ravel(), part.ravel(), src.size + 1) for part in (dy, np.abs(dy)))
+    return dx[:-1].reshape(src.shape), magnitudes[:-1].reshape(src.shape)
 
 
 def _gradient(problem: Pool, inputs: Mapping[str, Array]) -> Expected:
-    dy = inputs["diff_dst"].astype(np.float64)
-    dx, magnitudes = np.zeros((2, *problem.shape.src_dims))
+    dy = exactly(inputs["diff_dst"])
     if problem.alg == "max":
-        src = inputs["src"].astype(np.float32, copy=False)
-        maxima = _maxima(problem, src)
-        unclaimed = maxima > limits(problem.dt.dst)[0]
+        dx, magnitudes = _routed(problem, exactly(inputs["src"]), dy)
     else:
-        dy /= _divisors(problem)
-    for outputs, read in _taps(problem):
-        share = dy[outputs]
-        if problem.alg == "max":  # the first maximum takes all
-            wins = (src[read] == maxima[outputs]) & unclaimed[outputs]
-            unclaimed[outputs] &= ~wins
-            share = np.where(wins, share, 0)
-        dx[read] += share
-        magnitudes[read] += np.abs(share)
+        shares = dy / _divisors(problem).astype(np.float64)
+        dx = _pooled(problem, shares, np.add, 0, backward=True)
+        magnitudes = _pooled(problem, np.abs(shares, dtype=np.float32), np.add, 0, backward=True)
     overlap = math.prod(min(axis.output, -(-axis.extent // axis.stride)) for axis in problem.shape.axes)
-    rounding = _rounding(problem)
-    if problem.alg != "max" and problem.dt.src != "f32":  # oneDNN adds these up in diff_src itself
-        rounding += eps(problem.dt.src) * math.sqrt(overlap - 1) / 2
+    is_copy = problem.alg == "max" and overlap == 1
+    magnitudes *= 0 if is_copy else eps(accumulator(problem, *problem.dt)) * ulps_of_sum(overlap)
     # Most inputs may rightly get nothing, and windows that overlap may share their maximum.
     reached = min(1, dy.size / max(dx.size, 1)) / overlap * (0.01 if problem.has_empty_windows else 0.25)
-    return Expected(dx, absolute=finite(rounding * magnitudes), max_zeros=1 - reached)
+    return Expected(dx, absolute=finite(magnitudes), max_zeros=1 - reached)

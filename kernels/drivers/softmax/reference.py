@@ -1,4 +1,4 @@
-"""softmax in NumPy, with its tolerance."""
+"""softmax in NumPy, with its test data and its tolerance."""
 
 import math
 from collections.abc import Mapping
@@ -9,17 +9,34 @@ from ...reference.attributes import AttributeData
 from ...reference.compare import F32_TINY
 from ...reference.elementwise import APPROXIMATION
 from ...reference.finish import finish_with_dropout
-from ...reference.groups import finite, for_each_group, one_of_each_group, rounding_of_sum, summed
+from ...reference.group_data import (
+    Pattern,
+    constant_at,
+    for_each_group,
+    holding,
+    moments,
+    one_of_each_group,
+    patterned,
+    sets_for,
+    sparse,
+    whole_range,
+    with_element,
+)
+from ...reference.groups import accumulator, add_up, exactly, finite, summed
+from ...reference.values import integers, realistic
 from ...spec.attributes.attributed import spread
-from ...spec.dtypes import F32_EPS, Array, eps, is_integer
+from ...spec.data_sets import DataSet
+from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
 from ...spec.expected import Expected
 from ...spec.problem import driver
 from ...spec.tensors import Tensor, draw
 from .problem import Softmax
 
-SPREAD = 4  # of a row around its level
+SPREAD = 4  # of a row of exact data around its level
 # Unless the maximum is taken off, exp overflows in the high rows and vanishes in the low ones.
 LEVELS = (0, 100, -120, 2, -8)
+FAR = 30_000  # a level below the -10000 that some kernels take for minus infinity, yet within f16
+EXP_RANGE = 110  # exp underflows in f32 before its argument falls this low
 
 EXP_ERROR = 8 * F32_EPS  # relative
 
@@ -42,24 +59,83 @@ class SoftmaxDriver(Softmax, AttributeData):
         rows[one_of_each_group(rng, tensor.dims, axes)] = peaks
         return rows + for_each_group(rng, tensor.dims, axes, np.add(LEVELS, 128 * (tensor.dtype == "u8")))
 
+    def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        rng = data.rng(name)
+        if name == "diff_dst":
+            return realistic(rng, tensor, mean=0.25)
+        if name not in ("src", "dst") or not tensor.size:
+            return super().real_data(name, tensor, data)
+        if is_integer(tensor.dtype):
+            return integers(rng, tensor, -128, 255)
+        logits = moments(data, tensor.dims, (self.axis,), 1 / 2, 3).sample(rng, tensor.dims)
+        if name == "src":
+            return logits
+        logits -= logits.max(self.axis, keepdims=True)
+        logits -= np.log(add_up(np.exp(logits), (self.axis,)), dtype=np.float32)
+        return logits if self.is_log else np.exp(logits, out=logits)
+
+    def data_sets(self) -> list[DataSet]:
+        return sets_for(self._patterns(), self.shape, (self.axis,))
+
+    def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if name in ("src", "diff_dst"):
+            return patterned(self._patterns(), name, tensor, (self.axis,), data)
+        if name != "dst":
+            return super().edge_data(name, tensor, data)
+        masked: list[Pattern] = [lambda _, rows: _first_half_masked(-np.abs(rows) * 4)]
+        logs = patterned(masked, name, Tensor(tensor.dims), (self.axis,), data)
+        return logs if self.is_log else np.exp(logs)
+
+    def _patterns(self) -> list[Pattern]:
+        """The edge values of src, or backward of diff_dst. The most telling come first."""
+        if not self.is_forward:
+            return [sparse(), holding(np.nan)]
+        low, high = limits(self.sdt)
+        if is_integer(self.sdt):
+            ends = [with_element(place, high, constant_at(low)) for place in (0, -1)]
+            return [*ends, *[whole_range(self.sdt)] * (self.sdt != "s32")]
+        return [
+            sparse(background=low),
+            with_element(-1, 4 * EXP_RANGE - FAR, lambda _, rows: _first_half_masked(rows - FAR)),
+            lambda rng, rows: rng.uniform(0, EXP_RANGE, rows.shape),
+            with_element(0, high, lambda _, rows: np.clip(rows / 8, -0.9, 0.9) * high),
+            constant_at(low),
+            holding(np.nan),
+            holding(np.inf),
+            constant_at(-np.inf),
+        ]
+
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         return _forward(self, inputs) if self.is_forward else {"diff_src": _backward(self, inputs)}
 
 
+def _first_half_masked(rows: Array) -> Array:
+    rows[:, : rows.shape[1] // 2] = -np.inf
+    return rows
+
+
 def _forward(problem: Softmax, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    length, x = problem.shape[problem.axis], inputs["src"].astype(np.float64)
-    x -= x.max(problem.axis, keepdims=True, initial=-np.inf)
-    powers = np.exp(x)
-    total = powers.sum(problem.axis, keepdims=True)
-    of_total = EXP_ERROR + rounding_of_sum(length)
-    # These modes let a kernel keep intermediate values in the type of dst.
-    interim = 0 if problem.acc_mode in ("strict", "f32") else eps(problem.ddt)
+    length, x = problem.shape[problem.axis], exactly(inputs["src"])
+    y = x - x.max(problem.axis, keepdims=True, initial=-np.inf).astype(np.float64)
+    # f32 is enough for the bounds. Below the floor exp is 0 to f32, and takes NumPy ten times as long.
+    floored = np.maximum(y, -EXP_RANGE)
+    error = np.abs(y if problem.is_log else floored, dtype=np.float32)
+    powers = np.exp(floored, out=floored)
+    # The relaxed modes let a kernel keep intermediate values, and not only sums, in a narrow type.
+    interim = accumulator(problem, problem.sdt, problem.ddt)
+    of_interim = 0 if interim == "f32" else 2 * eps(interim)
+    total = summed(powers, (problem.axis,), interim, inputs["src"].itemsize < 4)
+    of_total = EXP_ERROR + F32_EPS * math.log(length or 1) + total.error / total.values
     if problem.is_log:
-        y = x - (offset := np.log(total))
-        error = of_total + APPROXIMATION * (offset + 1) + (2 * F32_EPS + interim) * np.abs(y)
+        y -= (offset := np.log(total.values))
+        error *= 2 * F32_EPS + of_interim
+        error += (of_total + (APPROXIMATION + of_interim) * (offset + 1)).astype(np.float32)
     else:
-        y = powers / total
-        error = y * (of_total + EXP_ERROR + interim - 2 * F32_EPS * x) + F32_TINY
+        y = np.multiply(powers, 1 / total.values, out=powers)
+        error *= 2 * F32_EPS
+        error += (of_total + EXP_ERROR + of_interim).astype(np.float32)
+        error = error * y
+        error += F32_TINY
     # A logarithm is 0 for a row of one, and is never positive. Other rows have few large elements.
     max_zeros = (
         max(Expected.max_zeros, 1 - 0.25 / max(length, 1)) if problem.ddt != "f32" else Expected.max_zeros
@@ -71,11 +147,20 @@ def _forward(problem: Softmax, inputs: Mapping[str, Array]) -> dict[str, Expecte
 
 
 def _backward(problem: Softmax, inputs: Mapping[str, Array]) -> Expected:
-    y, dy = (inputs[name].astype(np.float64) for name in ("dst", "diff_dst"))
-    total, lost = summed(dy if problem.is_log else dy * y, (problem.axis,))
+    y, dy = exactly(inputs["dst"]), exactly(inputs["diff_dst"])
+    axes, dtype = (problem.axis,), accumulator(problem, problem.sdt, problem.ddt)
+    error = np.abs(dy)
     if problem.is_log:
-        y = np.exp(y)
-        dx, error = dy - y * total, y * (lost + (EXP_ERROR + F32_EPS) * np.abs(total)) + F32_EPS * np.abs(dy)
+        total, y = summed(dy, axes, dtype), np.exp(y)
+        dx = dy - y * total.values
+        error *= F32_EPS
+        error += y * (total.error + (EXP_ERROR + 4 * F32_EPS) * np.abs(total.values)).astype(np.float32)
     else:
-        dx, error = y * (dy - total), np.abs(y) * (lost + 2 * F32_EPS * (np.abs(dy) + np.abs(total)))
+        total = summed(products := dy * y, axes, dtype)
+        of_total = total.error + F32_EPS * (add_up(np.abs(products), axes) + 2 * np.abs(total.values))
+        dx = dy - total.values
+        dx *= y
+        error *= 2 * F32_EPS
+        error += of_total.astype(np.float32)
+        error *= np.abs(y)
     return Expected(dx, absolute=finite(error))

@@ -4,7 +4,8 @@ With c = x - mean, r = 1 / sqrt(variance + eps) and g = dy * scale, all forms sh
 
     dx = r * g - r * mean(g) - c * r^3 * mean(g * c)
 
-With global statistics only the first term remains. A per-group scale (bnorm) is folded into r, and not g.
+With global statistics only the first term remains, and an RMS norm lacks the second. A per-group scale
+(bnorm) is folded into r, and not g.
 """
 
 from typing import NamedTuple
@@ -70,7 +71,7 @@ def _backward(plan: NormBackwardPlan, team: Team, style: Style, variant: NormVar
             groups.write(plan.diff_scale, moment * r)
             groups.write(plan.diff_shift, total)
         share = -factor / plan.walk.group_size
-        return [share * total, share * (moment * r * r)]
+        return [share * total if variant.centred else simd.zeros(), share * (moment * r * r)]
 
     def finish(cursor: Cursor, mean: Vec, factor: Vec, intercept: Vec, slope: Vec) -> None:
         cursor.prefetch_next(plan.src, plan.diff_dst)

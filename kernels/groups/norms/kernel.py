@@ -92,6 +92,7 @@ class _NormPlanner:
         variant = NormVariant(
             per_group=self.per_group,
             global_stats=problem.has("G"),
+            centred=not problem.has("M"),
             adds_src_1=problem.has("A"),
             relu_mask=problem.has("RA"),
             gradients=bool(wanted),
