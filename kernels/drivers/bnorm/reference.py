@@ -1,6 +1,6 @@
 """bnorm has the test data and the reference that all normalisations share."""
 
-from ...reference.norms import NormalisationDriver
+from ...reference.groups.norms import NormalisationDriver
 from ...spec.problem import driver
 from .problem import BatchNorm
 

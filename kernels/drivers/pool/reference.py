@@ -10,8 +10,8 @@ import numpy as np
 
 from ...reference.attributes import AttributeData
 from ...reference.finish import finish
-from ...reference.group_data import Pattern, holding, moments, near, patterned, sets_for, sparse
-from ...reference.groups import accumulator, exactly, finite, ulps_of_sum
+from ...reference.groups.data import Pattern, holding, moments, near, patterned, sets_for, sparse
+from ...reference.groups.sums import accumulator, exactly, finite, ulps_of_sum
 from ...reference.values import NON_FINITE, integers, realistic
 from ...spec.data_sets import DataSet
 from ...spec.dtypes import EXACT_IN_F32, F32_EPS, Array, eps, is_integer, limits

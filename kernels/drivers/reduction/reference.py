@@ -8,7 +8,7 @@ import numpy as np
 from ...reference.attributes import AttributeData
 from ...reference.bounds import Bounded, constant, loaded, through
 from ...reference.finish import finish
-from ...reference.group_data import (
+from ...reference.groups.data import (
     Pattern,
     constant_at,
     for_each_group,
@@ -21,7 +21,7 @@ from ...reference.group_data import (
     sparse,
     with_element,
 )
-from ...reference.groups import accumulator, add_up, exactly, finite, summed
+from ...reference.groups.sums import accumulator, add_up, exactly, finite, summed
 from ...reference.values import filled, integers
 from ...spec.data_sets import DataSet
 from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits

@@ -9,7 +9,7 @@ from ...reference.attributes import AttributeData
 from ...reference.compare import F32_TINY
 from ...reference.elementwise import APPROXIMATION
 from ...reference.finish import finish_with_dropout
-from ...reference.group_data import (
+from ...reference.groups.data import (
     Pattern,
     constant_at,
     for_each_group,
@@ -22,7 +22,7 @@ from ...reference.group_data import (
     whole_range,
     with_element,
 )
-from ...reference.groups import accumulator, add_up, exactly, finite, summed
+from ...reference.groups.sums import accumulator, add_up, exactly, finite, summed
 from ...reference.values import integers, realistic
 from ...spec.attributes.attributed import spread
 from ...spec.data_sets import DataSet

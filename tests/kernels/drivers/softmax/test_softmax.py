@@ -8,7 +8,7 @@ from support.judging import REGISTRY, onednn_has_bf16, parse, solved, status_of,
 from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels import tuning
 from opsweep.kernels.groups import walk
-from opsweep.kernels.harness.trial import check
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ..spec.attributes.attributed import Attributed
-from ..spec.dtypes import Array, eps, is_integer, limits
-from ..spec.tensors import PERIOD, Axes, group_size
-from .bounds import Bounded, Error
-from .compare import F32_TINY
+from ...spec.attributes.attributed import Attributed
+from ...spec.dtypes import Array, eps, is_integer, limits
+from ...spec.tensors import PERIOD, Axes, group_size
+from ..bounds import Bounded, Error
+from ..compare import F32_TINY
 
 SIX_SIGMA = 6 / math.sqrt(12)  # of one rounding, in ULPs
 SPARE_ULPS = 2  # for roundings that carry a small error up through several binades

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..spec.attributes.attributed import spread
-from ..spec.dtypes import F32_EPS, Array, eps
-from ..spec.expected import Expected
-from ..spec.families.normalisation import Normalisation
-from ..spec.tensors import Axes, group_size
-from .bounds import Bounded
-from .compare import F32_TINY
-from .finish import finish
-from .groups import accumulator, add_up, exactly, finite, group_dims, summed, ulps_of_sum
+from ...spec.attributes.attributed import spread
+from ...spec.dtypes import F32_EPS, Array, eps
+from ...spec.expected import Expected
+from ...spec.families.normalisation import Normalisation
+from ...spec.tensors import Axes, group_size
+from ..bounds import Bounded
+from ..compare import F32_TINY
+from ..finish import finish
 from .norm_data import NormalisationData
+from .sums import accumulator, add_up, exactly, finite, group_dims, summed, ulps_of_sum
 
 FORMULA_ERROR = 4 * F32_EPS  # of a term: a subtraction, a root, a reciprocal, and a few products and sums
 # Of the spread of a group. A running mean, or sums about a pivot, round more often than two passes do.

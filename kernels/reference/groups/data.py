@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..spec.data_sets import DataSet, data_sets
-from ..spec.dtypes import NUMPY, Array, convert, limits
-from ..spec.tensors import PERIOD, Axes, Tensor, deal, group_size, repeat
-from .groups import group_dims
-from .values import log_uniform, normal
+from ...spec.data_sets import DataSet, data_sets
+from ...spec.dtypes import NUMPY, Array, convert, limits
+from ...spec.tensors import PERIOD, Axes, Tensor, deal, group_size, repeat
+from ..values import log_uniform, normal
+from .sums import group_dims
 
 # A pattern turns a matrix of noise, with a row for each group, into one kind of edge values.
 Pattern = Callable[[np.random.Generator, Array], Array]

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from ..spec.data_sets import DataSet
-from ..spec.dtypes import Array, eps, is_integer, limits
-from ..spec.families.normalisation import Normalisation
-from ..spec.tensors import Tensor, deal, draw, group_size, pool_size
-from .attributes import AttributeData
-from .group_data import (
+from ...spec.data_sets import DataSet
+from ...spec.dtypes import Array, eps, is_integer, limits
+from ...spec.families.normalisation import Normalisation
+from ...spec.tensors import Tensor, deal, draw, group_size, pool_size
+from ..attributes import AttributeData
+from ..values import filled, integers, log_uniform, realistic
+from .data import (
     Moments,
     Pattern,
     constant_at,
@@ -23,7 +24,6 @@ from .group_data import (
     sparse,
     with_element,
 )
-from .values import filled, integers, log_uniform, realistic
 
 DEVIATIONS = (-4, -3, -2, -1, 1, 2, 3, 4)
 MEANS = (-3, -2, -1, 1, 2, 3)
