@@ -81,6 +81,13 @@ FAULTS = (
         "onednn",
         (3, 13),
         "lnorm",
+        "subtracts the mean gradient in the backward pass of an RMS norm, which has no such term",
+        lambda p: p.has("M") and not (p.is_forward or p.has("G")),
+    ),
+    Fault(
+        "onednn",
+        (3, 13),
+        "lnorm",
         "takes dst or diff_dst to have the layout of src, whatever it is told",
         _leaves_the_rows_of_src,
     ),

@@ -4,15 +4,24 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opsweep.records import Waiver
+
 from ...bindings.onednn.api import Handle
 from ...bindings.onednn.binding import Binding, propagation
 from ...bindings.onednn.memory import descriptor, memory
 from ...bindings.onednn.norms import BACKWARD, FORWARD, flag_bits
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from ...spec.tensors import Tensor
 from .problem import BatchNorm
 
 KIND = "batch_normalization_{}"
+
+
+def waivers(problem: BatchNorm) -> list[Waiver]:
+    """Its fused relu turns NaN into 0."""
+    loses_nan = problem.is_forward and problem.has("RA")
+    return [Waiver.SPECIAL_VALUES] if loses_nan else special_values("onednn", problem)
 
 
 def prepare(problem: BatchNorm, tensors: Tensors) -> Callable[[], None]:

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from opsweep.records import Waiver
+
 from ...bindings.onednn.api import Handle
 from ...bindings.onednn.binding import Binding, propagation
 from ...bindings.onednn.memory import descriptor, matches
 from ...bindings.onednn.norms import BACKWARD, FORWARD, flag_bits
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from ...spec.tensors import Tensor
 from .problem import LayerNorm
@@ -19,6 +22,10 @@ def _describe(dnn: Binding, tensors: Tensors, name: str) -> Handle | None:
     spec = tensors.specs[name]
     plain = descriptor(replace(spec, tag="abx"))
     return plain if not spec.is_open and matches(plain, spec.layout) else dnn.describe(name)
+
+
+def waivers(problem: LayerNorm) -> list[Waiver]:
+    return special_values("onednn", problem)
 
 
 def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], None]:

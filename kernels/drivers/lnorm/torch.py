@@ -5,11 +5,17 @@ from collections.abc import Callable
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import TorchTensor, bind, bind_with_post_ops, require_one_float_type, view
 from ...bindings.torch.norms import gradients_saver, statistics_saver
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from .problem import LayerNorm
+
+
+def waivers(problem: LayerNorm) -> list[Waiver]:
+    return special_values("torch", problem)
 
 
 def prepare(problem: LayerNorm, tensors: Tensors) -> Callable[[], object]:

@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 
+from opsweep.records import Waiver
+
 from ...bindings.onednn.binding import Binding, propagation
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from .problem import LONG_NAMES, Pool
+
+
+def waivers(problem: Pool) -> list[Waiver]:
+    return special_values("onednn", problem)
 
 
 def prepare(problem: Pool, tensors: Tensors) -> Callable[[], None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import (
     TorchTensor,
@@ -15,6 +16,7 @@ from ...bindings.torch import (
     require_usual_layout,
     view,
 )
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from ...spec.spatial import Axis
 from .problem import Pool
@@ -29,6 +31,10 @@ def _rounds_up(axes: tuple[Axis, ...]) -> bool:
         ):
             return up
     raise Unsupported("PyTorch pads both ends alike, by at most half a window")
+
+
+def waivers(problem: Pool) -> list[Waiver]:
+    return special_values("torch", problem)
 
 
 def prepare(problem: Pool, tensors: Tensors) -> Callable[[], object]:

@@ -6,12 +6,18 @@ from functools import partial
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import bind_with_post_ops, require_one_float_type, view
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from .problem import Reduction
 
 OPERATORS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin", "mul": "prod"}
+
+
+def waivers(problem: Reduction) -> list[Waiver]:
+    return special_values("torch", problem)
 
 
 def prepare(problem: Reduction, tensors: Tensors) -> Callable[[], object]:

@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 
+from opsweep.records import Waiver
+
 from ...bindings.onednn.binding import Binding, propagation
 from ...harness.workspace import Tensors
 from .problem import Softmax
+
+
+def waivers(problem: Softmax) -> list[Waiver]:
+    """Its exp takes NaN for a very low number, so a row that should be NaN is not."""
+    return [Waiver.SPECIAL_VALUES] if problem.is_forward else []
 
 
 def prepare(problem: Softmax, tensors: Tensors) -> Callable[[], None]:
