@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opsweep.records import Status, Waiver
 
-from ..spec.data_sets import TIMED, DataKind, DataSet
+from ..spec.data_sets import EXACT, TIMED, DataKind, DataSet
 from ..spec.problem import Problem
 from .guards import Placement
 from .trial import PASSED, Prepare, Trial, Verdict
@@ -52,12 +52,13 @@ class Checker:
             # Later calls find the last answer in the outputs, as they would in a model.
             trial.call(0 if data.new_parameters else None)
             verdict = trial.judge()
-            if verdict.status is not Status.FAILED and data.new_parameters:
+            if verdict.status is not Status.FAILED and data == EXACT:
                 digest = trial.digest()
                 trial.call(1)  # the same data again, with the other poison
                 again = trial.judge(digest)
                 verdict = again if again.status is Status.FAILED else verdict
-                self.digest = digest if data == TIMED else self.digest
+            elif verdict.status is not Status.FAILED and data == TIMED:
+                self.digest = trial.digest()
             yield data, verdict
 
     def _explained(self, failure: Verdict, sets: Sequence[DataSet]) -> Verdict:
