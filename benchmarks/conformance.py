@@ -111,8 +111,10 @@ def compare_statuses(expected, impl, arguments):
         ):
             print(f"{'':12}{examples[key]}")
     failing = sum(count for key, count in table.items() if key[1] in FAILING)
+    excused = sum(count for key, count in table.items() if key[3] is Cause.KNOWN_FAULT)
     share = wanted[True] / max(wanted.total(), 1)
-    print(f"  {failing} fail; of the {wanted.total()} that benchdnn passes in our types, {share:.1%} pass")
+    print(f"  {failing} fail, and {excused} more by a known fault; ", end="")
+    print(f"of the {wanted.total()} that benchdnn passes in our types, {share:.1%} pass")
     return failing
 
 

@@ -52,7 +52,7 @@ def implementation(
     caller = traceback.extract_stack(limit=2)[0]
     place = f"{caller.filename}:{caller.lineno}"
 
-    waivers = [waiver(text) for text in ([waives] if isinstance(waives, str) else waives)]
+    waivers = [waiver(str(text)) for text in ([waives] if isinstance(waives, str) else waives)]
 
     def declare(prepare: F) -> F:
         DECLARED_IMPLEMENTATIONS.append(

@@ -12,6 +12,7 @@ from ..spec.expected import Expected
 F32_BELOW_S32_MAX = 2_147_483_520  # where a conversion that clamps in f32 tops out
 F32_TINY = 2.0**-126  # results below this may be flushed to zero
 MIN_SIZE_TO_MISTRUST = 10
+SAMPLE = 32  # enough elements to tell that an output is not exact
 BLOCK = 8192  # elements judged at a time, so that the wide copies of them stay in cache
 
 
@@ -24,6 +25,8 @@ class Comparison(NamedTuple):
 
 def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = False) -> Comparison:
     """With `nan_is_waived`, anything passes where the right answer is NaN."""
+    if _is_equal(got, expected):  # as on most exact data
+        return Comparison((np.empty(0, np.intp),) * got.ndim, 0.0)
     wrong, squared_error, squared_size = np.empty_like(got, bool), 0.0, 0.0
     blocks = np.nditer(
         [got, np.broadcast_to(expected.values, got.shape), np.asarray(expected.absolute), wrong],
@@ -59,6 +62,13 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
         if not expected.norm or error > expected.norm:
             return Comparison(np.nonzero(wrong), error)
     return Comparison((np.empty(0, np.intp),) * got.ndim, error)
+
+
+def _is_equal(got: Array, expected: Expected) -> bool:
+    right = np.broadcast_to(expected.values, got.shape)
+    if not ((got.flat[:SAMPLE] == right.flat[:SAMPLE]).all() and (got == right).all()):
+        return False
+    return not expected.signed_zeros or bool((np.signbit(got) == np.signbit(right)).all())
 
 
 def _are_finite(got: Array, expected: Expected, where: Array) -> bool:

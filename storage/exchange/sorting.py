@@ -23,7 +23,7 @@ from .readers.reading import ImportedRun, ImportedSeries, Reading
 Identify = Callable[[ImportedSeries], Case]
 # A result: its places in `SortedReadings.series` and `SortedReadings.labels`, and then these columns.
 Staged = tuple[Any, ...]
-COLUMNS = ("time_ms", "status", "reason", "kernel", "fastest_ms", "mean_ms", "operations")
+COLUMNS = ("time_ms", "status", "reason", "kernel", "fastest_ms", "mean_ms", "operations", "error", "waivers")
 TIME, STATUS = 2, 3
 
 
@@ -40,7 +40,20 @@ class SortedReadings:
         at_moment: dict[datetime, tuple[ImportedRun, int]] = {}
 
         def row(one: Reading) -> tuple[Any, ...]:
-            line, run, source, time_ms, status, reason, kernel, fastest_ms, mean_ms, operations = one
+            (
+                line,
+                run,
+                source,
+                time_ms,
+                status,
+                reason,
+                kernel,
+                fastest_ms,
+                mean_ms,
+                operations,
+                error,
+                waivers,
+            ) = one
             # Rows with one timestamp form one run, and a run has one revision.
             if run.started not in at_moment:
                 at_moment[run.started] = run, self.runs.setdefault(run, len(self.runs))
@@ -60,6 +73,8 @@ class SortedReadings:
                 time_ms and fastest_ms,
                 time_ms and mean_ms,
                 operations and min(operations, MAX_INTEGER),
+                error,
+                waivers or None,
             )
 
         insert = f"INSERT INTO reading VALUES (?, ?, ?{', ?' * len(COLUMNS)})"

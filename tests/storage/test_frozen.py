@@ -23,6 +23,7 @@ from opsweep.storage import database as opening
 from opsweep.storage import migrations, runs
 from opsweep.storage.catalogue import digest
 from opsweep.storage.database import open_database
+from opsweep.storage.exchange import transfer
 from opsweep.storage.filters import EVERYTHING
 from opsweep.storage.levels import read_levels, read_trends
 from opsweep.storage.read import hosts, queries
@@ -92,6 +93,18 @@ def test_it_reads_back_whole(lab, cli):
     assert opsweep.history("BM_café/8").started[0] == datetime(2024, 11, 1, 1, tzinfo=UTC)
     assert opsweep.compare(15, 16, problem="--reorder 20").change.tolist() == [pytest.approx(1, abs=0.01)]
     assert "Slower" in cli("report", 16, "--format", "text").out
+
+
+def test_a_full_archive_of_it_imports_whole(db, cli):
+    copy = shutil.copyfile(FROZEN, "copy.db")
+    assert cli("db", "migrate", "--db", copy).code == 0
+    assert cli("import", FROZEN.with_suffix(".zip")).code == 0
+    for view in ("runs", "results", "findings"):
+        assert_holds(cli("sql", f"SELECT * FROM {view}", "--format", "json").rows, view)
+    with open_database(db) as imported, open_database(copy) as migrated:
+        for table in transfer.ORDER:
+            with transfer.database_tables(imported) as ours, transfer.database_tables(migrated) as theirs:
+                assert sorted(map(str, ours(table))) == sorted(map(str, theirs(table))), table.name
 
 
 def test_what_no_view_shows_reads_back_too(lab, cli):

@@ -64,6 +64,8 @@ class Reading(NamedTuple):
     fastest_ms: float | None = None
     mean_ms: float | None = None
     operations: int | None = None
+    error: float | None = None
+    waivers: str = ""
 
 
 def needed(value: T | None, what: str, option: str) -> T:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from opsweep.errors import InputError, at, quoted, unknown
 from opsweep.files import unreadable
-from opsweep.records import SOLVED, Status
+from opsweep.records import SOLVED, Status, Waiver
 
 from ..formats import FORMULA_STARTS
 from .reading import MS_PER_UNIT, Hints, ImportedRun, ImportedSeries, Reading, milliseconds, needed
@@ -25,6 +25,8 @@ DELIMITERS = ",;\t|"
 _END = "\ud800"  # which no UTF-8 file can hold
 SOURCE = ("driver", "problem", "impl", "machine", "threads", "statistic", "cache", "labels")
 COLUMNS = ("timestamp", "revision", "time", "status", "reason", "branch", "mainline", *SOURCE)
+# Read only together, as `opsweep export` writes them: another tool's `error` means something else.
+CHECK = ("error", "waivers")
 SYNONYMS = {
     "started": "timestamp",
     "date": "timestamp",
@@ -88,11 +90,12 @@ def _text(cell: str) -> str:
 
 
 def _cells(path: Path, rows: Rows) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each row's cells in the order of COLUMNS, with "" for a column that the table lacks."""
+    """Each row's cells in the order of COLUMNS and CHECK, with "" for a column that the table lacks."""
     remaining = iter(rows())
     _, titles = next(remaining)
     names, width = column_names(titles), len(titles)
-    pick = itemgetter(*(names.index(name) if name in names else -1 for name in COLUMNS))
+    known = set(names) if set(CHECK) <= set(names) else set(names) - set(CHECK)
+    pick = itemgetter(*(names.index(name) if name in known else -1 for name in (*COLUMNS, *CHECK)))
     used = 1 + max(index for index, name in enumerate(names) if name)
     for line, row in remaining:
         if not "".join(row).strip() or row == titles:  # files that were joined repeat their header
@@ -130,9 +133,18 @@ def read_table(path: Path, rows: Rows, hints: Hints) -> Iterator[Reading]:
                 raise InputError("the time is empty")
             time_ms = milliseconds(read_number(time, mark), unit) if time and status in SOLVED else None
             run = run_of(cells[0], cells[1], cells[5], cells[6])
-            yield Reading(line, run, source_of(cells[7:]), time_ms, status, _text(cells[4]))
+            reading = Reading(line, run, source_of(cells[7:-2]), time_ms, status, _text(cells[4]))
+            yield _with_check(reading, *cells[-2:], mark) if cells[-2] or cells[-1] else reading
         except InputError as error:
             raise InputError(f"{path}:{line}: {error}") from None
+
+
+def _with_check(reading: Reading, error: str, waivers: str, mark: str | None) -> Reading:
+    names = waivers.replace(",", " ").split()
+    if strange := [name for name in names if name not in list(Waiver)]:
+        raise InputError(unknown("waiver", strange[0], Waiver))
+    size = read_number(error.strip(), mark) if error.strip() else None
+    return reading._replace(error=size, waivers=",".join(names))
 
 
 def _refuse_points(path: Path, rows: Rows) -> None:
