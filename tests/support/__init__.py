@@ -33,7 +33,7 @@ def prepare(problem, tensors):
 
     def run():
         end = time.perf_counter() + seconds
-        dst[...] = src + (size in PACE.get("WRONG", ()))
+        dst[...] = src + 1 if size in PACE.get("WRONG", ()) else src
         while time.perf_counter() < end:
             pass
 
