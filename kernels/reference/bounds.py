@@ -7,7 +7,7 @@ infinite where nothing can be said, as for the root of a value whose sign is in 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import ParamSpec
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,32 +16,33 @@ from ..spec.dtypes import F32_EPS, Array, limits
 from .compare import F32_TINY
 
 Error = Array | float
-P = ParamSpec("P")
+Operation = TypeVar("Operation", bound=Callable[..., "Bounded"])
 F32_MAX = limits("f32")[1]
 
 
-def operation(function: Callable[P, "Bounded"]) -> Callable[P, "Bounded"]:
-    """Nothing is known of a result whose operand is unknown, or has overflowed while the result has not.
+def operation(function: Operation) -> Operation:
+    """Nothing is known of a result whose operand is unknown, or whose operand's overflow changes it.
 
     A kernel that works in f32 goes on from an infinity there, and one that fuses or widens does not.
     """
 
     @wraps(function)
-    def checked(*arguments: P.args, **keywords: P.kwargs) -> "Bounded":
-        result = function(*arguments, **keywords)
-        operands = [each for each in arguments if isinstance(each, Bounded) and not each.is_ordinary]
-        if not operands:
-            return result
-        reaches = [np.abs(operand.values) + operand.error for operand in operands]
-        stays_beyond = np.abs(result.values) > F32_MAX
-        if len(operands) > 1:  # two infinities may cancel
-            stays_beyond &= ~((reaches[0] > F32_MAX) & (reaches[1] > F32_MAX))
-        unknown = np.zeros(np.shape(result.values), bool)
-        for operand, reach in zip(operands, reaches, strict=True):
-            unknown |= np.isinf(operand.error) | ((reach > F32_MAX) & (reach < np.inf) & ~stays_beyond)
-        return unless(unknown, result)
+    def checked(*arguments: Any) -> "Bounded":
+        result, unknown, overflows = function(*arguments), np.False_, np.False_
+        in_f32 = list(arguments)
+        for place, operand in enumerate(arguments):
+            if isinstance(operand, Bounded) and not operand.is_ordinary:
+                reach = np.abs(operand.values) + operand.error
+                beyond = (reach > F32_MAX) & (reach < np.inf)
+                unknown, overflows = unknown | np.isinf(operand.error), overflows | beyond
+                if beyond.any():
+                    in_f32[place] = Bounded(np.where(beyond, operand.values * np.inf, operand.values))
+        if overflows.any():
+            differs = function(*in_f32).values.astype(np.float32) != result.values.astype(np.float32)
+            unknown = unknown | (overflows & differs)
+        return unless(np.asarray(unknown), result)
 
-    return checked
+    return cast(Operation, checked)
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class ResamplingDriver(Resampling, AttributeData):
         data = data if data.itemsize == 4 else data.astype(np.float32)
         values, finite = _along_each_axis(matrices, data), np.isfinite(data)
         is_finite = finite.all()
-        error = _error(matrices, data if is_finite else np.where(finite, data, 0))
+        error = _error(self, matrices, data if is_finite else np.where(finite, data, 0))
         if self.alg == "linear" and not is_finite:
             # a + w * (b - a) turns an infinity into NaN, and so does a weight of 0.
             planes = ~finite.reshape(*data.shape[:2], -1).all(axis=2)
@@ -95,12 +95,12 @@ class ResamplingDriver(Resampling, AttributeData):
         return {"diff_src": Expected(values, absolute=error, max_zeros=1 - share * (1 - Expected.max_zeros))}
 
 
-def _error(matrices: list[Any], data: Array) -> Error:
+def _error(problem: Resampling, matrices: list[Any], data: Array) -> Error:
     """Half a ULP for each rounding, at the largest value that a partial sum can have."""
     terms = math.prod(int(np.diff(taps.indptr).max()) for taps in matrices)
     largest = max(float(data.max(initial=0)), -float(data.min(initial=0)))
     magnitude = largest * math.prod(float(taps.sum(axis=1).max()) for taps in matrices)
-    if _is_exact(matrices, data, magnitude):
+    if _is_exact(problem, data, magnitude):
         return 0.0
     if terms <= SHORT_SUM:
         return (terms + ROUNDINGS_IN_A_TERM) * F32_EPS / 2 * magnitude
@@ -113,12 +113,14 @@ def _error(matrices: list[Any], data: Array) -> Error:
     )
 
 
-def _is_exact(matrices: list[Any], data: Array, magnitude: float) -> bool:
+def _is_exact(problem: Resampling, data: Array, magnitude: float) -> bool:
     """Whether f32 holds every partial sum, and the difference of two, to the finest bit of any term."""
     steps = 2 * magnitude / VALUE_STEP
-    for taps in matrices:
-        weights = np.unique(taps.data)
-        steps *= next((2**bits for bits in range(12) if not (weights * 2**bits % 1).any()), math.inf)
+    for axis in problem.shape.axes if problem.alg == "linear" else ():
+        denominator = 2 * axis.output // math.gcd(axis.input, axis.output)  # of its weights
+        if denominator.bit_count() > 1 or 2 * axis.input * axis.output > EXACT_IN_F32:
+            return False
+        steps *= denominator
     return steps <= EXACT_IN_F32 and np.array_equal(np.rint(data / VALUE_STEP), data / VALUE_STEP)
 
 
