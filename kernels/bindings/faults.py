@@ -70,11 +70,45 @@ def _pads_a_narrower_gradient(p: Any) -> bool:
     return gradient.nbytes < dst.nbytes and gradient.layout.padded != gradient.dims
 
 
+def _stores_bytes_in_another_layout(p: Any) -> bool:
+    src, dst = (p.tensors()[name] for name in ("src", "dst"))
+    return p.ddt in ("s8", "u8") and not (dst.is_open or same_places(src.layout, dst.layout))
+
+
+def _has_a_whole_operand_in_blocks(p: Any) -> bool:
+    if not p.post_ops:
+        return False
+    dst = p.tensors()["dst"]
+    is_blocked = len(dst.layout.axes) > len(dst.dims)
+    return is_blocked and any(operand.dims == dst.dims for operand in p.attribute_tensors().values())
+
+
 FAULTS = (
     # binary
+    Fault(
+        "onednn",
+        (3, 13),
+        "binary",
+        "writes an 8-bit dst in the layout of src, whatever its own is",
+        _stores_bytes_in_another_layout,
+    ),
     # bnorm
     # conv
     # eltwise
+    Fault(
+        "onednn",
+        (3, 13),
+        "eltwise",
+        "gives -0 for abs(0) in its plain loop",
+        lambda p: p.alg == "abs" and p.is_forward and p.dt in ("f32", "bf16", "f16") and not p.post_ops,
+    ),
+    Fault(
+        "torch",
+        (2, 13),
+        "eltwise",
+        "rounds each factor of this gradient to f16",
+        lambda p: p.dt == "f16" and p.alg in ("logistic_dst", "tanh_dst") and not p.is_forward,
+    ),
     # ip
     # lnorm
     Fault(
@@ -124,7 +158,35 @@ FAULTS = (
         "misplaces a compensation of mask 3 where dst stores dim 0 inside dim 1",
         _compensates_transposed_dims,
     ),
+    Fault(
+        "onednn",
+        (3, 13),
+        "reorder",
+        "wraps a bf16 of 2^31 or more to the lowest integer",
+        lambda p: p.sdt == "bf16" and p.ddt in ("s8", "u8", "s32"),
+    ),
+    Fault(
+        "onednn",
+        (3, 13),
+        "reorder",
+        "overflows when it takes a zero point off an s32",
+        lambda p: p.sdt == "s32" and p.zero_points.of("src"),
+    ),
+    Fault(
+        "onednn",
+        (3, 13),
+        "reorder",
+        "copies s32 through f32 in its plain loop",
+        lambda p: p.sdt == p.ddt == "s32" and not (p.attribute_tensors() or p.post_ops),
+    ),
     # resampling
+    Fault(
+        "onednn",
+        (3, 13),
+        "resampling",
+        "misplaces a post-op's whole operand when the channels are in blocks",
+        _has_a_whole_operand_in_blocks,
+    ),
     # rnn
     # softmax
     Fault(

@@ -8,7 +8,19 @@ from ..spec.attributes.postops import Binary, Eltwise
 # The minimum and maximum instructions of x86 drop a NaN, and oneDNN's `gt` and `ge` are true for one.
 # In both libraries, gelu_erf of an infinity is NaN.
 MISTREATING = {
-    "onednn": {"relu", "exp", "logistic", "clip", "clip_v2", "hardsigmoid", "gelu_erf", "min", "max", "gt", "ge"},
+    "onednn": {
+        "relu",
+        "exp",
+        "logistic",
+        "clip",
+        "clip_v2",
+        "hardsigmoid",
+        "gelu_erf",
+        "min",
+        "max",
+        "gt",
+        "ge",
+    },
     "torch": {"gelu_erf"},
 }
 

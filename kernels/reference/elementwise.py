@@ -123,14 +123,17 @@ def _relu(x: Bounded, a: float, b: float) -> Bounded:
 
 
 def _pow(x: Bounded, a: float, b: float) -> Bounded:
-    """A logarithm, then exp. At -0 and minus infinity, a root and C's pow disagree."""
+    """A logarithm, then exp."""
     power = _approximate(lambda x, a, b: np.float_power(x, b), lambda x, y, a: 2 * y)(x, a, b)
     scaled = power if a == 1 else power * constant(a)
     return unless(has_no_agreed_power(x.values, b), scaled)
 
 
 def has_no_agreed_power(x: Array, exponent: float) -> Array:
-    return np.asarray((exponent % 1 != 0) & ((x == -np.inf) | ((x == 0) & np.signbit(x) & (exponent < 0))))
+    """A root and C's pow disagree at -0 and minus infinity, and NaN to the 0 depends on its payload."""
+    if exponent % 1 == 0:
+        return np.asarray(np.isnan(x) & (exponent == 0))
+    return np.asarray((x == -np.inf) | ((x == 0) & np.signbit(x) & (exponent < 0)))
 
 
 def _clip(x: Bounded, a: float, b: float) -> Bounded:

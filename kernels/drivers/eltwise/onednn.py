@@ -12,8 +12,9 @@ from .problem import Eltwise
 
 
 def waivers(problem: Eltwise) -> list[Waiver]:
-    own = postops.Eltwise(problem.alg, problem.alpha)
-    return special_values("onednn", problem, own) if problem.is_forward or problem.alg == "exp" else []
+    if problem.is_forward:
+        return special_values("onednn", problem, postops.Eltwise(problem.alg, problem.alpha))
+    return [Waiver.SPECIAL_VALUES] if problem.alg in ("exp", "logistic", "soft_relu") else []
 
 
 def prepare(problem: Eltwise, tensors: Tensors) -> Callable[[], None]:

@@ -69,7 +69,7 @@ def _has_no_agreed_slope(problem: Eltwise, x: Array) -> Array:
     if problem.alg == "pow":  # a kernel may divide the function's own value by x
         b = problem.beta
         out_of_range = (x != 0) & (np.abs(b * np.log2(np.abs(x))) > POWER_REACH)
-        return np.asarray(out_of_range | has_no_agreed_power(x, b - 1) | (np.isnan(x) & (b in (0, 1))))
+        return np.asarray(out_of_range | has_no_agreed_power(x, b - 1) | (np.isnan(x) & (b == 0)))
     return np.asarray((np.abs(x) > GATED_REACH) & (problem.alg in GATED_FUNCTIONS))
 
 

@@ -8,12 +8,18 @@ from opsweep.records import Waiver
 from ...bindings.onednn.binding import Binding
 from ...bindings.onednn.memory import descriptor, size_of, with_compensation
 from ...harness.workspace import Tensors
+from ...spec.dtypes import is_integer
 from .problem import Reorder
 
 
 def waivers(problem: Reorder) -> list[Waiver]:
-    """Its plain loop, which serves f16, adds a zero point of 0 and so turns -0 into 0."""
-    return [Waiver.SPECIAL_VALUES] if "f16" in (problem.sdt, problem.ddt) else []
+    """Its plain loop, which takes what its JIT kernels cannot, adds a zero point of 0 and so loses -0."""
+    if is_integer(problem.sdt) or is_integer(problem.ddt) or problem.attribute_tensors() or problem.post_ops:
+        return []
+    layouts = [problem.tensors()[name].layout for name in ("src", "dst")]
+    is_ragged = any(layout.padded != layout.dims for layout in layouts)
+    is_plain = "f16" in (problem.sdt, problem.ddt) or problem.runtime_dim_mask or is_ragged
+    return [Waiver.SPECIAL_VALUES] if is_plain else []
 
 
 def prepare(problem: Reorder, tensors: Tensors) -> Callable[[], None]:

@@ -44,11 +44,7 @@ def test_random_problems_agree_with_the_reference():
 def test_onednn_agrees_with_the_reference(onednn):
     rng = random.Random(1)
     lines = (random_problem(rng, TAGS[:2]) for _ in range(200))
-    # oneDNN 3.13 writes an 8-bit dst in the layout of src, whatever its own is.
-    assert (
-        statuses((line for line in lines if "ddt=f32" in line or "dtag=any" in line), "onednn")[Status.PASSED]
-        >= 151
-    )
+    assert statuses(lines, "onednn")[Status.PASSED] >= 151
 
 
 def test_torch_agrees_with_the_reference(torch):

@@ -57,9 +57,7 @@ def test_post_ops_in_registers_and_copies_of_odd_bytes(text):
 
 def test_onednn_agrees_with_the_reference(onednn):
     rng = random.Random(1)
-    problems = (random_problem(rng, TAGS[:7]) for _ in range(150))
-    # oneDNN 3.13 reads a whole operand at the wrong places when the channels are in blocks.
-    lines = (line for line in problems if "aB" not in line or "per_tensor" not in line)
+    lines = (random_problem(rng, TAGS[:7]) for _ in range(150))
     assert statuses(lines, "onednn")[Status.PASSED] >= 130
 
 
