@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError, Unavailable
+from ..records import BUILT_IN_IMPLEMENTATIONS
 from ..units import short_revision
 from .cluster.connection import Connection, connect
 from .cluster.control import Observer, Stop
@@ -16,16 +17,20 @@ from .planning.jobs import machine_cores, placed_cases, requirements_of
 from .planning.plan import Request, SweepPlan, make_plan
 from .revisions.compare import RevisionBench
 from .revisions.git import open_repository, repository_of
+from .revisions.versions import own_repository
 from .worker.code import BuildFailed
 
 
 def source_of(request: Request, build: str | None) -> Source:
-    """The batch's `source`, or else the repository that holds its plugins."""
+    """The batch's `source`, or else the repository that holds its plugins, or else opsweep's own checkout."""
     batch = read_batches(request.batches, request.driver)
     source = batch.settings.source
     plugins = [*(folder / name for folder, name in batch.plugins), *map(Path, request.plugins)]
-    if source is None and plugins and (repository := repository_of(plugins[0].resolve())):
-        source = Source(repo=str(repository.folder))
+    if source is None:
+        repository = repository_of(plugins[0].resolve()) if plugins else None
+        if not plugins or (request.impl and set(request.impl) <= BUILT_IN_IMPLEMENTATIONS.keys()):
+            repository = repository or own_repository()
+        source = Source(repo=str(repository.folder)) if repository else None
     if source is None:
         raise InputError(f"batch {batch.name} has no `source`, and no plugin in a git repository")
     return source if build is None else source.model_copy(update={"build": build})

@@ -54,6 +54,21 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
+def actionlint():
+    return need(shutil.which("actionlint"), "actionlint on the PATH; conda-forge has it")
+
+
+@pytest.fixture(scope="session")
+def git_lfs():
+    need(shutil.which("git-lfs"), "git-lfs on the PATH")
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    need(shutil.which("cc"), "a C compiler, as `cc`")
+
+
+@pytest.fixture(scope="session")
 def postgres():
     with Postgres(need(Postgres.programs(), "PostgreSQL's initdb and pg_ctl")) as server:
         yield server

@@ -41,6 +41,10 @@ def _fenced(text: str) -> _Code:
 
 
 def render(report: Report, form: str) -> str:
+    return render_template("report", form, report=report)
+
+
+def render_template(name: str, form: str, **values: object) -> str:
     escapes = {"text": lambda value: printable(str(value), lines=True), "markdown": _markdown, "html": None}
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -52,7 +56,7 @@ def render(report: Report, form: str) -> str:
     )
     filters = (duration, percent, counted, short_revision, status_counts, case_name, printable)
     environment.filters |= {function.__name__: function for function in filters} | {"fenced": _fenced}
-    return environment.get_template(f"report.{form}.jinja").render(report=report).strip() + "\n"
+    return environment.get_template(f"{name}.{form}.jinja").render(values).strip() + "\n"
 
 
 def render_junit(report: Report, results: Iterable[Row], regressions: Iterable[Row]) -> str:

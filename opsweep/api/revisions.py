@@ -4,16 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.compare import Comparison
 from ..analysis.report.describe import has_edits
-from ..errors import InputError
+from ..analysis.report.review import Review
+from ..errors import InputError, Unavailable
 from ..records import Case, Kind
 from ..scheduler.cluster.connection import Connection
 from ..scheduler.cluster.control import stop_on_signals
 from ..scheduler.compare_setup import open_bench, source_of
-from ..scheduler.planning.plan import Request
+from ..scheduler.planning.notices import checkout_notice
+from ..scheduler.planning.plan import Request, code_against
 from ..scheduler.revisions.bisect import bisect
 from ..scheduler.revisions.compare import compare_revisions
+from ..scheduler.revisions.git import open_repository
 from ..storage import findings, runs
 from ..storage.database import Database, Row
 from ..storage.filters import Filter
@@ -31,9 +33,10 @@ def compare_live(
     filters: Mapping[str, Any],
     build: str | None,
     connection: Connection,
-    threshold: float,
-) -> tuple[Comparison, dict[str, dict[str, str]]]:
-    """Nothing is stored. With the comparison come its drivers' default options."""
+    threshold: float | None,
+    gate: bool,
+) -> tuple[Review, dict[str, dict[str, str]]]:
+    """Nothing is stored. With the review come its drivers' default options."""
     if other := [name for name, value in filters.items() if value and name not in LIVE_FILTERS]:
         raise InputError(
             f"with --batch, cases are chosen by --{', --'.join(LIVE_FILTERS)}, and not by {other[0]}"
@@ -42,14 +45,21 @@ def compare_live(
     request = Request.given(
         batches, driver, None, filters["impl"], filters["threads"], filters["match"], after or None
     )
-    with (
-        Display() as display,
-        stop_on_signals() as stop,
-        open_bench(request, source_of(request, build), connection, display, stop, machine) as (plan, bench),
-    ):
-        registry, drivers = plan.registry, {case.driver for case in plan.cases}
-        defaults = registry.option_defaults(drivers)
-        return compare_revisions(bench, before, threshold), defaults
+    source = source_of(request, build)
+    with Display() as display, stop_on_signals() as stop:
+        if notice := checkout_notice(request, source, gate=gate, cure="give HEAD as the second revision"):
+            display.say(notice)
+        base = open_repository(source.repo, source.main).commit(
+            before
+        )  # a typing error must not cost a build
+        with open_bench(request, source, connection, display, stop, machine) as (plan, bench):
+            if not plan.cases:
+                raise Unavailable("nothing ran: there are no cases")
+            display.say(f"Measuring revision {short_revision(bench.commit)} against {short_revision(base)}.")
+            defaults = plan.registry.option_defaults({case.driver for case in plan.cases})
+            threshold = threshold or plan.thresholds.step
+            comparison = compare_revisions(replace(bench, code=code_against(plan, base)), base, threshold)
+            return Review(comparison, threshold), defaults
 
 
 def _revision_before(database: Database, finding: Row) -> Any:
@@ -107,6 +117,11 @@ def bisect_finding(
             request, source_of(request, build), connection, display, stop, finding["machine"], host
         ) as (_, bench),
     ):
+        if bench.repository.is_ancestor(bench.repository.commit(good), bench.commit) is False:
+            display.say(
+                f"{short_revision(good)} is no ancestor of {short_revision(bench.commit)}, as after a "
+                "force-push, so the search begins where the two part."
+            )
         commits = bisect(bench, case, Kind(finding["kind"]), good)
         rows = [{"commit": commit, "subject": bench.repository.subject(commit)} for commit in commits]
     told = " or ".join(map(short_revision, commits[-10:]))

@@ -15,13 +15,14 @@ from ..kernels.harness.plugins import unused_plugins
 from ..records import FAILING, SOLVED, RunState, Status
 from ..scheduler.cluster.connection import Connection
 from ..scheduler.cluster.control import stop_on_signals
-from ..scheduler.planning.plan import Request, SweepPlan, make_plan
+from ..scheduler.planning.notices import checkout_notice, revision_notices
+from ..scheduler.planning.plan import Request, SweepPlan, backfill_commits, make_plan
 from ..scheduler.sweep import Sweep, SweepEnding
-from ..storage import runs
+from ..storage import runs, schema
 from ..storage.database import Database, open_database
 from ..storage.filters import Filter
 from ..storage.read import queries
-from ..units import Words, counted, printable
+from ..units import Words, counted, printable, short_revision
 from .progress import Display
 
 PathLike = str | os.PathLike[str]
@@ -43,7 +44,7 @@ def sweep(
     impl: Words = None,
     threads: Words = None,
     match: str | None = None,
-    revision: str | None = None,
+    revision: str | Sequence[str] | None = None,
     plugins: Sequence[PathLike] = (),
     workers: int | None = None,
     scheduler: str | None = None,
@@ -57,37 +58,82 @@ def sweep(
 ) -> SweepOutcome:
     """Do what `opsweep run` does.
 
-    Raises InputError for bad input, and Unavailable if nothing could be run.
+    Raises InputError for bad input, and Unavailable if nothing could be run. A backfill (several revisions,
+    or a range) gives its last run, with the exit code and the summaries of all.
     """
-    request = Request.given(batches, driver, mode, impl, threads, match, revision, plugins)
+    names = [revision] if isinstance(revision, str) else list(revision or ())
+    is_backfill = len(names) > 1 or any(".." in name for name in names)
+    request = Request.given(batches, driver, mode, impl, threads, match, next(iter(names), None), plugins)
+    if is_backfill and resume is not None:
+        raise InputError("--resume takes one run, so it goes with neither a range nor several revisions")
     if not batches and resume is None:
         raise InputError("name a batch, such as `opsweep run smoke`, or a run to --resume")
     with Display(quiet=quiet) as display:
         notifier = Notifier(notify, display.say)
+        connection = Connection(scheduler, workers, tls, insecure)
+        sweeper = _Sweeper(db, connection, gate, baseline, display, notifier)
         try:
-            resumed = None
-            if resume is not None:
-                with open_database(db) as database:
-                    resumed, request = _request_to_resume(database, resume, request, baseline)
-            plan = make_plan(request, is_remote=bool(scheduler))
-            connection = Connection(scheduler, workers, tls, insecure)
-            _check(plan, connection)
-            with open_database(db, create=baseline is None) as database, stop_on_signals() as stop:
-                for warning in _warnings(plan, database):
-                    display.say(warning)
-                ending = Sweep(
-                    plan, database, connection, display, stop, _baseline(database, plan, baseline), resumed
-                ).run()
-                if not ending.is_stored:
-                    raise Unavailable(
-                        f"run {ending.run} has ended, but its results wait on disk; "
-                        "`opsweep db flush` or the next sweep stores them"
-                    )
-                notifier.notify_about(database, ending.analysed)
-                return _swept(database, ending, gate)
+            if is_backfill:
+                return sweeper.backfill(request, backfill_commits(request, names))
+            if resume is None:
+                return sweeper.sweep(request)
+            with open_database(db) as database:
+                resumed, request = _request_to_resume(database, resume, request, baseline)
+            return sweeper.sweep(request, resumed)
         except (InputError, Unavailable) as error:
             notifier.send("a sweep has failed", str(error))
             raise
+
+
+@dataclass(frozen=True)
+class _Sweeper:
+    """The options that the runs of one command share."""
+
+    db: PathLike | None
+    connection: Connection
+    gate: bool
+    baseline: str | int | None
+    display: Display
+    notifier: Notifier
+
+    def sweep(self, request: Request, resumed: int | None = None) -> SweepOutcome:
+        if notice := checkout_notice(request, None, gate=self.gate, cure="pass --revision HEAD"):
+            self.display.say(notice)
+        plan = make_plan(request, is_remote=bool(self.connection.scheduler))
+        _check(plan, self.connection)
+        with open_database(self.db, create=self.baseline is None) as database, stop_on_signals() as stop:
+            for warning in _warnings(plan, database):
+                self.display.say(warning)
+            baseline = _baseline(database, plan, self.baseline)
+            ending = Sweep(plan, database, self.connection, self.display, stop, baseline, resumed).run()
+            if not ending.is_stored:
+                raise Unavailable(
+                    f"run {ending.run} has ended, but its results wait on disk; "
+                    "`opsweep db flush` or the next sweep stores them"
+                )
+            self.notifier.notify_about(database, ending.analysed)
+            return _swept(database, ending, self.gate)
+
+    def backfill(self, request: Request, commits: Sequence[str]) -> SweepOutcome:
+        """A run for each commit. One that the batch does not fit, as it lacks a kernel, is passed over."""
+        outcomes, errors = [], {}
+        for number, commit in enumerate(commits, 1):
+            self.display.say(f"Revision {number} of {len(commits)}")
+            try:
+                outcomes.append(self.sweep(replace(request, revision=commit)))
+            except InputError as error:
+                errors[commit] = error
+                continue
+            if outcomes[-1].state == RunState.INTERRUPTED:
+                break
+        if not outcomes:
+            raise errors[commits[-1]]
+        lines = [one.summary for one in outcomes]
+        lines += [
+            f"Revision {short_revision(one)} was not swept: {printable(str(errors[one]))}" for one in errors
+        ]
+        codes = [one.exit_code for one in outcomes if one.exit_code] + [INCOMPLETE] * bool(errors)
+        return replace(outcomes[-1], exit_code=min(codes, default=FINE), summary="\n\n".join(lines))
 
 
 def _check(plan: SweepPlan, connection: Connection) -> None:
@@ -109,8 +155,13 @@ def _warnings(plan: SweepPlan, database: Database) -> Iterator[str]:
         unused := unused_plugins(plan.registry, plan.plugin_files, used)
     ):
         yield unused
-    if plan.revision.dirty:
-        yield "Tracked files have uncommitted edits, so this run stays out of history."
+    yield from revision_notices(plan)
+    if plan.repository and plan.revision.main_line:
+        earlier = runs.list_runs(database, schema.run.c.main_line, schema.run.c.batch == plan.name, limit=1)
+        if earlier and (
+            notice := plan.repository.history_notice(earlier[0]["revision"] or "", plan.revision.name)
+        ):
+            yield notice
 
 
 def _request_to_resume(

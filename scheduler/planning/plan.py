@@ -1,8 +1,8 @@
 """From a user's request to all that a sweep needs. The whole batch is checked here, before anything runs."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import chdir, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,9 @@ from ...kernels.harness.plugins import load_registry
 from ...kernels.harness.registry import Registry
 from ...records import Case, Launch, Mode, Revision, Thresholds
 from ...units import Words, words
-from ..revisions.git import Repository
+from ..revisions.git import Repository, open_repository
 from ..revisions.versions import CodeUnderTest, Recipe
-from ..worker.code import BuildFailed, Code, Package, digest_of, install
+from ..worker.code import BuildFailed, Package, digest_of, install
 from ..worker.toolchain import Build
 from .batches.batch import Batch, find_batch, is_yaml, own_batch, read_batches
 from .batches.cases import expand, matching
@@ -140,6 +140,18 @@ class SweepPlan:
         }
 
 
+def backfill_commits(request: Request, names: Sequence[str]) -> list[str]:
+    """The commits that several `--revision`s, or a range, stand for."""
+    batch = read_batches(request.batches, request.driver)
+    if not (source := batch.settings.source):
+        raise InputError(
+            f"a backfill takes its commits from a `source`; add one to batch {batch.name}, such as "
+            "`source: {repo: .}`"
+        )
+    with at("--revision"):
+        return open_repository(source.repo, source.main).commits_in(names)
+
+
 def make_plan(request: Request, *, is_remote: bool = False, source: Source | None = None) -> SweepPlan:
     """Plugins are archived only for remote workers. A given `source` replaces the batch's own."""
     overrides = request.overrides()
@@ -166,9 +178,7 @@ def make_plan(request: Request, *, is_remote: bool = False, source: Source | Non
         request, batch.name, batch.settings, provenance, code, package, Registry(), {}, [], files
     )
     try:
-        install(package)  # a plugin may load what the build makes
-        with _inside(package.code):
-            registry = load_registry(files)
+        registry = _built_registry(package)
     except (BuildFailed, InputError) as failure:  # the commit is at fault, and not the request
         return replace(plan, build_failure=str(failure))
     return _with_cases(plan, batch, registry, overrides)
@@ -181,16 +191,31 @@ def _first_recipe(batch: Batch, commit: str) -> Recipe:
     return replace(recipe, build=Build.here(own[0])) if own and not recipe.build.command else recipe
 
 
-@contextmanager
-def _inside(code: Code) -> Iterator[None]:
-    """Give the plugins the working folder and the variables that a runner has."""
+def _built_registry(package: Package) -> Registry:
+    """Build a checkout, and import the plugins in the folder and with the variables that a runner has."""
+    install(package)
+    code = package.code
     os.environ.update(code.variables)
     try:
         with chdir(code.root or Path()):
-            yield
+            return load_registry(code.plugin_paths)
     finally:
         for name in code.variables:
             del os.environ[name]
+
+
+def code_against(plan: SweepPlan, base: str) -> CodeUnderTest:
+    """The plan's code, for a comparison with the commit `base`.
+
+    A plugin that came after `base` is added to it, unless it does not load there: then its cases are new.
+    """
+    if set(plan.code.lacking(base)) <= set(plan.code.lacking(plan.revision.name)):
+        return plan.code
+    try:
+        _built_registry(plan.code.at(plan.cases[0].impl, base))
+    except (BuildFailed, InputError):
+        return replace(plan.code, left_as_is=base)
+    return plan.code
 
 
 def _with_cases(plan: SweepPlan, batch: Batch, registry: Registry, overrides: Mapping[str, Any]) -> SweepPlan:

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -177,7 +177,7 @@ class Repository:
     def history_notice(self, old: str, new: str) -> str:
         """Explains a force-push, given two commits that were each on the main line when they were swept."""
         is_held = any(self.is_ancestor(old, commit) for commit in (new, *self.main_refs))
-        if is_held or self.is_shallow or not re.fullmatch("[0-9a-f]{40,}", old):
+        if is_held or self.is_shallow or not (self.find(new) and re.fullmatch("[0-9a-f]{40,}", old)):
             return ""
         fork = self.find(old) and self._merge_base(old, new)
         since = (
@@ -189,6 +189,10 @@ class Repository:
             f"The main branch no longer holds {short_revision(old)}, which was swept before "
             f"{short_revision(new)}: its history was rewritten, as by a force-push. {since}"
         )
+
+    def shares_objects(self, other: "Repository") -> bool:
+        """Whether the two are folders or work trees of one repository."""
+        return self.git_folder.resolve() == other.git_folder.resolve()
 
     def _merge_base(self, *commits: str) -> str | None:
         try:
@@ -211,15 +215,20 @@ class Repository:
             commit = next(parent for parent in parents[commit] if parent in parents or parent == start)
         return chain[::-1]
 
-    def commits_in(self, name: str) -> list[str]:
-        """The commit that `name` means; or for `A..B`, A and then the chain to B."""
-        first, dots, last = name.partition("..")
-        if not dots or self.find(name):
-            return [self.commit(name)]
-        start, end = self.commit(first or "HEAD"), self.commit(last or "HEAD")
-        if not self.is_ancestor(start, end):
-            raise InputError(f"in the range {quoted(name)}, the first revision is no ancestor of the second")
-        return [start, *self.between(start, end)]
+    def commits_in(self, names: Iterable[str]) -> list[str]:
+        """The commits that names and ranges mean, ancestors first. As in git, `A..B` leaves out A."""
+        commits: dict[str, None] = {}
+        for name in names:
+            first, dots, last = name.partition("..")
+            found = (
+                self.between(self.commit(first or "HEAD"), self.commit(last or "HEAD"))
+                if dots
+                else [self.commit(name)]
+            )
+            if not found:
+                raise InputError(f"the range {quoted(name)} holds no commit; the older revision comes first")
+            commits |= dict.fromkeys(found)
+        return sorted(commits, key=lambda commit: int(self.words("rev-list", "--count", commit)[0]))
 
     def _first_parents(self, ref: str) -> dict[str, int]:
         """Newest first, each with its commit time."""

@@ -59,6 +59,7 @@ class CodeUnderTest:
     outside: Package = field(default_factory=Package)  # the other plugins
     recipes: Mapping[str, Recipe] = field(default_factory=dict)  # by implementation
     kernels: Snapshot = field(default_factory=own_kernels)
+    left_as_is: str = ""  # a commit that gets no plugins from the work tree
     _added: dict[str, bytes] = field(default_factory=dict, repr=False)  # the snapshots that `_add_to` took
 
     @cached_property
@@ -133,7 +134,8 @@ class CodeUnderTest:
         if not (repository := self.repository):
             return (), ""
         lacking = self.lacking(commit)
-        files = [file for name in lacking if (file := repository.folder / name).is_file()]
+        offered = [repository.folder / name for name in lacking if commit != self.left_as_is]
+        files = [file for file in offered if file.is_file()]
         plugins = tuple(
             name for name in self.plugins if name not in lacking or repository.folder / name in files
         )

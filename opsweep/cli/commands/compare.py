@@ -1,5 +1,6 @@
 """The command that sets two runs, implementations, machines or revisions side by side."""
 
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,7 +8,7 @@ from typer import Argument, Option
 
 from ...errors import InputError
 from ...exit_codes import INCOMPLETE, WRONG
-from ...records import FAILING
+from ...records import Thresholds
 from ...units import counted, duration, percent, printable
 from ..common import options
 from ..common.database import open_database
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from ...storage.database import Database
 
 SHOWN_PAIRS = 40
+
+
+class ComparisonFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
 
 
 @with_filters(SERIES_FILTERS | BY_RUN)
@@ -46,8 +54,10 @@ def compare(
     tls: options.Tls = None,
     insecure: options.Insecure = False,
     threshold: Annotated[
-        float, Option(min=0.01, metavar="PERCENT", help="The smallest change that counts.")
-    ] = 5,
+        float | None,
+        Option(min=0.01, metavar="PERCENT", help="The smallest change that counts; else the batch's, or 5."),
+    ] = None,
+    gate: Annotated[bool, Option("--gate", help="Exit with 3 on a regression.")] = False,
     by: Annotated[
         str | None, Option(metavar="KEY", help="The mean change for each value of an option or field.")
     ] = None,
@@ -55,41 +65,62 @@ def compare(
         bool, Option("--models", help="Each model's weighted total, in place of the cases.")
     ] = False,
     limit: options.Limit = None,
-    form: options.Format = OutputFormat.TABLE,
+    written: Annotated[
+        ComparisonFormat,
+        Option("--format", case_sensitive=False, help="Markdown suits a pull request's comment."),
+    ] = ComparisonFormat.TABLE,
     db: options.Db = None,
 ) -> None:
     """Compare two runs, implementations, machines or revisions.
 
     AFTER defaults to the latest run, and BEFORE to the one before it.
     With --batch, AFTER defaults to the head of the main branch.
+
+    Exit codes: 1 a wrong answer, crash or timeout in AFTER, with --batch or --gate; 3 a regression, under
+    --gate; 4 nothing to compare, or a gate that could not judge.
     """
     from ...analysis.compare import breakdown
+    from ...analysis.report.render import render_template
+    from ...analysis.report.review import Review
     from ...storage.read.queries import option_defaults
 
     if batch and not before:
         raise InputError("name a revision to compare with: opsweep compare HEAD~1 HEAD --batch FILE")
     if not batch and (build or scheduler):
         raise InputError("--build and --scheduler are for measuring two revisions now, with --batch FILE")
+    if written is ComparisonFormat.MARKDOWN and (by or models):
+        raise InputError("--by and --models print rows, so they go with a table, JSON or CSV")
+    least = threshold and threshold / 100
     if batch:
         from ...api.revisions import compare_live
         from ...scheduler.cluster.connection import Connection
 
-        comparison, defaults = compare_live(
-            batch, before, after, filters, build, Connection(scheduler, None, tls, insecure), threshold / 100
-        )
+        connection = Connection(scheduler, None, tls, insecure)
+        review, defaults = compare_live(batch, before, after, filters, build, connection, least, gate)
     else:
         with open_database(db) as database:
-            comparison = _compare_stored(database, before, after, side, filters, threshold / 100)
+            least = least or Thresholds.step
+            review = Review(_compare_stored(database, before, after, side, filters, least), least)
             defaults = option_defaults(database)
-    if by:
-        print_rows(breakdown(comparison.pairs, by, defaults)[:limit], form)
-    elif models:
-        totals = [{key: row[key] for key in row if key != "layers"} for row in comparison.models]
-        print_rows(totals[:limit], form)
+    comparison = review.comparison
+    if written is ComparisonFormat.MARKDOWN:
+        shown = SHOWN_PAIRS if limit is None else limit
+        print(render_template("review", "markdown", review=review, shown=shown), end="")
     else:
-        _print_pairs(comparison.pairs, limit, form)
-    (print if form is OutputFormat.TABLE else say)(_summary(comparison))
-    if batch and any(pair["after_status"] in FAILING for pair in comparison.pairs):
+        form = OutputFormat(written)
+        if by:
+            print_rows(breakdown(comparison.pairs, by, defaults)[:limit], form)
+        elif models:
+            totals = [{key: row[key] for key in row if key != "layers"} for row in comparison.models]
+            print_rows(totals[:limit], form)
+        else:
+            _print_pairs(comparison.pairs, limit, form)
+        (print if form is OutputFormat.TABLE else say)(
+            _summary(comparison) + f"\nGate: {review.headline}" * gate
+        )
+    if gate:
+        raise typer.Exit(review.exit_code)
+    if batch and review.failing:
         raise typer.Exit(WRONG)
     if not comparison.changes:
         raise typer.Exit(INCOMPLETE)

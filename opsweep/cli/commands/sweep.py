@@ -30,7 +30,10 @@ def run(
     impl: Impl = None,
     threads: Threads = None,
     match: Match = None,
-    revision: Revision = None,
+    revision: Annotated[
+        list[str] | None,
+        Option(metavar="REV|A..B", help="A commit of the batch's source, or else a label. Several backfill."),
+    ] = None,
     plugins: Plugins = None,
     workers: Annotated[
         int | None, Option(min=1, max=256, metavar="N", help="Local workers; they check side by side.")
