@@ -7,10 +7,13 @@ from .. import simd
 from ..simd import CACHE_LINE, LANES, Ptr, Routine, Team, Vec, compiled, inline, load_raw, pointer, store
 from ..spec.dtypes import Array, type_name
 
+ROW_GAP = 1024  # elements: a page, or one core's hardware prefetcher would take lines from the next one's row
+
 
 class PartialSums(NamedTuple):
     rows: Ptr
     row_count: int
+    length: int
     pitch: int  # elements between rows
     result: Ptr  # untyped, so that its type makes no variant of the kernel
     size: int  # of the result
@@ -19,13 +22,13 @@ class PartialSums(NamedTuple):
 
 def partial_sums(result: Array, rows: int, dtype: str = "f32", *, per_lane: bool = False) -> PartialSums:
     """With `per_lane`, a row has a whole vector for each element of the result, whose lanes are added too."""
-    # A vector may start at a row's last element, and no two rows share a cache line.
-    length = result.size + LANES
-    pitch = (length + -length % (CACHE_LINE // 4)) * (LANES if per_lane else 1)
+    length = result.size + LANES  # a vector may start at a row's last element
+    length = (length + -length % (CACHE_LINE // 4)) * (LANES if per_lane else 1)
+    pitch = length + ROW_GAP
     sums, target = pointer(simd.buffer((rows, pitch), dtype)), pointer(result, "u8")
     stored = type_name(result.dtype)
     add_rows = simd.routine(_add_rows, sums, 0, 0, target, 0, 0, stored=stored, per_lane=per_lane)
-    return PartialSums(sums, rows, pitch, target, result.size, add_rows)
+    return PartialSums(sums, rows, length, pitch, target, result.size, add_rows)
 
 
 @inline
@@ -36,7 +39,7 @@ def own_row(sums: PartialSums, thread: int) -> Ptr:
 @inline
 def clear_row(sums: PartialSums, thread: int) -> None:
     row = own_row(sums, thread)
-    simd.loop(sums.pitch // LANES, lambda vector: store(row + vector * LANES, simd.zeros(row.dtype)))
+    simd.loop(sums.length // LANES, lambda vector: store(row + vector * LANES, simd.zeros(row.dtype)))
 
 
 @inline
