@@ -5,10 +5,16 @@ from collections.abc import Callable
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import TorchTensor, bind, bind_with_post_ops, require_one_float_type, view
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from .problem import InnerProduct
+
+
+def waivers(problem: InnerProduct) -> list[Waiver]:
+    return special_values("torch", problem)
 
 
 def prepare(problem: InnerProduct, tensors: Tensors) -> Callable[[], object]:

@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 
+from opsweep.records import Waiver
+
 from ...bindings.onednn.binding import Binding
+from ...bindings.waivers import int8_saturation, special_values
 from ...harness.workspace import Tensors
 from .problem import Matmul
+
+
+def waivers(problem: Matmul) -> list[Waiver]:
+    return special_values("onednn", problem) + int8_saturation(problem)
 
 
 def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:

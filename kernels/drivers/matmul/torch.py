@@ -5,10 +5,16 @@ from collections.abc import Callable
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import bind_with_post_ops, require_one_float_type, view
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from .problem import Matmul
+
+
+def waivers(problem: Matmul) -> list[Waiver]:
+    return special_values("torch", problem)
 
 
 def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], object]:
