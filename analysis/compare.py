@@ -9,18 +9,20 @@ from functools import cached_property
 from operator import itemgetter
 
 from ..errors import InputError, quoted, unknown
-from ..records import Thresholds
+from ..records import Evidence, SpeedVerdict, Thresholds
 from ..storage import runs
 from ..storage.database import Database, Row
 from ..storage.filters import EVERYTHING, Filter, option_values
 from ..storage.read import hosts, queries
 from .models import compare_models
+from .verdict import speed_verdict
 
 SIDES = ("run", "impl", "machine")
 VERDICTS = ("slower", "faster", "same", "inconclusive")
 CASE = ("driver", "problem", "impl", "threads", "cache", "statistic", "machine")
 DESCRIPTION = (*CASE, "series", "labels")
 OUTCOME = ("status", "time_ms", "low_ms", "high_ms")
+PAIR = ("run", "evidence", "control_run", "ratio", "ratio_low", "ratio_high")
 MIN_MARGIN = 0.005  # of a result whose rounds happen to agree closely
 UNKNOWN_MARGIN = 0.02  # of a result with no interval, or of a single round
 
@@ -68,17 +70,19 @@ def _margin(row: Row) -> float:
     return max(math.log(high / low) / 2, MIN_MARGIN) if low and high > low else UNKNOWN_MARGIN
 
 
-def _judge(before: Row, after: Row, least: float) -> tuple[str, float | None, float | None, float | None]:
-    """The verdict, the change and its interval. Slower or faster needs a change past the threshold, and an
-    interval clear of half of it.
-    """
+def _judge(before: Row, after: Row, threshold: float) -> tuple[str, float | None, float | None, float | None]:
+    """The verdict, the change and its interval. They are the pair's, if `before` was the control."""
     if not (before["time_ms"] and after["time_ms"]):
-        return "inconclusive", None, None, None
-    jump, margin = math.log(after["time_ms"] / before["time_ms"]), math.hypot(_margin(before), _margin(after))
-    verdict = "same" if abs(jump) + margin <= least else "inconclusive"
-    if abs(jump) >= least and abs(jump) - margin >= least / 2:
-        verdict = "slower" if jump > 0 else "faster"
-    return verdict, math.expm1(jump), math.expm1(jump - margin), math.expm1(jump + margin)
+        return SpeedVerdict.INCONCLUSIVE.value, None, None, None
+    if after.get("evidence") == Evidence.PAIRED and after["control_run"] == before.get("run"):
+        ratio, low, high = after["ratio"], after["ratio_low"], after["ratio_high"]
+    else:
+        ratio, margin = (
+            after["time_ms"] / before["time_ms"],
+            math.exp(math.hypot(_margin(before), _margin(after))),
+        )
+        low, high = ratio / margin, ratio * margin
+    return speed_verdict(ratio, low, high, threshold).value, ratio - 1, low - 1, high - 1
 
 
 def _paired(
@@ -87,10 +91,10 @@ def _paired(
     """Rows `before` need only the `key` and `OUTCOME`."""
     key_of = itemgetter(*key)
     earlier, later = ({key_of(row): row for row in rows} for rows in (before, after))
-    least, describe, pairs = math.log1p(threshold), itemgetter(*DESCRIPTION), []
+    describe, pairs = itemgetter(*DESCRIPTION), []
     for key, new in later.items():
         if old := earlier.get(key):
-            verdict, change, low, high = _judge(old, new, least)
+            verdict, change, low, high = _judge(old, new, threshold)
             pairs.append(
                 {
                     "verdict": verdict,
@@ -154,7 +158,7 @@ def compare(
                 raise InputError(f"no result of {side} {quoted(name)} fits the filters")
         names.append(f"run {run}" if side == "run" else f"{name} (run {run})")
         run_ids.append(run)
-        rows.append(queries.results_of(database, run, (*columns, *OUTCOME), own))
+        rows.append(queries.results_of(database, run, (*columns, *OUTCOME, *PAIR * (side == "run")), own))
     comparison = _paired((names[0], names[1]), rows[0], rows[1], key, threshold)
     return replace(comparison, notices=hosts.notices(database, Filter(run=run_ids)))
 

@@ -291,7 +291,7 @@ class RetestVerdict(StrEnum):
 
     CONFIRMED = "confirmed"
     REFUTED = "refuted"  # the same host did not repeat it
-    HOST = "host"  # the series has moved, and its new host explains the change
+    HOST = "host"  # only from version 0.1.0: the change was put down to a new host
     INCONCLUSIVE = "inconclusive"
 
 
@@ -301,18 +301,16 @@ class Retest:
     verdict: RetestVerdict
     expected_ms: float
     time_ms: float | None = None  # later, in fresh processes, on the same host
-    peer_ms: float | None = None  # on another host of the class
-    control_ms: float | None = None  # of the last good revision, on the same host
 
 
 @dataclass(frozen=True)
 class HostShift:
-    """How much slower than usual a host made its cases. Stored times are never corrected by it."""
+    """How much slower than usual version 0.1.0 took a host to be. Its spool files may still hold some."""
 
     host: str
     shift: float  # 0.08 is 8% slower; 0 where the host is as usual
     notice: str = ""
-    pulse_ms: float | None = None  # the sweep's median `calibration_ms`, under its column's name
+    pulse_ms: float | None = None
 
 
 class Kind(StrEnum):
@@ -371,6 +369,4 @@ class Level:
     points: int
     last_run: int
     host: int | None  # of its last result
-    jump: float = 0.0  # log size of its opening step, if a finding or a change of host accounts for that
-    # The times that the latest level's intervals span, without outliers. One inside it is never a finding.
-    usual_range: tuple[float, float] | None = None
+    jump: float = 0.0  # log size of its opening step, if a finding accounts for that

@@ -1,21 +1,46 @@
 """Create a run in the database, or reopen one to resume it, and list the jobs that it has left."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cache, partial
 
-from ..errors import InputError
-from ..records import ALL_THREADS
-from ..storage import runs
+from ..analysis.references import Reference, read_references
+from ..errors import InputError, Unavailable
+from ..records import ALL_THREADS, Case, CodeVersion, Mode
+from ..storage import controls, runs
 from ..storage.catalogue import Catalogue, store_defaults
-from ..storage.database import Database
+from ..storage.database import Database, Row
 from ..storage.levels import read_placements
 from ..storage.read import hosts
 from .cluster.connection import Connection
-from .cluster.measurement import Job
+from .cluster.measurement import Control, Job
 from .cluster.pool import Requirements, WorkerPool
 from .planning.jobs import machine_cores, placed_cases, requirements_of
 from .planning.plan import SweepPlan
-from .worker.host import source_digest
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """What a series is compared with, and whether its control's code can be run beside today's."""
+
+    reference: Reference
+    versions: Mapping[str, str]  # that the control had on its own night
+    has_same_code: bool = False
+    control: Control | None = None
+    unpaired: str = ""  # why other code is no `control`
+
+    def other_versions(self, versions: Mapping[str, str], host: str) -> list[str]:
+        """The names of those that differ from the control's. Another host's Linux is part of that host."""
+        names = [name for name, value in versions.items() if self.versions.get(name, value) != value]
+        return [name for name in names if name != "linux" or host == self.reference.control.host]
+
+
+@dataclass(frozen=True)
+class RunJobs:
+    run: int
+    series: Mapping[Job, int]  # the jobs that are left, with their series
+    earlier: Mapping[int, Earlier]  # by series, for those that have been timed before
+    has_history: bool  # False for a run off the main line that has no baseline
 
 
 @dataclass(frozen=True)
@@ -24,10 +49,6 @@ class RunSetup:
     database: Database
     baseline: int | None
     resumed: int | None
-
-    @cached_property
-    def kernels_digest(self) -> str:
-        return source_digest("kernels/**/*.py")
 
     def stored_plan(self) -> runs.StoredPlan | None:
         stored = runs.stored_plan(self.database, self.resumed) if self.resumed else None
@@ -48,14 +69,18 @@ class RunSetup:
     def new_run(self) -> runs.NewRun:
         plan = self.plan
         baseline = self.baseline or runs.run_at_nearest(self.database, plan.revision.ancestors, plan.name)
-        return runs.NewRun(
-            plan.name, plan.revision, "sweep", plan.request.is_filtered, baseline, plan.thresholds
-        )
+        filtered = plan.request.is_filtered
+        new = runs.NewRun(plan.name, plan.revision, "sweep", filtered, baseline, plan.thresholds)
+        repository, commit = plan.repository, plan.revision.name
+        if not (plan.revision.replaced_at and repository and repository.find(commit) == commit):
+            return new
+        # Commit dates can be wrong, and a commit may be pushed long after it was made.
+        older = repository.words("rev-list", "--first-parent", commit)
+        newer = repository.words("rev-list", "--ancestry-path", f"^{commit}", *repository.main_refs)
+        return replace(new, between=runs.places_around(self.database, set(older), set(newer)))
 
-    def begin(
-        self, pool: WorkerPool, stored: runs.StoredPlan | None
-    ) -> tuple[int, list[Job], dict[Job, int]]:
-        """Store the run and its plan. Returns its id, the jobs that are left, and every job's series."""
+    def begin(self, pool: WorkerPool, stored: runs.StoredPlan | None) -> RunJobs:
+        """Store the run, its plan and its code."""
         plan, database = self.plan, self.database
         # A machine class that has no worker yet is assumed to have the cores that it had before.
         cores = hosts.machine_cores(database) | machine_cores(pool.hosts)
@@ -68,7 +93,9 @@ class RunSetup:
         request = plan.request.anchored()
         if plan.settings.source:  # resume at the same commit; plugin paths stay relative to its checkout
             request = replace(request, revision=plan.revision.name, plugins=plan.request.plugins)
-        new = self.new_run()
+        timed = {case.impl for case in plan.cases if case.mode is not Mode.CHECK}
+        versions = {impl: plan.code.versions[impl] for impl in timed}
+        new, snapshots = self.new_run(), plan.code.snapshots() if timed else {}
         with database.write() as connection:
             run = self.resumed or runs.begin_run(connection, new)
             runs.beat(connection, run)
@@ -76,19 +103,54 @@ class RunSetup:
             store_defaults(connection, plan.registry.option_defaults(drivers))
             row = runs.StoredPlan(asdict(request), plan.digest, machines, sorted(set(ids)), plan.standalone)
             runs.store_plan(connection, run, row)
-        placements, answered = read_placements(database, ids), runs.answered(database, run)
-        job_of = partial(Job, max_rounds=plan.settings.rounds)
+            controls.store_code(connection, run, versions)
+            for digest in {
+                digest for one in versions.values() for digest in one.snapshots
+            } & snapshots.keys():
+                controls.store_snapshot(connection, digest, snapshots[digest])
+        answered = runs.answered(database, run)
+        return self._jobs(run, {id: key for key, id in zip(keys, ids, strict=True) if id not in answered})
+
+    def _jobs(self, run: int, left: Mapping[int, tuple[Case, str]]) -> RunJobs:
+        plan, row = self.plan, runs.find_run(self.database, run)
+        placements = read_placements(self.database, left)
+        earlier = self._earlier(
+            row, {id: case.impl for id, (case, _) in left.items() if case.mode is not Mode.CHECK}
+        )
+        job_of = partial(Job, max_rounds=plan.settings.rounds, threshold=plan.thresholds.step)
         series = {}
-        for (case, machine), id in zip(keys, ids, strict=True):
+        for id, (case, machine) in left.items():
             host, cost_ms = placements.get(id, (None, None))
-            series[
-                job_of(
-                    case,
-                    machine,
-                    plan.launches[case.impl],
-                    plan.code.packages[case.impl],
-                    host=host,
-                    cost_ms=cost_ms,
-                )
-            ] = id
-        return run, [job for job, id in series.items() if id not in answered], series
+            launch, package = plan.launches[case.impl], plan.code.packages[case.impl]
+            control = earlier[id].control if id in earlier else None
+            series[job_of(case, machine, launch, package, host=host, cost_ms=cost_ms, control=control)] = id
+        return RunJobs(run, series, earlier, bool(row["main_line"] or row["baseline"]))
+
+    def _earlier(self, run: Row, impls: Mapping[int, str]) -> dict[int, Earlier]:
+        """`impls` has the implementation of each series that is to be timed."""
+        code, references = self.plan.code, read_references(self.database, impls, run)
+        control_runs = {one.control.run for one in references.values()}
+        old_code = controls.read_code(self.database, control_runs)
+        environments = hosts.environments(self.database, control_runs)
+
+        @cache
+        def restored(version: CodeVersion) -> tuple[Control | None, str]:
+            try:
+                package, launch = code.restore(version, partial(controls.read_snapshot, self.database))
+            except Unavailable as error:
+                return None, str(error)
+            return Control(launch, package), ""
+
+        def earlier(impl: str, reference: Reference) -> Earlier:
+            old = reference.control
+            versions, version = (
+                environments.get((old.run, old.host or "", impl), {}),
+                old_code.get((old.run, impl)),
+            )
+            if version is None:
+                return Earlier(reference, versions, unpaired=f"the code of run {old.run} was not recorded")
+            if version == code.versions[impl]:
+                return Earlier(reference, versions, has_same_code=True)
+            return Earlier(reference, versions, False, *restored(version))
+
+        return {id: earlier(impls[id], reference) for id, reference in references.items()}

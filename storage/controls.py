@@ -2,32 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from ..records import Loaded, RunState
+from ..records import CodeVersion, Loaded, RunState
 from .database import Database, insert_new
 from .schema import code, control, host, loaded, result, run, snapshot
 
-StoredCode = tuple[str, Mapping[str, Any]]  # an identity that changes when the code does, and a description
 
-
-def store_code(connection: Connection, run_id: int, by_impl: Mapping[str, StoredCode]) -> None:
+def store_code(connection: Connection, run_id: int, by_impl: Mapping[str, CodeVersion]) -> None:
     rows = [
-        {"run_id": run_id, "impl": impl, "identity": identity, "description": description}
-        for impl, (identity, description) in by_impl.items()
+        {"run_id": run_id, "impl": impl, "identity": version.identity, "description": asdict(version)}
+        for impl, version in by_impl.items()
     ]
     insert_new(connection, code, rows)
 
 
-def read_code(database: Database, run_ids: Collection[int]) -> dict[tuple[int, str], StoredCode]:
+def read_code(database: Database, run_ids: Collection[int]) -> dict[tuple[int, str], CodeVersion]:
     """By run and implementation."""
     rows = database.rows_among(sa.select(code), code.c.run_id, run_ids)
-    return {(row["run_id"], row["impl"]): (row["identity"], row["description"]) for row in rows}
+    return {(row["run_id"], row["impl"]): CodeVersion.stored(row["description"]) for row in rows}
 
 
 def store_snapshot(connection: Connection, digest: str, archive: bytes) -> None:

@@ -14,14 +14,13 @@ from .schema import host, level, machine, run, series, trend
 TrendKey = tuple[int, str, str]  # machine id, driver, implementation
 
 
-# The column of each field of `Level`, other than its range.
+# The column of each field of `Level`.
 _COLUMNS = {"series": "series_id", "run": "run_id", "last_run": "last_run_id", "host": "host_id"}
 _COLUMNS |= {name: name for name in ("time_ms", "noise", "points", "jump")}
 
 
 def _level(row: Row) -> Level:
-    usual_range = (row["low_ms"], row["high_ms"]) if row["low_ms"] else None
-    return Level(**{name: row[column] for name, column in _COLUMNS.items()}, usual_range=usual_range)
+    return Level(**{name: row[column] for name, column in _COLUMNS.items()})
 
 
 def read_levels(
@@ -46,8 +45,6 @@ def write_levels(connection: Connection, levels: Mapping[int, Sequence[Level]], 
     rows = [
         {
             **{column: getattr(one, name) for name, column in _COLUMNS.items()},
-            "low_ms": one.usual_range and one.usual_range[0],
-            "high_ms": one.usual_range and one.usual_range[1],
             "latest": one is own[-1],
         }
         for own in levels.values()

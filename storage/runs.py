@@ -21,6 +21,7 @@ from .schema import pack_ids, unpack_ids
 HEARTBEAT_SECONDS = 5
 # After this, a run whose coordinator is on another host counts as interrupted.
 SILENCE = timedelta(seconds=60)
+TICK = timedelta(microseconds=1)  # the least step between two places in history
 run = schema.run.c
 _LISTED = ["batch", "origin", "started", "finished", "ordered_at", "revision", "branch"]
 _LISTED += ["dirty", "main_line", "filtered", "url", "planned"]
@@ -36,6 +37,7 @@ class NewRun:
     thresholds: Thresholds = field(default_factory=Thresholds)
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     uuid: str = field(default_factory=lambda: uuid.uuid4().hex)
+    between: tuple[datetime | None, datetime | None] = None, None  # limits for its place in history
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ def begin_run(connection: Connection, new: NewRun) -> int:
         return int(found)
     revision = new.revision or Revision("")
     replaced = datetime.fromtimestamp(revision.replaced_at, UTC) if revision.replaced_at else new.started
+    (after, before), place = new.between, min(new.started, replaced)
+    place = max(place, after + TICK) if after else place
     values = {
         "uuid": new.uuid,
         "batch": clean(new.batch),
@@ -61,7 +65,7 @@ def begin_run(connection: Connection, new: NewRun) -> int:
         "state": RunState.RUNNING.value,
         "filtered": new.filtered,
         "started": new.started,
-        "ordered_at": min(new.started, replaced),
+        "ordered_at": min(place, before - TICK) if before else place,
         "revision": clean(revision.name),
         "branch": clean(revision.branch),
         "dirty": revision.dirty,
@@ -72,6 +76,29 @@ def begin_run(connection: Connection, new: NewRun) -> int:
         **_alive(),
     }
     return int(connection.execute(schema.run.insert().values(values).returning(run.id)).scalar_one())
+
+
+def places_around(
+    database: Database, older: Collection[str], newer: Collection[str]
+) -> tuple[datetime | None, datetime | None]:
+    """The first place in history of a run at a `newer` commit, and before it the last at an `older` one."""
+    rows = database.rows(sa.select(run.revision, run.ordered_at).where(run.main_line))
+    before = min((row["ordered_at"] for row in rows if row["revision"] in newer), default=None)
+    earlier = (row for row in rows if not before or row["ordered_at"] < before)
+    return max((row["ordered_at"] for row in earlier if row["revision"] in older), default=None), before
+
+
+def pull_back_future(database: Database) -> list[int]:
+    """Move the runs that are dated in the future to just before now in history, or all that follow them
+    would count as backfill. Their order and their `started` stay. Returns those that were far ahead.
+    """
+    with database.write() as connection:
+        now = datetime.now(UTC)
+        query = sa.select(run.id, run.ordered_at).where(run.ordered_at > now)
+        rows = rows_of(connection, query.order_by(run.ordered_at.desc(), run.id.desc()))
+        for count, row in enumerate(rows, 1):
+            _update(connection, row["id"], ordered_at=now - count * TICK)
+    return [row["id"] for row in rows if row["ordered_at"] > now + SILENCE]
 
 
 def _alive() -> Row:
@@ -163,7 +190,9 @@ def close_abandoned(database: Database) -> list[int]:
 
 def list_runs(database: Database, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Row]:
     """Newest first, each with its results counted by status."""
-    query = sa.select(schema.run).where(*conditions).order_by(run.started.desc(), run.id.desc()).limit(limit)
+    # One that is dated in the future must not stay the latest.
+    began = sa.case((run.started > datetime.now(UTC), run.ordered_at), else_=run.started)
+    query = sa.select(schema.run).where(*conditions).order_by(began.desc(), run.id.desc()).limit(limit)
     with database.read() as connection:
         return [_described(connection, row) for row in rows_of(connection, query)]
 
@@ -236,8 +265,8 @@ def is_simulated(database: Database) -> bool:
     return bool(database.scalars(sa.select(run.id).where(run.origin == "simulated").limit(1)))
 
 
-def run_facts(database: Database) -> dict[int, Row]:
-    return {row["id"]: row for row in database.rows(sa.select(run.id, run.ordered_at, run.revision))}
+def run_places(database: Database) -> dict[int, datetime]:
+    return {row["id"]: row["ordered_at"] for row in database.rows(sa.select(run.id, run.ordered_at))}
 
 
 def run_with_uuid(database: Database, name: str) -> int | None:

@@ -255,7 +255,7 @@ level = Table(
     metadata,
     _part_of("series", primary_key=True),
     _part_of("run", primary_key=True, index=True),
-    *_doubles("time_ms", "noise", "jump", "low_ms", "high_ms"),
+    *_doubles("time_ms", "noise", "jump", "low_ms", "high_ms"),  # the last two are from format 0001
     _needed("points", Integer),
     _other_run("last_run_id"),
     Column("host_id", Integer),  # of its last result

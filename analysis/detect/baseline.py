@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...records import Basis, Finding, Kind, RetestVerdict, Status, Thresholds, Triage
+from ...records import Basis, Evidence, Finding, Kind, RetestVerdict, Status, Thresholds, Triage
 from ...storage import runs
 from ...storage.database import Database, Row
 from ...storage.findings import StoredFinding, read_stored
 from ...storage.levels import read_levels
 from ...storage.read import queries
+from ..verdict import speed_verdict
+from .pairs import KINDS
 from .reconcile import FindingChanges
 from .series import USUAL_NOISE, judge_statuses, step_finding
 from .steps import MEDIAN_ERROR
@@ -57,19 +59,31 @@ def _is_duplicate(old: StoredFinding, new: Finding, on_main_line: bool) -> bool:
     return is_alike and on_main_line and old.main_line and not facts.fixed_in
 
 
+def _from_pair(result: Row, run: Row, threshold: float) -> Finding | None:
+    ratio, low, high = result["ratio"], result["ratio_low"], result["ratio_high"]
+    if not (ratio and (kind := KINDS.get(speed_verdict(ratio, low, high, threshold)))):
+        return None
+    ends, after_ms = (run["id"], run["baseline_id"]), result["normalised_ms"]
+    figures = after_ms / ratio, after_ms, ratio - 1, low - 1, high - 1
+    return Finding(result["series"], kind, Basis.BASELINE, *ends, *figures, evidence=Evidence.PAIRED)
+
+
 def _against_baseline(database: Database, run: Row) -> list[Finding]:
-    baseline, columns = run["baseline_id"], ("series", "status", "time_ms")
-    now = {row["series"]: row for row in queries.results_of(database, run["id"], columns)}
+    baseline, columns = run["baseline_id"], ("series", "status")
+    figures = ("time_ms", "normalised_ms", "ratio", "ratio_low", "ratio_high", "evidence")
+    now = {row["series"]: row for row in queries.results_of(database, run["id"], (*columns, *figures))}
+    threshold = Thresholds(**run["thresholds"]).step
+    found = [one for row in now.values() if (one := _from_pair(row, run, threshold))]
     confirmed = [
         row for row in queries.retests_of(database, run["id"]) if row["verdict"] == RetestVerdict.CONFIRMED
     ]
     levels = read_levels(database, [row["series_id"] for row in confirmed], latest_only=True)
-    found = []
     for row in confirmed:
         id = row["series_id"]
         error = MEDIAN_ERROR * (levels[id][-1].noise if levels[id] else USUAL_NOISE)
         times = row["expected_ms"], now[id]["time_ms"]
-        found.append(step_finding(id, Basis.BASELINE, (baseline, run["id"]), times, error))
+        evidence = now[id]["evidence"] and Evidence(now[id]["evidence"])
+        found.append(step_finding(id, Basis.BASELINE, (baseline, run["id"]), times, error, evidence))
     if run["main_line"]:
         return found  # status changes on the main line are found from history
     before = defaultdict(list)

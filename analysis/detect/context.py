@@ -39,16 +39,21 @@ def also_changed(database: Database, findings: Sequence[Finding]) -> list[str]:
         for run in (one.run, one.last_good_run) if one.last_good_run else ():
             wanted[run].add(one.series)
     environments = hosts.environments(database, wanted)
-    columns = ("run", "series", "impl", "host", "kernel")
+    columns = ("run", "series", "impl", "host", "kernel", "libraries")
     facts: dict[tuple[int | None, int], dict[str, str | None]] = defaultdict(dict)
+    libraries: dict[tuple[int, int], str | None] = {}
     for run, series in wanted.items():
         for some in chunks(series):
             for row in queries.results_of(database, run, columns, Filter(series=some)):
                 facts[run, row["series"]] = circumstances(row, environments)
-    return [
-        "; ".join(differences(facts[one.last_good_run, one.series], facts[one.run, one.series]))
-        for one in findings
-    ]
+                libraries[run, row["series"]] = row["libraries"]
+
+    def described(one: Finding) -> str:
+        changes = differences(facts[one.last_good_run, one.series], facts[one.run, one.series])
+        names = libraries.get((one.run, one.series))
+        return "; ".join([f"the environment ({names})"] * bool(names) + changes)
+
+    return list(map(described, findings))
 
 
 def regroup(database: Database, run_ids: Collection[int], series: Mapping[int, Row]) -> None:

@@ -1,21 +1,16 @@
 """Whether a run may pass a CI gate."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ...records import Basis, Kind, RetestVerdict, Triage
+from ...records import Basis, Evidence, Kind, RetestVerdict, SpeedVerdict, Triage
 from ...storage import runs
 from ...storage.database import Database, Row
 from ...storage.filters import Filter
 from ...storage.findings import findings_query
 from ...storage.read import queries
 from ...units import counted
-from .steps import MIN_POINTS
-from .suspects import Expectation
-
-# A level with few results and more noise than this may contain an unconfirmed step.
-MAX_YOUNG_NOISE = 0.1
+from ..verdict import speed_verdict
 
 
 @dataclass(frozen=True)
@@ -35,38 +30,47 @@ def open_regressions(database: Database, run: Row) -> list[Row]:
     ]
 
 
-def judge_gate(database: Database, run: Row, judged: Mapping[int, Expectation], threshold: float) -> Gate:
-    """`judged` are the series that had something to be compared with."""
-    times = queries.times_of(database, run["run"])
+def judge_gate(database: Database, run: Row, threshold: float) -> Gate:
+    columns = (
+        "series",
+        "machine",
+        "time_ms",
+        "normalised_ms",
+        "evidence",
+        "ratio",
+        "ratio_low",
+        "ratio_high",
+    )
+    timed = [row for row in queries.results_of(database, run["run"], columns) if row["time_ms"]]
+    doubts = [] if timed else ["nothing was timed"]
 
-    doubts = [] if times else ["nothing was timed"]
-    if unjudged := [id for id in times if id not in judged]:
+    # A case's first time cannot be a regression. But if all of a machine's cases are new, then its name or
+    # the database is probably wrong.
+    known = {row["machine"] for row in timed if row["evidence"]}
+    if unjudged := sum(
+        not row["evidence"] and not (row["normalised_ms"] and row["machine"] in known) for row in timed
+    ):
         hint = "" if run["main_line"] or run["baseline"] else "; sweep the merge base, or pass --baseline"
-        doubts.append(f"no baseline for {counted(len(unjudged), 'timed case')}{hint}")
-    retests = queries.retests_of(database, run["run"])
-    undecided = [
-        row
-        for row in retests
-        if row["verdict"] == RetestVerdict.INCONCLUSIVE
-        and min(times[row["series_id"]], row["time_ms"] or math.inf)
-        > row["expected_ms"] * (1 + 2 * threshold)
-    ]
-    if undecided:
-        doubts.append(f"{counted(len(undecided), 'case')} looked slower twice, but not for certain")
-    untested = judged.keys() - {row["series_id"] for row in retests}
-    if hidden := sum(_may_hide(database, id, judged[id], times.get(id), threshold) for id in untested):
-        doubts.append(f"{counted(hidden, 'case')} looked slower, against a few results that differ too much")
+        doubts.append(f"no baseline for {counted(unjudged, 'timed case')}{hint}")
+
+    retests = {row["series_id"]: row for row in queries.retests_of(database, run["run"])}
+    undecided = [row for row in timed if _may_be_slower(row, retests.get(row["series"]), threshold)]
+    if unexplained := sum(row["evidence"] == Evidence.UNCHANGED for row in undecided):
+        doubts.append(
+            f"{counted(unexplained, 'case')} took far longer with the same code and libraries; "
+            "the cause is the host, or an input that is not recorded"
+        )
+    if others := len(undecided) - unexplained:
+        doubts.append(f"{counted(others, 'case')} looked slower, but not for certain")
     return Gate(open_regressions(database, run), doubts)
 
 
-def _may_hide(
-    database: Database, series: int, expected: Expectation, time_ms: float | None, threshold: float
-) -> bool:
-    """Whether a short, noisy level may hide a slowdown. Old commits that are swept late can mix two levels
-    into one, with so much noise that any time passes.
-    """
-    if not time_ms or expected.points >= 2 * MIN_POINTS or expected.noise <= MAX_YOUNG_NOISE:
-        return False
-    return time_ms > queries.times_of(database, expected.run, [series]).get(series, math.inf) * (
-        1 + 2 * threshold
-    )
+def _may_be_slower(result: Row, retest: Row | None, threshold: float) -> bool:
+    """Whether it looked slower by twice the threshold, and got no verdict."""
+    ratios = []
+    if result["ratio"]:
+        verdict = speed_verdict(result["ratio"], result["ratio_low"], result["ratio_high"], threshold)
+        ratios += [result["ratio"]] * (verdict is SpeedVerdict.INCONCLUSIVE)
+    if retest and retest["verdict"] == RetestVerdict.INCONCLUSIVE:
+        ratios.append(min(result["time_ms"], retest["time_ms"] or math.inf) / retest["expected_ms"])
+    return max(ratios, default=1) > 1 + 2 * threshold

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import and_
 
-from ...records import Basis, Kind
+from ...records import Basis, Evidence, Kind
 from ...storage.database import Row
 from ...storage.filters import option_values
 from ...units import counted, percent
@@ -17,6 +17,11 @@ Trait = tuple[str, str]  # such as ("sdt", "s8")
 MAX_GROUPS = 8
 MAX_TRAITS = 4
 MIN_PURITY = 0.3  # of the run's cases with a group's traits, at least this share have the finding
+_EVIDENCE = {
+    Evidence.PAIRED: "paired",
+    Evidence.ENVIRONMENT: "from a change of the environment",
+    Evidence.HISTORY: "from history",
+}
 
 
 class Traits:
@@ -125,11 +130,15 @@ class FindingGroup:
 
     @property
     def headline(self) -> str:
-        """Such as `41 cases, all numba conv with sdt=s8 on zen5, +18.0%`."""
+        """Such as `41 cases, all numba conv with sdt=s8 on zen5, +18.0%, paired`."""
         count = len(self.findings)
         shared = self.shared and f"{'all ' * (count > 1)}{self.shared}"
         creep = f"creep since run {self.findings[0]['last_good_run']}" if self.basis is Basis.PINNED else ""
-        return ", ".join(filter(None, [counted(count, "case"), shared, percent(self.change), creep]))
+        kinds = sorted({row["evidence"] for row in self.findings} - {None})
+        evidence = " and ".join(_EVIDENCE[kind] for kind in kinds)
+        return ", ".join(
+            filter(None, [counted(count, "case"), shared, percent(self.change), creep, evidence])
+        )
 
 
 def groups_of(findings: Iterable[Row]) -> list[FindingGroup]:

@@ -5,8 +5,11 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+import numpy as np
+
 from ...records import Basis, Finding, Kind, Level, Status, Thresholds
 from ...storage import runs
+from ...storage.controls import EarlierResult, earlier_results
 from ...storage.database import Database, Row
 from ...storage.findings import StoredFinding, add_findings, read_stored, remove_findings, revise_findings
 from ...storage.levels import read_levels, write_levels, write_trends
@@ -14,7 +17,8 @@ from ...storage.read import queries
 from ...storage.read.tracks import Track, main_line, read_tracks
 from .baseline import judge_without_history
 from .context import also_changed, regroup
-from .reconcile import FindingChanges
+from .pairs import judge_pairs
+from .reconcile import FROM_THE_SERIES, FindingChanges
 from .series import (
     WINDOW,
     judge_creep,
@@ -24,7 +28,7 @@ from .series import (
     usable_points,
     with_recovery,
 )
-from .steps import MIN_POINTS
+from .steps import MIN_POINTS, Floats
 from .trends import Trends, trend_key
 
 # With more series than this, each step needs more evidence, so that false ones stay as rare.
@@ -79,6 +83,14 @@ def _index_at(history: Sequence[Row], moment: datetime) -> int:
 def _bonferroni_penalty(count: int) -> float:
     """Bonferroni's correction, on the scale of twice a log likelihood."""
     return 2 * math.log(max(count / UNCORRECTED_SERIES, 1))
+
+
+def _thresholds(history: Sequence[Row]) -> Floats:
+    """Each run's threshold, by its number. NaN for a run that is not in history."""
+    thresholds = np.full(max((row["id"] for row in history), default=0) + 1, np.nan)
+    for row in history:
+        thresholds[row["id"]] = Thresholds(**row["thresholds"]).step
+    return thresholds
 
 
 def _save(
@@ -140,8 +152,7 @@ def _analyse_latest(
 ) -> None:
     """Judge the runs at the end of history from a window and the stored levels, however long history is."""
     window, penalty = _window(history, len(history) - len(new)), _bonferroni_penalty(len(ids))
-    thresholds = {row["id"]: Thresholds(**row["thresholds"]) for row in history if row["id"] in new}
-    pinned = _PinnedRun.read(database, history, thresholds[history[-1]["id"]])
+    thresholds, pinned = _thresholds(history), _PinnedRun.read(database, history, new)
     trends, stale = Trends({trend_key(series[id]) for id in ids}, window), set()
 
     for tracks in read_tracks(database, ids, window):
@@ -151,10 +162,14 @@ def _analyse_latest(
         for track in tracks:
             earlier, known = old_levels[track.series], _on_main_line(stored[track.series])
             unfixed = [old.finding for old in known if not old.finding.fixed_in]
-            threshold = thresholds[int(track.runs[-1])].step
-            levels, found = judge_times(track, earlier[-1] if earlier else None, threshold, penalty)
-            if pinned and not found:
-                found = pinned.creep(track, [*earlier[:-1], *levels], unfixed)
+            threshold, from_pairs = float(thresholds[track.runs[-1]]), judge_pairs(track, thresholds)
+            from_pairs = [one for one in from_pairs if one.run in new and not _is_repeated(one, unfixed)]
+            levels, found = judge_times(
+                track, earlier[-1] if earlier else None, from_pairs, threshold, penalty
+            )
+            found += from_pairs
+            for pin in pinned:
+                found = found or pin.creep(track, [*earlier[:-1], *levels], unfixed)
             found = [with_recovery(one, track, levels, threshold) for one in found]
             found += [now for one in unfixed if (now := with_recovery(one, track, levels, threshold)) != one]
             broken = [one for one in unfixed if one.kind in BROKEN and one.run not in new]
@@ -172,33 +187,52 @@ def _analyse_latest(
     regroup(database, stale, series)
 
 
+def _is_repeated(new: Finding, unfixed: Sequence[Finding]) -> bool:
+    """A change that only filtered runs have shown is shown again, once those have left the window."""
+    return any(
+        (old.basis, old.kind, old.last_good_run) == (new.basis, new.kind, new.last_good_run)
+        and old.run != new.run
+        and math.isclose(old.after_ms or 0, new.after_ms or 0, rel_tol=abs(new.change or 0) / 4)
+        for old in unfixed
+    )
+
+
 @dataclass(frozen=True)
 class _PinnedRun:
-    """The run that a batch measures creep against."""
+    """A run that a batch measures creep against."""
 
     run: int
-    times: Mapping[int, float]  # by series
+    results: Mapping[int, EarlierResult]  # by series
     later: Collection[int]  # the runs after it
     threshold: float
-    latest_run: int
+    new: Set[int]  # the runs that are being analysed
 
     @staticmethod
-    def read(database: Database, history: Sequence[Row], thresholds: Thresholds) -> "_PinnedRun | None":
-        if not thresholds.pinned:
-            return None
+    def read(database: Database, history: Sequence[Row], new: Set[int]) -> "list[_PinnedRun]":
+        asking: dict[tuple[int, float], list[int]] = {}
+        for row in history:
+            if row["id"] in new and (own := Thresholds(**row["thresholds"])).pinned:
+                asking.setdefault((own.pinned, own.creep), []).append(row["id"])
         order = [row["id"] for row in history]
-        later = order[order.index(thresholds.pinned) + 1 :] if thresholds.pinned in order else order
-        times = queries.times_of(database, thresholds.pinned)
-        return _PinnedRun(thresholds.pinned, times, set(later), thresholds.creep, order[-1])
+        return [
+            _PinnedRun(
+                run,
+                earlier_results(database, dict.fromkeys(runs.answered(database, *ids), run)),
+                set(order[order.index(run) + 1 :] if run in order else order),
+                threshold,
+                new,
+            )
+            for (run, threshold), ids in asking.items()
+        ]
 
     def creep(self, track: Track, levels: Sequence[Level], unfixed: Sequence[Finding]) -> list[Finding]:
-        if track.series not in self.times:
+        if track.series not in self.results:
             return []
         reported = [one for one in unfixed if one.basis is Basis.PINNED and one.last_good_run == self.run]
         explained = sum(level.jump for level in levels if level.run in self.later)
         explained += sum(math.log1p(one.change or 0) for one in reported)
-        found = judge_creep(track, (self.run, self.times[track.series]), explained, self.threshold)
-        return [found] if found and found.run == self.latest_run else []
+        found = judge_creep(track, self.results[track.series], explained, self.threshold)
+        return [found] if found and found.run in self.new else []
 
 
 def _analyse_again(
@@ -244,7 +278,7 @@ def _judge_again(
     """
     some = [track.series for track in tracks]
     old_levels, stored = read_levels(database, some), read_stored(database, some)
-    thresholds = {row["id"]: row["thresholds"] for row in history}
+    thresholds = _thresholds(history)
     changes, new_levels = FindingChanges(), {}
     for track in tracks:
         kept = [level for level in old_levels[track.series] if level.run in settled]
@@ -252,9 +286,11 @@ def _judge_again(
         is_shown = kept[-1].run in timed or len(timed) >= 2 * MIN_POINTS if kept else track.runs[0] in settled
         if settled and not is_shown:
             continue
-        threshold = Thresholds(**thresholds[int(track.runs[-1])]).step
+        threshold = float(thresholds[track.runs[-1]])
         continued = replace(kept.pop(), last_run=timed[-1]) if kept else None
-        levels, found = judge_times(track, continued, threshold, penalty)
+        from_pairs = [one for one in judge_pairs(track, thresholds) if one.run not in settled]
+        levels, found = judge_times(track, continued, from_pairs, threshold, penalty)
+        found += from_pairs
         known = _on_main_line(stored[track.series])
         unfixed, steps = _unfixed_after(settled, known), {one.run for one in found}
         found += [one for one in unfixed if one.kind is Kind.SLOWER and one.run not in steps]
@@ -275,5 +311,5 @@ def _unfixed_after(settled: Set[int], known: Sequence[StoredFinding]) -> list[Fi
     return [
         replace(one, fixed_in=None)
         for one in (old.finding for old in known)
-        if one.basis is Basis.HISTORY and one.run in settled and one.fixed_in not in settled
+        if one.basis in FROM_THE_SERIES and one.run in settled and one.fixed_in not in settled
     ]

@@ -7,6 +7,7 @@ from ...records import Basis, Finding, Kind, Triage
 from ...storage.findings import StoredFinding
 
 NEAR = 3  # with more data a step may move by this many results, and still be the same finding
+FROM_THE_SERIES = (Basis.HISTORY, Basis.CONTROL)  # findings that follow from a series' results alone
 
 
 @dataclass
@@ -40,13 +41,12 @@ class FindingChanges:
         ends = {one.fixed_in for one in found if one.kind is Kind.SLOWER}
         for one in found:
             twins = [
-                (_distance(old.finding, one, places), old.id, old)
+                (_distance(old.finding, one, places), old.finding.basis is not one.basis, old.id, old)
                 for old in unmatched
                 if old.finding.kind is one.kind
             ]
-            distance, _, twin = min(twins, default=(NEAR + 1, 0, None))
-            rivals = {other.run for other in found if other.kind is one.kind}
-            is_taken = twin and distance and twin.finding.run in rivals
+            distance, _, _, twin = min(twins, default=(NEAR + 1, False, 0, None))
+            is_taken = twin and any(_has_more_claim(other, one, twin.finding) for other in found)
             if twin and distance <= NEAR and not is_taken:
                 unmatched.remove(twin)
                 is_same = twin.finding.basis is one.basis
@@ -70,8 +70,18 @@ class FindingChanges:
         self.removed += [
             old.id
             for old in self.merge(found, stored, places)
-            if old.finding.basis is Basis.HISTORY and old.finding.run not in settled and not old.by_hand
+            if old.finding.basis in FROM_THE_SERIES and old.finding.run not in settled and not old.by_hand
         ]
+
+
+def _has_more_claim(rival: Finding, new: Finding, old: Finding) -> bool:
+    """Whether `rival`, rather than `new`, continues the stored finding `old`."""
+    if rival is new or (rival.kind, rival.run) != (old.kind, old.run):
+        return False
+    if new.run == old.run:
+        return rival.basis is old.basis and new.basis is not old.basis
+    # Where a late result splits a change in two, the triage goes with the larger part.
+    return new.last_good_run != old.last_good_run or abs(rival.change or 0) >= abs(new.change or 0)
 
 
 def _distance(old: Finding, new: Finding, places: Mapping[int, int]) -> int:

@@ -27,6 +27,10 @@ class Trends:
         for run, verdict in track.verdicts.items():
             if verdict is RetestVerdict.HOST and run in run_ids[1:]:
                 changes[run_ids.index(run) - 1] = 0
+        if track.evidence.any():  # pairs give the change without the host's share
+            timed = np.isin(track.runs, run_ids)
+            paired = np.diff(track.normalised[timed])
+            changes = np.where(track.is_free_of_host[timed][1:] & np.isfinite(paired), paired, changes)
         later = np.array(run_ids[1:], np.intp)
         self._totals[key][0, later] += changes
         self._totals[key][1, later] += 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from ...errors import InputError
+from ...errors import Unavailable
 from ...records import FAILING, RunState
 from ...storage import runs, schema
 from ...storage.database import Database, Row
@@ -57,11 +57,13 @@ def run_report(database: Database, run: Row, *, with_comparison: bool = True) ->
 def period_report(
     database: Database, batch: str | None, since: datetime | None, until: datetime | None
 ) -> Report:
-    """Over the cases that are present at both ends."""
-    period = nightlies(database, batch, Filter(since=since, until=until))
-    ends = [row for row in period if row["state"] == RunState.FINISHED] or period
-    if len(ends) < 2:
-        raise InputError(f"a period needs two whole runs of one batch on the main line; it has {len(ends)}")
+    """Over the cases that are present at both ends. A period with one run gives that run's own report."""
+    if not (period := nightlies(database, batch, Filter(since=since, until=until))):
+        raise Unavailable("the period has no run of a whole batch on the main line; `opsweep runs` lists all")
+    if len(period) == 1:
+        return run_report(database, period[0])
+    finished = [row for row in period if row["state"] == RunState.FINISHED]
+    ends = finished if len(finished) > 1 else period
     last, first = ends[0], ends[-1]
     title = f"{last['batch']}, {first['started']:%Y-%m-%d} to {last['started']:%Y-%m-%d}"
     comparison = compare(database, str(first["run"]), str(last["run"]), "run")

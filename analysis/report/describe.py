@@ -1,5 +1,6 @@
 """A finding in words, for the command line and the dashboard alike."""
 
+from ...records import Evidence
 from ...storage import runs
 from ...storage.database import Database, Row
 from ...storage.read import queries
@@ -16,6 +17,7 @@ def finding_facts(database: Database, finding: Row) -> dict[str, str]:
     facts = {
         "Case": f"{finding['problem']}  ({case_name(finding)})",
         "Change": finding["change"] is not None and _change(finding),
+        "Evidence": finding["evidence"] and _evidence(finding, result),
         "Result": result.get("reason") and f"{result['status']}, {result['reason']}",
         "Last good": good and _run(good, finding["last_good_revision"]),
         "First seen": _run(finding["run"], finding["revision"]) + aside * (not finding["main_line"]),
@@ -44,6 +46,15 @@ def _change(finding: Row) -> str:
     times = f"{duration(finding['before_ms'])} to {duration(finding['after_ms'])}"
     interval = f"{percent(finding['change_low'])} to {percent(finding['change_high'])}"
     return f"{times}, {percent(finding['change'])} ({interval})"
+
+
+def _evidence(finding: Row, result: Row) -> str:
+    if finding["evidence"] == Evidence.PAIRED:
+        control = f" (run {result['control_run']})" if result.get("ratio") else ""
+        return f"paired: timed beside the older code{control}"
+    if finding["evidence"] == Evidence.ENVIRONMENT:
+        return "environment: against earlier nights, as something outside the code has changed"
+    return "history: against earlier nights" + f"; {result.get('unpaired')}" * bool(result.get("unpaired"))
 
 
 def _run(run: int, revision: str | None) -> str:

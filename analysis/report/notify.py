@@ -30,20 +30,23 @@ class Notifier:
                         f"notification URL number {number} is not one that Apprise knows, such as json://HOST/PATH"
                     )
 
-    def send(self, title: str, body: str) -> None:
+    def send(self, title: str, body: str) -> bool:
+        """False if a service did not take it."""
         if self._services and not self._services.notify(
             title=f"opsweep: {title}", body=body, body_format="text"
         ):
             self._say("A notification could not be delivered.")
+            return False
+        return True
 
     def notify_about(self, database: Database, analysed: Iterable[int]) -> None:
-        """One message for each run that did not finish, blamed a host or opened a regression."""
+        """One message for each run that did not finish, or opened a regression."""
         for id in analysed if self._services else ():
             run = runs.find_run(database, id)
             report = run_report(database, run, with_comparison=False)
             findings = [row for group in report.groups if group.kind in REGRESSIONS for row in group.findings]
             new = sum(row["found_in"] == id and row["state"] == Triage.OPEN for row in findings)
-            if new or report.notices or run["state"] != RunState.FINISHED:
+            if new or run["state"] != RunState.FINISHED:
                 self.send(
                     f"{report.title} {run['state']}, {counted(new, 'new finding')}", render(report, "text")
                 )

@@ -42,6 +42,11 @@ def command_box(command: str | None) -> None:
         st.code(command, language=None, wrap_lines=True)
 
 
+def _against_control(result: Row) -> str:
+    change, low, high = (percent(result[name] - 1) for name in ("ratio", "ratio_low", "ratio_high"))
+    return f"{change} ({low} to {high}), beside the code of run {result['control_run']}"
+
+
 def result_panel(database: Database, run: int, series: int, *, with_problem: bool = False) -> None:
     result = queries.result_details(database, run, series)
     if result is None:
@@ -53,6 +58,9 @@ def result_panel(database: Database, run: int, series: int, *, with_problem: boo
         "Run": f"{run}, {result['started']:%Y-%m-%d %H:%M} UTC, {short_revision(result['revision'])}",
         "Status": ": ".join(filter(None, [result["status"], result["reason"]])),
         "Time": duration(result["time_ms"]) + interval + ", noisy" * result["noisy"],
+        "Against its control": result["ratio"] and _against_control(result),
+        "Not paired": result["unpaired"],
+        "Changed libraries": result["libraries"],
         "Measured again": retest and f"{retest['verdict']} {duration(retest['time_ms'])}",
         "Host": result["host"],
         "Kernel": result["kernel"],

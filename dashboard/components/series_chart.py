@@ -14,7 +14,7 @@ from .charts import COLOURS, GREY, LEGEND, SLOWER, Chart, date_axis, points_by
 
 PICKED = "point"
 KEY = (
-    "Line and band: the level and its noise, with the host at its usual speed. Points: as measured. "
+    "Line and band: the level and its noise. Points: as measured. "
     "✕: a failure. Dashed rule: the host, a library or the plugin changed. Ring: the chosen run."
 )
 VALUES = ("time_ms", "level_ms", "band_low_ms", "band_high_ms")

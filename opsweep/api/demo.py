@@ -15,14 +15,17 @@ from sqlalchemy import Connection
 
 from ..analysis.detect.intervals import MIN_ROUNDS, summarise
 from ..analysis.detect.judge import analyse
+from ..analysis.verdict import speed_verdict
 from ..errors import InputError, Invalid, Unsupported
 from ..kernels.harness.registry import Registry
 from ..kernels.spec.problem import checked_tensors, traffic
 from ..records import (
     Case,
     Environment,
+    Evidence,
     Host,
-    HostShift,
+    Judgement,
+    Pair,
     Peaks,
     Probe,
     Result,
@@ -31,7 +34,9 @@ from ..records import (
     Revision,
     Round,
     RunState,
+    SpeedVerdict,
     Status,
+    Thresholds,
 )
 from ..scheduler.planning.plan import Request, make_plan
 from ..storage import runs
@@ -44,6 +49,7 @@ LAST = NIGHTS - 1
 PROBLEMS_PER_DRIVER = 6
 MODEL = "resnet_50"
 UPGRADE_NIGHT = 55  # of numba
+PAIR_NOISE = 0.002
 Usual = list[tuple[Result, float]]  # each case's facts, and its time on one machine
 
 
@@ -118,6 +124,8 @@ def _with_one_failure(results: list[Result]) -> list[Result]:
         broken,
         status=Status.FAILED,
         timing=None,
+        pair=None,
+        judgement=None,
         reason="1 element of dst is wrong (simulated)",
         detail="[7][DST][0:0:0:7] exp_f32:2.5 exp:2 got:3 diff:1 rdiff:0.5",
     )
@@ -133,32 +141,51 @@ def _probe(site: SimulatedHost, slow: float, rng: random.Random) -> Probe:
     return Probe(peaks(1), peaks(len(site.host.cores)), "performance", site is NOISY, 0.1, slow / 2)
 
 
-def _night(night: int, site: SimulatedHost, usual: Usual, ids: list[int], rng: random.Random) -> Delivery:
+def _paired(change: float, time_ms: float, rng: random.Random) -> Pair:
+    ratio = change * math.exp(rng.gauss(0, PAIR_NOISE))
+    low, high = ratio * (1 - 2 * PAIR_NOISE), ratio * (1 + 2 * PAIR_NOISE)
+    return Pair(speed_verdict(ratio, low, high, Thresholds.step), ratio, low, high, time_ms / ratio)
+
+
+def _night(
+    night: int, run: int, site: SimulatedHost, usual: Usual, ids: list[int], rng: random.Random
+) -> Delivery:
     """What a sweep would deliver from one host. `ids` are the series of `usual`."""
     host, slow = site.host, SLOW_HOST_NIGHTS.get(night, 0.0) * (site is NOISY)
     results, retests = [], []
     for id, (template, usual_ms) in zip(ids, usual, strict=True):
         case = template.case
         steps = {
-            first: change
+            first: 1 + change
             for first, change, hits in STEPS
             if first <= night and case.impl == "numba" and hits(case, host.machine)
         }
-        level_ms = usual_ms * math.prod(1 + change for change in steps.values()) * (1 + slow)
-        time_ms = level_ms * math.exp(rng.gauss(0, site.noise))
+        level_ms = usual_ms * math.prod(steps.values())
+        time_ms = level_ms * (1 + slow) * math.exp(rng.gauss(0, site.noise))
         medians = [time_ms * math.exp(rng.gauss(0, site.noise)) for _ in range(MIN_ROUNDS)]
         timing = summarise([Round(ms, 0.98 * ms, 1.02 * ms, max(3, int(15 / ms))) for ms in medians])
-        results.append(replace(template, machine=host.machine, host=host.name, timing=timing))
-        if night in steps:
+        control = run - night + max([0, *steps.keys() - {night}])
+        pair, judgement = None, Judgement(level_ms, is_control=True)
+        if night == UPGRADE_NIGHT and night in steps:
+            judgement = Judgement(level_ms, Evidence.ENVIRONMENT, control, True, ("numba",))
             retests.append(Retest(id, RetestVerdict.CONFIRMED, usual_ms, timing.time_ms))
+        elif night:
+            pair = _paired(steps.get(night, 1), timing.time_ms, rng)
+            normalised_ms = level_ms / steps.get(night, 1) * pair.ratio
+            judgement = Judgement(
+                normalised_ms, Evidence.PAIRED, control, pair.verdict is not SpeedVerdict.SAME
+            )
+        results.append(
+            replace(
+                template, machine=host.machine, host=host.name, timing=timing, pair=pair, judgement=judgement
+            )
+        )
     versions = {"numba": "0.68.1" if night >= UPGRADE_NIGHT else "0.67.0", "onednn": "3.13.1"}
-    notice = f"{host.name} was {slow:.0%} slower than usual, on its cases and on its probe"
     return Delivery(
         results=_with_one_failure(results) if (night, host.machine) == (LAST, "sapphire") else results,
         retests=retests,
         probes=[(host, _probe(site, slow, rng))],
         environments=[Environment(host.name, impl, {impl: version}) for impl, version in versions.items()],
-        shifts=[HostShift(host.name, slow, notice)] if slow else [],
     )
 
 
@@ -181,7 +208,7 @@ def _store_nights(connection: Connection) -> None:
         )
         run = runs.begin_run(connection, runs.NewRun("nightly", revision, "simulated", started=started))
         for site in SITES:
-            store(connection, catalogue, run, _night(night, site, usual[site], ids[site], rng))
+            store(connection, catalogue, run, _night(night, run, site, usual[site], ids[site], rng))
         runs.end_run(connection, run, RunState.FINISHED, at=started + timedelta(hours=2))
 
 

@@ -102,6 +102,17 @@ def history(
     return _answer(database, where, queries.history(database, where, limit), by, limit)
 
 
+def normalised(text: str | None = None, db: Address = None, **filters: Any) -> pd.DataFrame:
+    """As `history`, with only the results that have a `normalised_ms`: a time free of the host's drift.
+
+    `normalised_low_ms` and `normalised_high_ms` carry over the interval of that night's ratio, if it has one.
+    """
+    frame = history(text, db, **filters).dropna(subset="normalised_ms").reset_index(drop=True)
+    scale = frame["normalised_ms"].astype(float) / frame["ratio"].astype(float)
+    ends = {f"normalised_{end}_ms": scale * frame[f"ratio_{end}"].astype(float) for end in ("low", "high")}
+    return frame.assign(**ends)
+
+
 def findings(
     db: Address = None, kind: Words = None, state: Words = None, limit: int | None = None, **filters: Any
 ) -> pd.DataFrame:

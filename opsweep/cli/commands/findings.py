@@ -23,7 +23,7 @@ from ..common.output import print_rows, say
 
 WHEN = ("run", "off_main", "last_good_revision", "revision")
 CASE = ("impl", "threads", "machine", "problem")
-COLUMNS = ("finding", "kind", "change", "state", *WHEN, *CASE, "also_changed")
+COLUMNS = ("finding", "kind", "change", "evidence", "state", *WHEN, *CASE, "also_changed")
 
 
 @with_filters(SERIES_FILTERS | RUN_FILTERS | BY_RUN)

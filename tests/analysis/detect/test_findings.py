@@ -216,6 +216,20 @@ def test_creep_against_a_pinned_run_is_reported_once(nights):
     assert nights.findings("kind", "basis", "problem", "last_good_run") == [("slower", "pinned", COPY, 1)]
 
 
+def test_batches_that_are_analysed_together_each_keep_their_pinned_run(nights):
+    batches = {"nightly": COPY, "weekly": QUANTISE, "unpinned": TRANSPOSE}
+    pinned = {batch: nights.add({problem: 1.0}, batch=batch) for batch, problem in batches.items()}
+    for _ in range(8):
+        for batch, problem in batches.items():
+            thresholds = Thresholds(step=0.3, pinned=None if batch == "unpinned" else pinned[batch])
+            nights.add({problem: 1.2}, batch=batch, thresholds=thresholds, judged=False)
+        analyse(nights.database)
+    assert nights.findings("basis", "problem", "last_good_run") == [
+        ("pinned", COPY, 1),
+        ("pinned", QUANTISE, 2),
+    ]
+
+
 def test_a_run_off_the_main_line_stays_out_of_history(nights, cli):
     base = nights.steady(3, {COPY: 1.0, QUANTISE: 1.0})
     branch = nights.add(
@@ -332,16 +346,6 @@ def test_a_slowdown_against_a_baseline_stays_open_until_it_is_gone(nights):
     assert nights.findings("basis", "state") == [("baseline", "open")]
     nights.add({COPY: 1.0}, baseline=base)
     assert nights.findings("state", "fixed_in") == [("fixed", 16)]
-
-
-def test_a_faster_host_does_not_hide_slower_code(nights):
-    nights.steady(3, {COPY: 1.25})
-    run = nights.add({COPY: 1.1}, confirmed=[COPY], judged=False)  # the old code takes 1.0 there
-    with nights.database.write() as connection:
-        host = connection.scalar(sa.insert(schema.host).values(name="new").returning(schema.host.c.id))
-        connection.execute(sa.update(schema.result).filter_by(run_id=run).values(host_id=host))
-    analyse(nights.database)
-    assert nights.findings("kind", "change") == [("slower", pytest.approx(0.1))]
 
 
 def test_a_note_from_bisect_does_not_undo_fixed(nights, cli):

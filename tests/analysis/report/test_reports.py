@@ -3,12 +3,13 @@
 import json
 import socket
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from xml.etree import ElementTree
 
 import pytest
-from support import paced_batch
-from support.nights import COPY, QUANTISE, TRANSPOSE, Nights
+from support import free_port, paced_batch
+from support.nights import COPY, FIRST_NIGHT, QUANTISE, TRANSPOSE, Nights
 
 HOSTILE = "--reorder <img/src=x>|![a](//b)\x1b[2J"
 LABELS = {COPY: ("net:copy*3",), QUANTISE: ("net:quantise", "other:q*2")}
@@ -99,7 +100,7 @@ def test_a_period_covers_the_cases_at_both_ends(nights, cli):
     text = cli("report", "--since", "200d").out
     assert "**+200.0%** over the 1 case timed at both ends" in text
     assert "Coverage is 17%" in text
-    assert "needs two whole runs" in cli("report", "--since", "1d").err
+    assert "the period has no run" in cli("report", "--since", "1d").err
 
 
 @pytest.fixture
@@ -145,3 +146,16 @@ def test_a_killed_run_is_notified(cli, inbox):
     assert [message["title"] for message in inbox[1]] == [
         "opsweep: nightly, run 1 interrupted, 0 new findings"
     ]
+
+
+def test_last_night_s_report_can_be_sent_every_morning(nights, cli, inbox):
+    url, messages = inbox
+    assert cli("report", "--since", "1d", "--notify", url).code == 4
+    run = nights.add({COPY: 1.0}, day=(datetime.now(UTC) - FIRST_NIGHT) / timedelta(days=1) - 0.3)
+    assert cli("report", "--since", "1d").out == cli("report").out
+    assert cli("report", "--since", "1d", "--notify", url).code == 0
+    assert [message["title"] for message in messages] == [
+        "opsweep: there is nothing to report",
+        f"opsweep: nightly, run {run}",
+    ]
+    assert cli("report", "--notify", f"json://127.0.0.1:{free_port()}/").code == 4
