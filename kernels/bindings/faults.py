@@ -83,6 +83,11 @@ def _has_a_whole_operand_in_blocks(p: Any) -> bool:
     return is_blocked and any(operand.dims == dst.dims for operand in p.attribute_tensors().values())
 
 
+def _is_a_wide_bf16_gru(p: Any) -> bool:
+    infers_packed = p.prop == "FWD_I" and p.tensors()["weights_layer"].is_open
+    return p.cfg == "bf16" and p.resets_state and p.shape.dhc >= 32 and not infers_packed
+
+
 FAULTS = (
     # binary
     Fault(
@@ -94,6 +99,13 @@ FAULTS = (
     ),
     # bnorm
     # conv
+    Fault(
+        "onednn",
+        (3, 13),
+        "conv",
+        "passes s32 results through f32, which rounds those beyond 2^24",
+        lambda p: p.dt.dst == "s32" and p.terms * 255 * 128 > 2**24 and not (p.scales or p.post_ops),
+    ),
     # eltwise
     Fault(
         "onednn",
@@ -188,6 +200,35 @@ FAULTS = (
         _has_a_whole_operand_in_blocks,
     ),
     # rnn
+    Fault(
+        "onednn",
+        (3, 13),
+        "rnn",
+        "turns the negative states of an s8 LSTM into 0",
+        lambda p: p.types.layer == "s8" and p.is_lstm,
+    ),
+    Fault("onednn", (3, 13), "rnn", "divides by zero on an empty minibatch", lambda p: not p.shape.mb),
+    Fault(
+        "onednn",
+        (3, 13),
+        "rnn",
+        "does not compute the true gradient of an AUGRU or of linear gates",
+        lambda p: p.is_backward and (p.has_attention or p.skip_nonlinear),
+    ),
+    Fault(
+        "onednn",
+        (3, 13),
+        "rnn",
+        "gives wrong answers for a GRU of 32 channels or more with a bf16 bias",
+        _is_a_wide_bf16_gru,
+    ),
+    Fault(
+        "onednn",
+        (3, 13),
+        "rnn",
+        "gives wrong answers for a bf16 projection",
+        lambda p: p.types.layer == "bf16" and p.with_projection,
+    ),
     # softmax
     Fault(
         "onednn",

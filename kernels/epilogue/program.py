@@ -118,6 +118,22 @@ def fused(
     return fusion, assembler.head(links, interpreted=False)
 
 
+def _integer_op(name: str, values: Array | None) -> list[Operation]:
+    """Ops pass only f32 vectors, so s32 accumulators and constants travel bitcast to f32."""
+    bits = () if values is None else (np.asarray(values, np.int32).view(np.float32),)
+    return [Operation(Action(name), constants=bits)] if bits else []
+
+
+def in_integers(
+    accumulator: str, output: Operand, bias: Array | None, compensation: Array | None = None
+) -> tuple[list[Operation], Operand] | None:
+    """The operations and the output, both on bits, if all is integer. Floats would round beyond 2^24."""
+    if not accumulator == output.dtype == "s32" or (bias is not None and bias.dtype.kind not in "iu"):
+        return None
+    operations = _integer_op("wrapping_add", compensation) + _integer_op("saturating_add", bias)
+    return operations, replace(output, array=output.array.view(np.float32), dtype="f32")
+
+
 def epilogue(
     problem: Problem,
     tensors: Tensors,
@@ -143,18 +159,8 @@ def epilogue(
     scaled, later = chain.affine(factors), list(then)
     if output == "dst" and isinstance(problem, Attributed):
         later += chain.attributes(problem, tensors, target, stage)
-
-    # Ops pass only f32 vectors, so s32 accumulators and constants travel bitcast to f32.
-    def integer_op(name: str, values: Array | None) -> list[Operation]:
-        bits = () if values is None else (np.asarray(values, np.int32).view(np.float32),)
-        return [Operation(Action(name), constants=bits)] if bits else []
-
-    has_integer_bias = bias is None or bias.dtype.kind in "iu"
-    if accumulator == target.dtype == "s32" and has_integer_bias and not (scaled or later):
-        # Nothing calls for floats, which would round results beyond 2^24.
-        operations = integer_op("wrapping_add", compensation) + integer_op("saturating_add", bias)
-        as_bits = replace(target, array=target.array.view(np.float32), dtype="f32")
-        return assemble(operations, as_bits, grid, "f32", streams=streams)
-    operations = [*integer_op("compensate", compensation), *chain.affine(factors, bias), *later]
+    if not (scaled or later) and (exact := in_integers(accumulator, target, bias, compensation)):
+        return assemble(*exact, grid, "f32", streams=streams)
+    operations = [*_integer_op("compensate", compensation), *chain.affine(factors, bias), *later]
     source = accumulator if compensation is None else "f32"
     return assemble(operations, target, grid, source, down=rounds_down(problem, target), streams=streams)

@@ -8,7 +8,7 @@ import numpy as np
 from opsweep.records import Waiver
 
 from ..spec.data_sets import EDGE, EXACT, TIMED, DataKind, DataSet
-from ..spec.dtypes import EXACT_IN_F32, F32_EPS, Array, convert, is_integer, limits
+from ..spec.dtypes import EXACT_IN_F32, Array, convert, is_integer, limits
 from ..spec.families.weighted import Multiplied, Types
 from ..spec.tensors import Tensor, draw, pool_size
 from .attributes import AttributeData
@@ -65,7 +65,8 @@ class ProductData(Multiplied, AttributeData):
             # The first set is sparse, and misses a dropped term. These are the least values that miss none.
             point = self.zero_points.of("src")
             centre = point.value or 0 if point else 0
-            least = np.array([centre - 1, centre + 1])
+            # With many rows, zeros miss none either, and make the rows differ where u8 has no -1.
+            least = centre + np.array([-1, 1, 0][: 2 + (self._rows >= MANY_SUMS / 2)])
             return draw(data.rng(name), tensor, least[convert(least, tensor.dtype) == least].tolist() or [1])
         return super().input_data(name, tensor, data)
 
@@ -199,9 +200,3 @@ class ProductData(Multiplied, AttributeData):
         if self.output_scale:
             spread *= self.output_scale.value**2
         return min(max(SPREAD_OF_BYTES**2 / max(spread, 1), FEWEST_TERMS / self.terms), 1.0)
-
-
-def sum_error(terms: int, left: Array, right: Array) -> float:
-    """What f32 may lose in a sum of products of whole numbers: nothing, while no order can reach 2**24."""
-    bound = terms * math.prod(max(-float(x.min(initial=0)), float(x.max(initial=0))) for x in (left, right))
-    return bound * F32_EPS if bound > EXACT_IN_F32 else 0.0

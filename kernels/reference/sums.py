@@ -93,6 +93,11 @@ def are_exact(terms: int, left: Array, right: Array, unit: float = 1.0) -> bool:
     )
 
 
+def is_sparse(values: Array) -> bool:
+    """Whether most are 0, going by the first few."""
+    return bool(np.count_nonzero(values.flat[:4096]) < min(values.size, 4096) / 2)
+
+
 def product(
     precision: Precision, left: Array, right: Array, unit: float = 1.0, offsets: tuple[float, float] = (0, 0)
 ) -> tuple[Array, Error]:
@@ -114,7 +119,7 @@ def product(
     # Hölder's inequality bounds each sum from its row and its column, at no cost of a second product.
     magnitude = _norms(left, -1) * _norms(right, -2)
     nonzero: Error = terms
-    if np.count_nonzero(left.flat[:4096]) < min(left.size, 4096) / 2:
+    if is_sparse(left):
         nonzero = np.count_nonzero(left, -1, keepdims=True)
         largest_right = np.maximum(right.max(-2, keepdims=True), -right.min(-2, keepdims=True))
         magnitude = np.minimum(magnitude, np.abs(left).sum(-1, keepdims=True) * largest_right)

@@ -176,3 +176,8 @@ class Handle:
 def has_isa(name: str) -> bool:
     """Whether oneDNN uses an instruction set of `ISAS` here, given the processor and ONEDNN_MAX_CPU_ISA."""
     return bool(invoke("get_effective_cpu_isa") & ISAS[name] == ISAS[name])
+
+
+def has_vnni() -> bool:
+    """Without it, oneDNN adds each pair of 8-bit products in 16 bits, with saturation."""
+    return has_isa("avx512_core_vnni") or has_isa("avx2_vnni")

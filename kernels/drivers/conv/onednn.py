@@ -2,11 +2,30 @@
 
 from collections.abc import Callable
 
+from opsweep.records import Waiver
+
+from ...bindings.onednn.api import has_vnni
 from ...bindings.onednn.binding import Binding, propagation
 from ...bindings.onednn.memory import descriptor
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
+from ...spec.dtypes import is_integer
 from ...spec.tensors import Tensor
 from .problem import Conv
+
+WIDEST_BLOCK = 16  # channels
+
+
+def waivers(problem: Conv) -> list[Waiver]:
+    if is_integer(problem.dt.src):
+        return [] if has_vnni() else [Waiver.INT8_SATURATION]
+    # It multiplies data by the zeros that fill out a block of channels, a pair of bf16 or a merged group.
+    # An infinity then leaves NaN in a layout's padding, in another group, or in place of itself.
+    shape, is_bf16 = problem.shape, problem.dt.src == "bf16"
+    has_tail = any(channels // problem.groups % WIDEST_BLOCK for channels in (shape.ic, shape.oc))
+    if (has_tail and (is_bf16 or not problem.is_forward)) or (is_bf16 and problem.dir.startswith("BWD_W")):
+        return [Waiver.SPECIAL_VALUES]
+    return special_values("onednn", problem)
 
 
 def prepare(problem: Conv, tensors: Tensors) -> Callable[[], None]:

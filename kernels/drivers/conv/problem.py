@@ -19,7 +19,7 @@ from ...spec.spatial import Axis, Spatial, spatial
 from ...spec.tags import OPEN
 from ...spec.tensors import Role, Tensor
 
-LARGEST_WEIGHT = 8  # of the test data
+LARGEST_WEIGHT = 128
 
 _algorithm = Choice(
     "algorithm",
@@ -71,9 +71,17 @@ class Conv(Weighted):
         return replace(self.shape, axes=axes, ic=self.shape.oc, g=self.shape.oc)
 
     @property
+    def fused_terms(self) -> int:
+        """The products in one result of a `dw` post-op."""
+        return math.prod(self.fused_shape.each("kernel")) if self.fused_shape else 0
+
+    @property
     def may_use_winograd(self) -> bool:
         """Whether an implementation may trade exact sums for fewer products."""
-        return self.alg == "wino" or (self.alg == "auto" and self.shape.each("kernel")[-2:] == (3, 3))
+        suits = [(axis.kernel, axis.stride, axis.dilation) for axis in self.shape.axes[-2:]] == [
+            (3, 1, 0)
+        ] * 2
+        return not is_integer(self.dt.wei) and (self.alg == "wino" or (self.alg == "auto" and suits))
 
     def argument_dims(self, arg: str) -> tuple[int, ...]:
         shape = (self.fused_shape or self.shape) if arg.startswith("attr_post_op_dw") else self.shape

@@ -5,11 +5,19 @@ from collections.abc import Callable
 import torch
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
 from ...bindings.torch import TorchTensor, bind, bind_with_post_ops, view
+from ...bindings.waivers import special_values
 from ...harness.workspace import Tensors
 from ...spec.dtypes import is_integer
 from .problem import Conv
+
+
+def waivers(problem: Conv) -> list[Waiver]:
+    if problem.dt.src == "bf16":  # it calls oneDNN, whose bf16 kernels multiply an infinity by spare zeros
+        return [Waiver.SPECIAL_VALUES]
+    return special_values("torch", problem)
 
 
 def prepare(problem: Conv, tensors: Tensors) -> Callable[[], object]:

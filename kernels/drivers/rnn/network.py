@@ -25,7 +25,7 @@ class Network:
 
     def __init__(self, problem: Rnn, inputs: Mapping[str, Array], doubt: float = 0.0) -> None:
         self.problem, self.inputs, self.doubt = problem, inputs, doubt
-        # The samples in which a rounding could go either way.
+        # The samples in which a rounding could have gone either way, in or before the current cell.
         self.near_tie = np.zeros(problem.shape.mb, bool)
         self.near_kink = False
         self.crosses_kinks = False  # whether gradients take relu's other slope within `doubt` of 0
@@ -55,14 +55,22 @@ class Network:
         outputs: dict[str, Array] = {}
         for order, stack in zip(self.problem.time_orders, self.stacks, strict=True):
             sequence = self.dequantised("src_layer")[::order]
+            ties: Array = np.zeros(sequence.shape[:2], bool)
             for layer in stack:
-                sequence = layer.forward(sequence)
+                sequence, ties = layer.forward(sequence, ties), layer.ties
             tops.append(sequence[::order])
         for part, name in enumerate(STATES[: 1 + self.problem.is_lstm]):
             finals = [[layer.final[part] for layer in stack] for stack in self.stacks]
             outputs[f"dst_{name}"] = np.swapaxes(finals, 0, 1)
         merged = tops[0] + tops[1] if self.problem.direction == "sum" else np.concatenate(tops, axis=2)
         return {"dst_layer": merged, **outputs}
+
+    def after_ties(self, name: str) -> Array:
+        """After `forward`: which rows of an output follow from a near tie."""
+        if name != "dst_layer":
+            return np.swapaxes([[layer.ties[-1] for layer in stack] for stack in self.stacks], 0, 1)
+        pairs = zip(self.problem.time_orders, self.stacks, strict=True)
+        return np.asarray(np.any([stack[-1].ties[::order] for order, stack in pairs], axis=0))
 
     def backward(self) -> dict[str, Array]:
         """After `forward`. The weights' gradients do not include what their tensors held before."""
@@ -99,6 +107,7 @@ class _Layer:
             network.dequantised("weights_peephole", at) if self.problem.with_peephole else NO_PEEPHOLE
         )
         self.final: State = ()
+        self.ties = np.zeros((self.problem.shape.t, self.problem.shape.mb), bool)  # `near_tie` at each cell
         self.gradients: dict[str, Array] = {}
         self._tape: list[CellPullback] = []
         # The two factors of each weight gradient, gathered over the timesteps and then multiplied at once.
@@ -111,8 +120,9 @@ class _Layer:
             weights /= self.network.inputs[scales].squeeze(0 if name == "projection" else ())
         return weights.reshape(len(weights), -1)
 
-    def forward(self, sequence: Array) -> Array:
+    def forward(self, sequence: Array, ties_below: Array) -> Array:
         problem = self.problem
+        self.network.near_tie[:] = False
         cell = self._lstm if problem.is_lstm else self._gru if problem.is_gru else self._vanilla
         h, *c = (self.network.dequantised(f"src_{name}", self.at) for name in self.states)
         state, outputs = (self.network.requantised(h), *c), []
@@ -121,6 +131,9 @@ class _Layer:
         for t, from_input in enumerate(sums):
             state, back = cell(from_input + self.bias[: problem.gates].ravel(), state, t)
             outputs.append(state[0])
+            if problem.is_int8:
+                self.network.near_tie |= ties_below[t]
+                self.ties[t] = self.network.near_tie
             if problem.is_backward:
                 self._tape.append(back)
                 self._input = sequence

@@ -4,22 +4,28 @@ import ctypes
 from collections.abc import Callable, Sequence
 
 from opsweep.errors import Unsupported
+from opsweep.records import Waiver
 
-from ...bindings.onednn.api import check, library
+from ...bindings.onednn.api import check, has_vnni, library
 from ...bindings.onednn.binding import Binding, propagation
 from ...bindings.onednn.memory import descriptor
 from ...harness.workspace import Tensors
-from ...spec.tags import OPEN
 from .problem import PARAMETERS, Rnn
 
 OVERWRITE_FLAG = 1
-LAST_FAULTY_VERSION = (3, 13)
 # Exported for benchdnn, as C++, though not in the header.
 SET_LINEAR_FACTORS = "_Z35dnnl_primitive_attr_set_rnn_tparamsP19dnnl_primitive_attrblPKff"
 
 
+def waivers(problem: Rnn) -> list[Waiver]:
+    if problem.is_int8:
+        return [] if has_vnni() else [Waiver.INT8_SATURATION]
+    # The last pair of an odd number of bf16 channels takes in the next sample's NaN.
+    is_odd = any(channels % 2 for channels in (problem.shape.slc, problem.shape.sic, problem.shape.dic))
+    return [Waiver.SPECIAL_VALUES] if problem.types.layer == "bf16" and is_odd else []
+
+
 def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], None]:
-    _refuse_known_faults(problem)
     dnn = Binding(problem, tensors)
     if problem.is_int8:
         _quantise(problem, tensors, dnn)
@@ -46,31 +52,6 @@ def prepare(problem: Rnn, tensors: Tensors) -> Callable[[], None]:
     pd = dnn.create_pd(f"{kind}_backward", "backward", *head, *arguments)
     saved = dnn.run_forward(hint, *outputs, **{name: name for name in inputs})
     return dnn.bind(pd, **saved, **{name: name for name in (*inputs, *gradients)})
-
-
-def _refuse_known_faults(problem: Rnn) -> None:
-    """Only up to LAST_FAULTY_VERSION: a later one may have fixed them, so it runs and is checked."""
-    fault = known_fault(problem)
-    if fault and tuple(map(int, library().version.split(".")[:2])) <= LAST_FAULTY_VERSION:
-        raise Unsupported(f"oneDNN {fault}")
-
-
-def known_fault(problem: Rnn) -> str:
-    """What oneDNN gets wrong here, if anything. benchdnn's own checks do not reveal these."""
-    infers_packed = problem.prop == "FWD_I" and problem.tag.split(":")[1] in OPEN
-    faults = {
-        "turns the negative states of an s8 LSTM into 0": problem.types.layer == "s8" and problem.is_lstm,
-        "divides by zero on an empty minibatch": not problem.shape.mb,
-        "does not compute the true gradient of an AUGRU or of linear gates": (
-            problem.is_backward and (problem.has_attention or problem.skip_nonlinear)
-        ),
-        "gives wrong answers for a GRU of 32 channels or more with a bf16 bias": (
-            problem.cfg == "bf16" and problem.resets_state and problem.shape.dhc >= 32 and not infers_packed
-        ),
-        "gives wrong answers for a bf16 projection": problem.types.layer == "bf16"
-        and problem.with_projection,
-    }
-    return next((fault for fault, applies in faults.items() if applies), "")
 
 
 def _arguments(problem: Rnn) -> tuple[list[str], list[str]]:

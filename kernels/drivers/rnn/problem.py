@@ -105,6 +105,11 @@ class Rnn(Minibatched, Attributed):
         return self.alg.endswith("AUGRU")
 
     @property
+    def saturates(self) -> bool:
+        """Whether the cell's functions keep its output bounded, however large the input."""
+        return not self.skip_nonlinear and (self.gates > 1 or self.activation != "RELU")
+
+    @property
     def is_backward(self) -> bool:
         return self.prop == "BWD_DW"
 

@@ -5,30 +5,27 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ...reference.sums import FPMATH_TYPES
+from ...spec.data_sets import DataSet
 from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
 from ...spec.expected import Expected
 from ...spec.problem import driver
 from ...spec.tensors import Tensor
-from .data import random_data
+from .data import input_data
 from .network import Network
 from .problem import Rnn
 
 FUNCTION_ERROR = 2.0**-18  # of a tanh or a logistic
 REMEMBERED_TIMESTEPS = 4  # the test data makes older errors fade to nothing
-FPMATH_TYPES = {
-    "bf16": "bf16",
-    "any": "bf16",
-    "f16": "f16",
-    "tf32": "f16",
-}  # tf32 rounds as f16 does
-# Sizes of the terms that make up a state and a gradient, which may cancel to far less.
-STATE_SIZE, GRADIENT_SIZE = 0.5, 0.1
+# The size of the terms that make up a state, which may cancel to far less; and that of a gradient's terms,
+# as a share of the gradients that are given.
+STATE_SIZE, GRADIENT_SHARE = 0.5, 0.17
 
 
 @driver("rnn")
 class RnnDriver(Rnn):
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        return random_data(self, name, tensor, rng)
+    def input_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        return input_data(self, name, tensor, data)
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         error = _relative_error(self)
@@ -55,7 +52,10 @@ def _relative_error(problem: Rnn) -> float:
 
 
 def _size(values: Array) -> float:
-    return math.sqrt(np.vdot(values, values) / max(values.size, 1))
+    """The root mean square of the values that are not NaN."""
+    if math.isnan(squares := np.vdot(values, values)):
+        return _size(values[~np.isnan(values)])
+    return math.sqrt(squares / max(values.size, 1))
 
 
 def _within(values: Array, error: float, terms: float, norm: float = 0.0) -> Expected:
@@ -64,10 +64,10 @@ def _within(values: Array, error: float, terms: float, norm: float = 0.0) -> Exp
 
 
 def _quantised(network: Network, name: str, values: Array, error: float) -> Expected:
-    """Exact, but for the samples in which a near tie may have sent the roundings another way."""
+    """Exact, but for the cells at or after one in which a near tie may have sent a rounding another way."""
     problem = network.problem
     (scale, shift), types = problem.quantisation, problem.types
-    slack = network.near_tie[:, np.newaxis] * (1 + math.sqrt(_depth(problem)))
+    slack = network.after_ties(name)[..., np.newaxis] * (1 + math.sqrt(_depth(problem)))
     if name == "dst_layer" and problem.direction == "sum":  # of two bytes, so with two shifts
         whole, slack = np.clip(values * scale + 2 * shift, *limits(types.layer)), 2 * slack
         values = (whole - (shift if is_integer(types.output) else 2 * shift)) / scale
@@ -81,6 +81,8 @@ def _gradients(network: Network, error: float) -> dict[str, Expected]:
     # Where a relu's argument is nearly 0, either slope is right. No choice moves more than all at once.
     network.crosses_kinks = network.near_kink
     crossed = network.backward() if network.near_kink else gradients
+    given = np.concatenate([each.ravel() for name, each in network.inputs.items() if "diff_dst" in name])
+    size = GRADIENT_SHARE * _size(given)
     for name, values in gradients.items():
         terms, moved = float(sizes.t * sizes.mb), _size(crossed[name] - values)
         if "src" in name:  # weights are sized for the way forward, so going back they magnify a narrow input
@@ -91,5 +93,5 @@ def _gradients(network: Network, error: float) -> dict[str, Expected]:
             values = values + network.inputs[name]
         summed = error + F32_EPS * math.sqrt(terms)
         norm = moved and 2 * moved / _size(values) + summed
-        results[name] = _within(values, summed, GRADIENT_SIZE * math.sqrt(terms), norm)
+        results[name] = _within(values, summed, size * math.sqrt(terms), norm)
     return results

@@ -69,7 +69,7 @@ def _require_a_layer(problem: Rnn) -> None:
         (problem.direction == "right2left", "right2left layer"),
         (
             len(problem.time_orders) == 2 and sizes.l > 1,
-            "directions that merge only diff_outputs the top layer",
+            "directions that merge only above the top layer",
         ),
         (sizes.sic != sizes.dic, "initial state of another width than the output"),
         (problem.with_projection and sizes.dic >= sizes.dhc, "projection that does not narrow"),

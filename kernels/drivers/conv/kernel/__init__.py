@@ -8,7 +8,7 @@ from opsweep.errors import Unsupported
 from opsweep.kernels import tuning
 from opsweep.kernels.copy.staging import Staging, scratch
 from opsweep.kernels.epilogue import Grid, Operand, chain
-from opsweep.kernels.epilogue.program import output_of, rounds_down
+from opsweep.kernels.epilogue.program import in_integers, output_of, rounds_down
 from opsweep.kernels.gemm.results import GemmResult
 from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.simd import LANES, buffer
@@ -146,5 +146,10 @@ def _target(problem: Conv, tensors: Tensors, work: ConvPass, output: Operand, st
         start[: bias.size], bias = bias.ravel(), None  # the accumulators start from it
     is_aligned = work.groups == 1 or work.columns % LANES == 0 or bool(groups_of(work))
     grid = Grid((0,), tuple(range(2, work.shape.rank)), (1,), is_aligned)
-    operations = [*chain.affine(factors, bias), *chain.attributes(problem, tensors, output, stage)]
+    later = list(chain.attributes(problem, tensors, output, stage))
+    if not (chain.affine(factors) or later) and (
+        exact := in_integers(work.arithmetic.accumulator, output, bias)
+    ):
+        return ConvTarget(exact[1], grid, exact[0], False, start, as_bits=True)
+    operations = [*chain.affine(factors, bias), *later]
     return ConvTarget(output, grid, operations, rounds_down(problem, output), start)

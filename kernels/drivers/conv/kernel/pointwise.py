@@ -4,6 +4,7 @@ import math
 
 from opsweep.kernels.copy.staging import Staging
 from opsweep.kernels.epilogue import Grid, Operand
+from opsweep.kernels.gemm import arithmetic
 from opsweep.kernels.gemm.matrices import Matrices
 from opsweep.kernels.gemm.product import product
 from opsweep.kernels.gemm.results import GemmResult
@@ -21,6 +22,8 @@ def grid_for(work: ConvPass, output: Operand) -> Grid | None:
     """How to see the source and the output as matrices. None if the direct kernel suits the pass better."""
     shape = work.shape
     if not is_pointwise(shape) or work.groups > 1 or work.zero_points is not None or output.dtype == "bit":
+        return None
+    if work.arithmetic != arithmetic(work.source.dtype, work.weights.dtype):
         return None
     pixels = tuple(range(2, shape.rank))
     channels_first = all(end.stride(pixels, end.layout.dims) == 1 for end in (work.source, output))

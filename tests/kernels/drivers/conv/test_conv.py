@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support.judging import solved, verdict_of
 
 from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels import tuning
@@ -28,7 +29,7 @@ def implementation(name):
 
 
 def agrees(options, name="numba", threads=1):
-    verdict = check(conv(options), implementation(name), threads)
+    verdict = verdict_of(f"--conv {options}", name, threads)
     assert verdict.status in (Status.PASSED, Status.MISTRUSTED), (options, threads, verdict)
     return verdict.status is Status.PASSED
 
@@ -121,8 +122,62 @@ def test_paths_that_small_random_problems_miss(options, threads):
         "--dt=s32:s32:s32 g2ic8oc8ih5kh2",
     ],
 )
-def test_integers_that_are_multiplied_as_floats(options):
+def test_integers_that_no_instruction_multiplies(options):
     assert agrees(options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--dir=FWD_I g12ic12oc12ih8kh3ph1",
+        "--dir=FWD_I g8ic24oc32ih8kh3ph1",
+        "--dir=FWD_I --dt=u8:s8:s32 ic3oc16ih8kh3ph1",
+        "--dir=FWD_I --dt=u8:s8:s32 g2ic10oc32ih8kh3ph1",
+        "--dir=BWD_D g12ic12oc12ih8kh3ph1",
+        "--dir=BWD_WB g12ic12oc12ih8kh3ph1",
+        "--dir=BWD_WB ic4oc20ih8kh1",
+        "--dir=BWD_WB --dt=bf16 ic3oc20ih8kh3ph1",
+    ],
+)
+def test_a_tail_of_channels_is_not_read_past(options):
+    """Each tensor fills whole cache lines, so it ends right at its guard page."""
+    assert agrees(f"--stag=axb --dtag=axb --mb=1 {options}")
+
+
+@pytest.mark.parametrize(
+    ("options", "terms"),
+    [
+        ("mb1ic513ih3oc16kh3", 513 * 9),
+        ("--dtag=aBx16b mb1ic513ih4oc19kh3", 513 * 9),
+        ("g19mb1ic19ih24oc19kh23", 23 * 23),
+        ("mb1ic1025ih3oc1kh1", 1025),
+        ("--stag=abx --dtag=abx mb1ic1025ih17oc3kh1", 1025),
+        ("g19mb1ic19ih4oc19kh3", 9),
+    ],
+)
+@pytest.mark.parametrize(("wei", "weight", "bias"), [("s8", 127, 0), ("s8", 127, 2**25 + 2), ("u8", 255, 0)])
+def test_s32_results_are_exact(options, terms, wei, weight, bias):
+    line = f"--conv --dir=FWD_I --dt=u8:{wei}:s32 {'--bia-dt=s32' * bool(bias)} {options}"
+    specs, values = REGISTRY.parse(line).tensors(), {"src": 255, "wei": weight, "bia": bias}
+    dst = solved(line, **{name: np.full(specs[name].dims, values[name]) for name in values if name in specs})
+    assert (dst["dst"] == terms * 255 * weight + bias).all()
+
+
+@pytest.mark.parametrize("options", ["ic16oc16", "--dt=bf16 ic3oc16", "--wtag=abx ic16oc16"])
+def test_an_infinite_diff_dst_is_not_multiplied_by_padding(options):
+    line = f"--conv --dir=BWD_W {options}mb1ih8kh3ph1"
+    dy = np.ones((1, 16, 8, 8))
+    dy[0, 5, 0, 0] = np.inf
+    gradient = solved(line, src=np.ones(REGISTRY.parse(line).shape.src_dims), diff_dst=dy)["diff_wei"]
+    assert (gradient[5] == [[49, 56, 49], [56, np.inf, np.inf], [49, np.inf, np.inf]]).all()
+    assert np.isfinite(np.delete(gradient, 5, 0)).all()
+
+
+def test_an_infinite_src_is_not_multiplied_by_the_spare_rows_of_a_tile():
+    src = np.ones((1, 19, 7))
+    src[0, 5, -1] = np.inf
+    tensors = solved("--conv --dir=BWD_W g19ic19oc19mb1iw7kw3pw1", src=src, diff_dst=np.ones((1, 19, 7)))
+    assert tensors["diff_wei"][5].ravel().tolist() == [6, np.inf, np.inf]
 
 
 @pytest.mark.parametrize("options", ["--dt=bf16 --stag=axb ic3oc16", "--dt=bf16 g2ic6oc16", "g19ic19oc19"])
@@ -248,6 +303,26 @@ def test_torch_confirms_the_reference(torch, options):
     assert sum(agrees(f"{options} {random_shape(rng, WIDE + NARROW, False)}", "torch") for _ in range(6)) == 6
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_the_gradients_are_those_of_autograd(seed):
+    torch = pytest.importorskip("torch")
+    shape = random_shape(random.Random(seed), [(0, 3, 4), (2, 2, 3), (3, 1, 1)], wild=False)
+    by_data, by_weights = conv(f"--dir=BWD_D {shape}"), conv(f"--dir=BWD_WB {shape}")
+    sizes, rng = by_data.shape, np.random.default_rng(seed)
+    inputs = {
+        name: rng.standard_normal(by_data.argument_dims(arg))
+        for name, arg in (("src", "src"), ("wei", "wei"), ("diff_dst", "dst"))
+    }
+    src, wei = (torch.tensor(inputs[name], requires_grad=True) for name in ("src", "wei"))
+    bia = torch.zeros(sizes.oc, dtype=torch.float64, requires_grad=True)
+    window = *map(sizes.each, ("stride", "pad", "tap_spacing")), False, (0,) * len(sizes.axes), by_data.groups
+    dst = torch.convolution(src, wei.flatten(0, 1) if sizes.g else wei, bia, *window)
+    dst.backward(torch.tensor(inputs["diff_dst"]))
+    gradients = by_data.reference(inputs) | by_weights.reference(inputs)
+    for name, tensor in (("diff_src", src), ("diff_wei", wei), ("diff_bia", bia)):
+        assert gradients[name].values == pytest.approx(tensor.grad.numpy(), abs=1e-11), name
+
+
 def test_a_worked_example():
     problem = conv("--dt=u8:s8:s32 --dir=FWD_I --attr-zero-points=src:common:1 mb1ic1oc1iw4ow3kw2sw2dw1pw1")
     values = {"src": [2, 3, 5, 9], "wei": [10, 1], "src_zero_points": [1]}
@@ -260,6 +335,7 @@ def faulty(change_problem=lambda problem: problem, change_inputs=lambda inputs: 
     """The reference as an implementation, with a fault."""
 
     def prepare(problem, tensors):
+        @np.errstate(all="ignore")
         def run():
             inputs = {name: tensors.logical(name).copy() for name in tensors}
             change_inputs(inputs)

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from support.judging import verdict_of
 
 from opsweep.errors import InputError, Invalid, Unsupported
 from opsweep.kernels.drivers.rnn.kernel import builder, forward, partition, prepare
@@ -32,14 +33,13 @@ def parse(line):
 
 
 def assert_passes(line, impl="numba", threads=1):
-    verdict = check(parse(line), Registry().implementation("rnn", impl).prepare, threads)
+    verdict = verdict_of(f"--rnn {line}", impl, threads)
     assert verdict.status is Status.PASSED, f"{line}: {verdict}"
 
 
 def drawn(problem):
-    rng = np.random.default_rng(0)
     given = {name: spec for name, spec in problem.tensors().items() if spec.role is not Role.OUTPUT}
-    return {name: problem.fill(name, spec, rng).astype(np.float64) for name, spec in given.items()}
+    return {name: problem.input_data(name, spec, EXACT).astype(np.float64) for name, spec in given.items()}
 
 
 def random_network(rng, cell, widths):
@@ -129,6 +129,33 @@ def test_gradients_agree_with_finite_differences(cell, direction):
         assert np.vdot(gradients[f"diff_{name}"].values, change) == pytest.approx(
             slope, rel=1e-6, abs=1e-14
         ), name
+
+
+@pytest.mark.parametrize(
+    ("cell", "operator"), [("--activation=TANH", "rnn_tanh"), (LSTM, "lstm"), ("--alg=LBR_GRU", "gru")]
+)
+def test_the_gradients_are_those_of_autograd(cell, operator):
+    torch = pytest.importorskip("torch")
+    problem = parse(f"--prop=BWD_DW --flags=O {cell} t3mb2sic4slc3")
+    inputs = drawn(problem)
+    given = {name: torch.tensor(values, requires_grad=True) for name, values in inputs.items()}
+    order = [1, 0, 2] if problem.is_gru else list(range(problem.gates))  # PyTorch has the reset gate first
+    weights = [given[name][0, 0][:, order].flatten(1).T for name in ("weights_layer", "weights_iter")]
+    bias = given["bias"][0, 0]
+    second = torch.cat([0 * bias[:2], bias[3:]]) if problem.is_lbr else 0 * bias
+    names = ["layer", "iter", "iter_c"][: 2 + problem.is_lstm]
+    states = [given[f"src_{name}"][0] for name in names[1:]]
+    outputs = getattr(torch, operator)(
+        given["src_layer"],
+        states if problem.is_lstm else states[0],
+        [*weights, bias[order].flatten(), second.flatten()],
+        *(True, 1, 0.0, True, False, False),
+    )
+    sum((out * given[f"diff_dst_{name}"]).sum() for name, out in zip(names, outputs, strict=True)).backward()
+    for name, expected in problem.reference(inputs).items():
+        assert expected.values == pytest.approx(given[name.removeprefix("diff_")].grad.numpy(), abs=1e-12), (
+            name
+        )
 
 
 @pytest.fixture(params=[(1, 1), (2, 1), (2, 2)], ids=["alone", "by samples", "by columns"])
@@ -262,9 +289,11 @@ def test_onednn_agrees_with_the_reference(onednn, cell):
     assert_passes(f"{cell} --skip-nonlinear=true t100mb3sic16", "onednn")
 
 
-def test_onednn_is_not_asked_what_it_gets_wrong(onednn):
-    with pytest.raises(Unsupported, match="negative states"):
-        assert_passes(f"{LSTM} --cfg=s8s8s8s8 sic16", "onednn")
+def test_a_known_fault_of_onednn_is_run_and_named(onednn):
+    verdict = verdict_of("--rnn --prop=BWD_DW --alg=VANILLA_AUGRU t2sic16", "onednn")
+    assert verdict.status is Status.UNSUPPORTED
+    assert "true gradient" in verdict.reason
+    assert "are wrong" in verdict.detail
 
 
 @pytest.mark.parametrize("cell", [LSTM, f"{LSTM} --with-projection=true", "--alg=VANILLA_GRU"])

@@ -59,7 +59,7 @@ def _sum_again(shape: Spatial, src: Operand, diff_dst: Operand, sums: Operand) -
     """Redo each filter, of one output and one input channel, that has a NaN and met an infinity."""
     x, dy, dw = (each.layout.read(each.array).astype(np.float32) for each in (src, diff_dst, sums))
     filters, groups = dw.reshape(shape.oc, -1, *shape.each("kernel")), shape.g or 1
-    in_x, in_dy = (np.isinf(each).any((0, *range(2, shape.rank))) for each in (x, dy))
+    in_x, in_dy = (np.asarray(np.isinf(each).any((0, *range(2, shape.rank)))) for each in (x, dy))
     doubtful = np.isnan(filters).any(tuple(range(2, shape.rank)))
     doubtful &= in_dy[:, None] | in_x.reshape(groups, -1).repeat(shape.oc // groups, 0)
     for output in np.flatnonzero(doubtful.any(1)):
@@ -70,5 +70,5 @@ def _sum_again(shape: Spatial, src: Operand, diff_dst: Operand, sums: Operand) -
                 *(axis.slices(at) for axis, at in zip(shape.axes, tap, strict=True)), strict=True
             )
             terms = channels[:, :, *reads] * dy[:, output, None, *writes]
-            filters[output, inputs, *tap] = terms.sum((0, *range(2, shape.rank)))
+            filters[output][inputs, *tap] = terms.sum((0, *range(2, shape.rank)))
     sums.layout.write(sums.array, convert(filters.reshape(dw.shape), sums.dtype))

@@ -63,6 +63,8 @@ class ConvPass:
 
     @property
     def arithmetic(self) -> gemm.Arithmetic:
+        if self.source.dtype in ("u8", "s8") and self.weights.dtype == "u8":  # f32 would round their sums
+            return gemm.Arithmetic("s16", "s16", "s32")
         return gemm.arithmetic(self.source.dtype, self.weights.dtype)
 
 
@@ -75,9 +77,11 @@ class ConvTarget:
     operations: Sequence[Operation]
     down: bool  # whether integers are rounded down
     bias: Array  # in f32, for accumulators to start from; zeros if the epilogue adds it, or there is none
+    as_bits: bool = False  # whether the epilogue takes s32 accumulators, and writes s32, bitcast to f32
 
     def epilogue(self, accumulator: str, streams: bool = False) -> Epilogue:
-        return assemble(self.operations, self.output, self.grid, accumulator, down=self.down, streams=streams)
+        source = "f32" if self.as_bits else accumulator
+        return assemble(self.operations, self.output, self.grid, source, down=self.down, streams=streams)
 
     def flattened(self) -> "ConvTarget":
         """With the pixels of all images as its rows, if they are evenly spaced in the output."""

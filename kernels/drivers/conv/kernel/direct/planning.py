@@ -30,7 +30,8 @@ ROWS_AHEAD = 16  # the prefetch distance in the output, for microkernels with a 
 def _stored_type(work: ConvPass, target: ConvTarget, k_words: int) -> str:
     """The output's type, if the microkernels are to store it. Only the usual types, to limit variants."""
     usual = (work.arithmetic.accumulator, work.source.dtype)[: 1 + (k_words <= SHORT_K)]
-    return target.output.dtype if target.only_converts and target.output.dtype in usual else ""
+    dtype = "s32" if target.as_bits else target.output.dtype
+    return dtype if target.only_converts and dtype in usual else ""
 
 
 def _prefetches(source: Images, packed: PackedWeights, needed: int, bands: Array) -> tuple[Array, Array]:

@@ -90,6 +90,7 @@ class _DataVariant:
     chain: Chain
     one_vector: bool  # whether a panel is one vector wide, which saves the loop over vectors
     has_tail: bool  # whether loads from the source need a mask
+    as_bits: bool  # as in `ConvTarget`
 
 
 @compiled
@@ -129,7 +130,10 @@ def _tiles(
             tiles.prefetch_source(window, tiling, source)
         for row, total in enumerate(sums):
             with simd.when(row < tile.rows):
-                finish([simd.widen(total)], [places[row]], columns - vector * LANES)
+                value = (
+                    simd.bitcast(simd.convert(total, "s32"), "f32") if variant.as_bits else simd.widen(total)
+                )
+                finish([value], [places[row]], columns - vector * LANES)
 
     loop(chunk[TILES], run_tile)
 
@@ -220,7 +224,7 @@ def add_narrow(staging: Staging, work: ConvPass, target: ConvTarget) -> None:
     in_source = source.channel_offsets(edges[:-1] // LANES * groups.channels)
     panels = pointer(np.column_stack([edges[:-1], np.diff(edges), in_source]))
     data = pointer(source.array, "u8")
-    variant = _DataVariant(window, fusion[0], one_vector=vectors == 1, has_tail=groups.has_tail(work.source))
+    variant = _DataVariant(window, fusion[0], vectors == 1, groups.has_tail(work.source), target.as_bits)
     plan = partial(
         NarrowPlan,
         run_tiles=simd.routine(_run_tiles, inputs, panels, panels, data, (0, 0, 0), variant=variant),

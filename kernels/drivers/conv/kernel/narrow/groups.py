@@ -14,7 +14,7 @@ from ..common.images import Images
 from ..common.passes import ConvPass
 
 F32 = gemm.arithmetic("f32", "f32")
-LARGEST_PRODUCT = 255 * 128  # of two bytes
+LARGEST_PRODUCT = 255 * 255  # of two bytes
 PANEL_WIDTH = 256  # columns in a panel: a long run of memory, with weights that stay in L1
 
 
@@ -65,9 +65,10 @@ def groups_of(work: ConvPass) -> NarrowGroups | None:
     """None unless the groups of this pass are narrow."""
     arithmetic, source, channels_in = work.arithmetic, work.source.dtype, work.channels_in
     stays_exact = work.zero_points is None and work.taps * channels_in * LARGEST_PRODUCT <= EXACT_IN_F32
-    if channels_in % arithmetic.per_word and (arithmetic.accumulator == "f32" or stays_exact):
+    has_words = channels_in % arithmetic.per_word == 0 and arithmetic.a == source
+    if not has_words and (arithmetic.accumulator == "f32" or stays_exact):
         arithmetic = F32
-    elif channels_in % arithmetic.per_word and channels_in > 1:
+    elif not has_words and (channels_in > 1 or arithmetic.a != source):
         return None
     groups = NarrowGroups(arithmetic, source, channels_in, work.columns)
     return groups if work.groups > 1 and groups.fit else None
