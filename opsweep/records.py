@@ -242,7 +242,8 @@ class CodeVersion:
     added: str = ""  # plugins that are added to the checkout, as its commit lacks them
     outside: str = ""  # plugins outside any `source`, with their neighbours
     kernels: str = ""  # opsweep's own, for a built-in implementation
-    outside_plugins: tuple[str, ...] = ()
+    outside_plugins: tuple[str, ...] = ()  # in `outside`
+    outside_folder: str = "."  # the working folder in it
 
     @property
     def identity(self) -> str:

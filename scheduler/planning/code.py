@@ -8,12 +8,16 @@ from pathlib import Path
 
 from ... import __version__
 from ...errors import InputError, at, quoted, unknown
+from ...files import MEGABYTE
 from ...records import BUILT_IN_IMPLEMENTATIONS, Launch, Revision
 from ..revisions.git import Repository, open_repository, repository_of, web_address
 from ..revisions.versions import CodeUnderTest, Recipe, own_repository
-from ..worker.code import digest_of, pack_files
+from ..worker.code import NEIGHBOURS, digest_of, pack_files
 from ..worker.toolchain import Build
 from .batches.batch import Batch
+
+BUILT_LIBRARIES = ("*.so", "build*/*.so", "build*/*/*.so", "lib/*.so", "src/*.so")
+MAX_NEARBY_BYTES = 20 * MEGABYTE
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,25 @@ def plugin_files(batch: Batch, plugins: Sequence[str]) -> list[Path]:
 
 
 def working_code(batch: Batch, files: Sequence[Path], in_place: bool) -> CodeUnderTest:
-    return CodeUnderTest(outside=pack_files(files, _extra_files(batch), in_place=in_place))
+    nearby = _nearby_code(files[0]) if files else []
+    return CodeUnderTest(outside=pack_files(files, _extra_files(batch), nearby, in_place=in_place))
+
+
+def _nearby_code(plugin: Path) -> list[Path]:
+    """What a plugin is likely to load from beyond its folder: its repository's sources, and built libraries.
+
+    A control that lacks them cannot run. Each kind is taken only if it is small, as snapshots are stored.
+    """
+    repository = repository_of(plugin)
+    top = repository.folder if repository else plugin.parent
+    tracked = (
+        os.fsdecode(repository.git("ls-files", "-z", "--", *NEIGHBOURS)).split("\0") if repository else []
+    )
+    built = [name for pattern in BUILT_LIBRARIES for name in glob.glob(pattern, root_dir=top)]  # noqa: PTH207
+    kinds = ([top / name for name in names if (top / name).is_file()] for names in (tracked, built))
+    return [
+        file for kind in kinds if sum(one.stat().st_size for one in kind) <= MAX_NEARBY_BYTES for file in kind
+    ]
 
 
 def _extra_files(batch: Batch) -> list[Path]:

@@ -124,6 +124,7 @@ class CodeUnderTest:
             outside.outside.digest if outside.outside else "",
             self.kernels.digest if launch.base in BUILT_IN_IMPLEMENTATIONS and not in_commit else "",
             outside.outside_plugins,
+            outside.outside_folder,
         )
 
     def _add_to(self, commit: str) -> tuple[tuple[str, ...], str]:
@@ -193,7 +194,10 @@ class CodeUnderTest:
             outside, archives[version.outside] = Tree(version.outside), snapshot(version.outside)
         if version.kernels not in ("", self.kernels.digest):
             kernels, archives[version.kernels] = Tree(version.kernels), snapshot(version.kernels)
-        return Package(Code(checkout, version.plugins, outside, version.outside_plugins, kernels), archives)
+        code = Code(
+            checkout, version.plugins, outside, version.outside_plugins, kernels, version.outside_folder
+        )
+        return Package(code, archives)
 
     def _revealed_env(self, env: Sequence[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
         return tuple((name, self._revealed(value, name)) for name, value in env)

@@ -65,6 +65,7 @@ class Code:
     outside: Tree | None = None  # plugins that are not part of a `source`
     outside_plugins: tuple[str, ...] = ()
     kernels: Tree | None = None  # holds another version of `opsweep/kernels`
+    outside_folder: str = "."  # the working folder in `outside`, where there is no checkout
 
     @property
     def trees(self) -> list[Tree]:
@@ -78,7 +79,9 @@ class Code:
     @property
     def root(self) -> Path | None:
         """The runner's working folder."""
-        return tree.root if (tree := self.checkout or self.outside) else None
+        if self.checkout:
+            return self.checkout.root
+        return self.outside.root / self.outside_folder if self.outside else None
 
     @property
     def plugin_paths(self) -> tuple[Path, ...]:
@@ -157,18 +160,22 @@ def neighbours(plugin: Path) -> Iterable[Path]:
         yield from (file for package in packages for file in package.rglob(pattern))
 
 
-def pack_files(plugins: Sequence[Path], extra: Sequence[Path] = (), *, in_place: bool) -> Package:
-    """Plugins outside a `source`, with their neighbours and the batch's `files`."""
+def pack_files(
+    plugins: Sequence[Path], extra: Sequence[Path] = (), nearby: Sequence[Path] = (), *, in_place: bool
+) -> Package:
+    """Plugins outside a `source`, with their neighbours, the batch's `files` and `nearby` code."""
     if not plugins:
         return Package()
     files = {*plugins, *extra, *(file for plugin in plugins for file in neighbours(plugin))}
-    root = Path(os.path.commonpath([file.parent for file in files]))
-    snapshot = take_snapshot(root, files)
+    folder = Path(os.path.commonpath([file.parent for file in files]))
+    root = Path(os.path.commonpath([folder, *(file.parent for file in nearby)]))
+    snapshot = take_snapshot(root, [*files, *nearby])
     if not (in_place or snapshot.archive):
         raise InputError(f"the plugins' files in {root} pass the limit of {MAX_ARCHIVE_BYTES // MEGABYTE} MB")
     names = tuple(str(plugin.relative_to(root)) for plugin in plugins)
     tree = Tree(snapshot.digest, folder=root if in_place else None)
-    return Package(Code(outside=tree, outside_plugins=names), {tree.digest: snapshot.archive})
+    code = Code(outside=tree, outside_plugins=names, outside_folder=str(folder.relative_to(root)))
+    return Package(code, {tree.digest: snapshot.archive})
 
 
 def local_runner_spec(launch: Launch, threads: int, timed: bool, plugins: Sequence[Path] = ()) -> RunnerSpec:

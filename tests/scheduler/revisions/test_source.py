@@ -158,6 +158,28 @@ def test_bisect_finds_a_fault_and_its_cure_in_a_plugin_of_the_command_line(repo,
     assert cure in cli("bisect", 2).out
 
 
+@pytest.mark.cluster
+def test_bisect_begins_inside_a_merged_branch(repo, cli):
+    cli("run", "source.yaml", "--mode", "check")
+    git(repo, "switch", "--quiet", "--create", "topic")
+    inside, culprit = commit(repo, "inside"), commit(repo, "the culprit", pace_py="WRONG = [20]")
+    git(repo, "switch", "--quiet", "main")
+    git(repo, "merge", "--quiet", "--no-ff", "--no-edit", "topic")
+    cli("run", "source.yaml", "--mode", "check")
+    assert cli("run", "source.yaml", "--mode", "check", "--revision", inside).code == 0
+    assert [row["state"] for row in cli("findings", "--format", "json").rows] == ["open"]
+    assert culprit in cli("bisect", 1, "--good", inside).out
+
+
+@pytest.mark.cluster
+def test_a_run_is_not_resumed_at_another_commit(repo, cli):
+    cli("run", "folder.yaml", "--mode", "check")
+    commit(repo, table_txt="no snapshot holds this")
+    assert "have changed since run 1" in cli("run", "--resume", 1).err
+    git(repo, "checkout", "--quiet", "HEAD~1")
+    assert cli("run", "--resume", 1).code == 0
+
+
 def test_bisect_by_time_skips_what_has_no_time_and_is_not_misled_by_a_drifting_host():
     times = {"good": 1.0, "a": 1.0, "b": 1.0, "broken": None, "c": 1.2, "bad": 1.2}
     drift = iter([1, 1.3, 1.6, 1.9, 2.2])

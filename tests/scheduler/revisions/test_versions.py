@@ -73,6 +73,19 @@ def test_a_plugins_folder_comes_back_from_its_snapshot(repo, plan):
         new.code.restore(old.code.versions["paced"], {}.get)
 
 
+def test_a_snapshot_has_the_code_that_a_plugin_loads_from_the_rest_of_its_repository(repo, plan):
+    start = "import os, sys\nsys.path.append(os.path.dirname(__file__) + '/..')\n"
+    built = "pathlib.Path(__file__).parents[1] / 'build/libk.so'"
+    write(repo / "bench/p.py", start + UPSTREAM_PLUGIN.replace('pathlib.Path("built")', f"({built})"))
+    write(repo / "build/libk.so", "old")
+    old = plan("plugins: repo/bench/p.py")
+    assert old.package.code.root == repo / "bench"
+    write(repo / "build/libk.so", "new")
+    commit(repo, upstream_py="VERSION = 'v2'")
+    package, launch = restored(old, plan("plugins: repo/bench/p.py"))
+    assert (visit(package, launch).reason, package.code.root.name) == ("v1 old", "bench")
+
+
 def test_a_builds_environment_is_part_of_its_code(repo, plan, monkeypatch, compiler):
     commit(repo, build_sh='echo "$CFLAGS/$UNNAMED/$1" > built')
     settings = "source: {repo: repo, build: sh build.sh $NAMED}\nplugins: paced.py"
