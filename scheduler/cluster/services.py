@@ -16,7 +16,7 @@ from distributed.utils import get_ip
 
 from ...errors import InputError, Unavailable
 from ..worker import tasks
-from ..worker.code import SECRET_PREFIXES
+from ..worker.toolchain import SECRET_PREFIXES
 from .connection import DASK_SETTINGS, scheduler_address, with_protocol
 from .provisioning import WORKER_OPTIONS
 from .security import LOOPBACK_HTTP, choose_security

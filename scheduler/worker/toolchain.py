@@ -24,7 +24,7 @@ HOST_VARIABLES = re.compile(
     r"|(LC|XDG|SSL|SSH|GIT_SSH|GIT_SSL|PIP|UV|S?CCACHE|MODULES?|LMOD)_\w+|MODULEPATH|(CARGO|RUSTUP)_HOME"
     r"|\w+_CA_BUNDLE|(?i:(https?|all|no)_proxy)|CMAKE_BUILD_PARALLEL_LEVEL"
 )
-OWN_SECRETS = ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "PG")  # no build gets these
+SECRET_PREFIXES = ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "PG")  # no build gets these
 _SECRET_WORD = r"token|secret|passw|credential|auth|(?<![a-z])(?:(?:api)?key|pat|pass|pwd)(?![a-z])"
 _SECRET_VALUE = re.compile(
     rf"(?i)(?:{_SECRET_WORD})\w*(?:=|: *)(?:bearer |basic )?(?!['\"]?\$)('[^']*'|\"[^\"]*\"|\S+)|://([^/@\s$]+)@"
@@ -59,7 +59,7 @@ def is_redacted(text: str) -> bool:
 
 
 def _named_in(command: str) -> set[str]:
-    return {name for name in re.findall(r"\$\{?(\w+)", command) if not name.startswith(OWN_SECRETS)}
+    return {name for name in re.findall(r"\$\{?(\w+)", command) if not name.startswith(SECRET_PREFIXES)}
 
 
 @dataclass(frozen=True, repr=False)
