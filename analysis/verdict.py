@@ -1,8 +1,31 @@
 """The one rule that calls a time slower, faster or the same."""
 
 import math
+import statistics
+from collections.abc import Sequence
 
 from ..records import SpeedVerdict
+
+CONFIDENCE = 0.99  # high, as a sweep has many cases and looks at each after every round
+TRIMMED_SHARE = 0.15  # of the rounds at each end, so that a few stalled ones cannot hold a verdict up
+
+
+def ratio_interval(ratios: Sequence[float]) -> tuple[float, float, float]:
+    """The ratio that several rounds agree on, and the ends of its interval. One round gives no interval.
+
+    It is the trimmed mean of their logarithms, with Tukey and McLaughlin's t interval.
+    """
+    from scipy.special import stdtrit  # slow to import, and reading history does not need it
+
+    logs, count = sorted(map(math.log, ratios)), len(ratios)
+    if count < 2:
+        return ratios[0], 0.0, math.inf
+    trimmed = int(TRIMMED_SHARE * count)
+    kept = logs[trimmed : count - trimmed]
+    winsorised = [kept[0]] * trimmed + kept + [kept[-1]] * trimmed
+    error = math.sqrt(statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1)))
+    mean, margin = statistics.fmean(kept), error * stdtrit(len(kept) - 1, (1 + CONFIDENCE) / 2)
+    return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
 
 
 def speed_verdict(ratio: float, low: float, high: float, threshold: float) -> SpeedVerdict:

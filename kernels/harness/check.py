@@ -91,11 +91,14 @@ class Checker:
     def check_after_timing(self, trial: Trial) -> Verdict:
         """Judge what the timed calls left, and then one more call on poisoned outputs."""
         if not trial.overwrites_inputs:  # or else the last call's input is lost
-            if (verdict := trial.judge(self.digest)).status is Status.FAILED:
+            if (verdict := self._judge_timed(trial)).status is Status.FAILED:
                 return verdict
-            self.digest = trial.digest()
         trial.call()
-        if (verdict := trial.judge(self.digest)).status is not Status.FAILED:
+        return self._judge_timed(trial)
+
+    def _judge_timed(self, trial: Trial) -> Verdict:
+        verdict = trial.judge(self.digest)
+        if verdict is not PASSED and verdict.status is not Status.FAILED:  # the reference had to be asked
             self.digest = trial.digest()
         return verdict
 

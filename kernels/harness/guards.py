@@ -18,6 +18,7 @@ from ..spec.dtypes import Array
 CACHE_LINE = 64
 GUARD_BYTES = 64 * mmap.PAGESIZE  # on each side; enough for a kernel that reads one row too many
 HUGE_PAGES_FROM = 4 << 20  # as in NumPy
+HUGE_PAGE = 2 << 20
 TIMED_MARGIN = 1024
 # Timed tensors start this far apart within a page: in the same place in every process, and not all in one
 # cache set.
@@ -43,7 +44,7 @@ class Side(StrEnum):
 
 
 class GuardedBlock:
-    """`data`, with the `margins` of poison and the guard pages around it.
+    """`data`, with the `margins` of poison and the guard pages around it. It lies within `pages`.
 
     `slack` bytes after the data may be read, and hold finite numbers. `position` sets the stagger.
     """
@@ -51,17 +52,20 @@ class GuardedBlock:
     def __init__(self, nbytes: int, placement: Placement, position: int, poison: int, slack: int = 0) -> None:
         self.poison, self._guards, readable = poison, dict[Side, Array](), nbytes + slack
         if placement is Placement.TIMED:
-            raw = np.empty(readable + 2 * TIMED_MARGIN + 4096, np.uint8)
-            skipped = (position * STAGGER - TIMED_MARGIN - raw.ctypes.data) % 4096
-            body, start = raw[skipped : skipped + readable + 2 * TIMED_MARGIN], TIMED_MARGIN
+            skipped, length = (position * STAGGER - TIMED_MARGIN) % 4096, readable + 2 * TIMED_MARGIN
+            self.pages = _timed_pages(skipped + length)
+            body, start = self.pages[skipped : skipped + length], TIMED_MARGIN
         else:
-            body = self._map(readable + -readable % mmap.PAGESIZE)
+            self.pages = body = self._map(readable + -readable % mmap.PAGESIZE)
             start = (len(body) - readable) // CACHE_LINE * CACHE_LINE if placement is Placement.END else 0
         self.data, self._slack = body[start : start + nbytes], body[start + nbytes : start + readable]
         self.margins = {Side.AFTER: body[start + readable :], Side.BEFORE: body[:start]}
+        self.poison_margins()
+
+    def poison_margins(self) -> None:
         self._slack[:] = FINITE_BYTE
         for margin in self.margins.values():
-            margin[:] = poison
+            margin[:] = self.poison
 
     def _map(self, nbytes: int) -> Array:
         pages = mmap.mmap(-1, nbytes + 2 * GUARD_BYTES, mmap.MAP_PRIVATE)
@@ -102,6 +106,18 @@ class GuardedBlock:
         if not _holds_only(self._slack, FINITE_BYTE):
             return Side.AFTER
         return next((side for side, held in self.margins.items() if not _holds_only(held, self.poison)), None)
+
+
+def _timed_pages(nbytes: int) -> Array:
+    """Whole pages that hold nothing else, so that another process's can be mapped in their place."""
+    page = HUGE_PAGE if nbytes >= HUGE_PAGES_FROM else mmap.PAGESIZE
+    nbytes += -nbytes % page
+    pages = mmap.mmap(-1, nbytes + page, mmap.MAP_PRIVATE)
+    if page == HUGE_PAGE:
+        with suppress(OSError):  # Linux may be built without huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(pages, np.uint8)
+    return memory[-memory.ctypes.data % page :][:nbytes]
 
 
 def _holds_only(memory: Array, byte: int) -> bool:

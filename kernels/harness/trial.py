@@ -150,6 +150,10 @@ class Trial:
                 raise ValueError(f"the reference of driver {self.problem.driver} gives no {missing[0]}")
         return self._expected
 
+    def stray_write(self) -> Verdict | None:
+        """A write just outside a tensor. This check is quick, whatever the tensors' size."""
+        return self._trespass() if any(block.written() for block in self.tensors.blocks.values()) else None
+
     def _trespass(self) -> Verdict | None:
         """Any write to memory that is not an output's, or any access to a guard page."""
         blocks = self.tensors.blocks

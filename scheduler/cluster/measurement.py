@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 
 from ...analysis.detect.intervals import MIN_ROUNDS, summarise
-from ...records import SOLVED, Case, Host, Launch, Mode, Result, Status, Thresholds
+from ...analysis.verdict import ratio_interval, speed_verdict
+from ...records import FAILING, SOLVED, Case, Cause, Host, Launch, Mode, Pair, Result, SpeedVerdict, Status, Thresholds
 from ..worker.code import Package
-from ..worker.messages import Assignment
+from ..worker.messages import Assignment, Pairing
 from ..worker.runner.messages import Outcome, Visit, Window
+from ..worker.runner.pairing import Effort
 
 # Many short rounds see more of a host's drift than a few long ones, for the same cost. Eight are
 # also the fewest whose interval survives one stalled round, which a retest needs.
@@ -14,6 +16,10 @@ USUAL_ROUNDS = 8
 MAX_ROUNDS = 11
 # Pairs of (ms, rounds): a case that has cost this much stops after this many rounds, even if it is noisy.
 COST_LIMITS = ((60_000, 3), (10_000, MIN_ROUNDS))
+PAIRED_ROUNDS_FACTOR = 3  # a pair that stays undecided gets this many times the rounds of a case alone
+# The least and the most that a paired round lasts. Starting its two processes costs more than either, so a
+# pair that its first rounds have left undecided gets longer ones.
+FIRST_ROUND_SECONDS, LATER_ROUND_SECONDS = (0.012, 0.04), (0.03, 0.25)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +46,10 @@ class Job:
     control: Control | None = None
     threshold: float = Thresholds.step  # a pair is sampled until its verdict at this threshold is in
 
+    @property
+    def packages(self) -> list[Package]:
+        return [self.package, self.control.package] if self.control else [self.package]
+
 
 @dataclass(slots=True, eq=False)
 class Measurement:
@@ -47,12 +57,27 @@ class Measurement:
     host: Host
     outcomes: list[Outcome] = field(default_factory=list)
 
+    @property
+    def _control_failure(self) -> Outcome | None:
+        controls = (outcome.control for outcome in self.outcomes)
+        return next((control for control in controls if control and control.status not in SOLVED), None)
+
+    @property
+    def is_paired(self) -> bool:
+        """A case whose control fails goes on alone."""
+        return bool(self.job.control) and self.job.case.mode is not Mode.CHECK and not self._control_failure
+
     def next_assignment(self) -> Assignment:
-        case = self.job.case
+        job, case = self.job, self.job.case
         window = None if case.mode is Mode.CHECK else Window()
         digest = self.outcomes[-1].digest if self.outcomes else None
         visit = Visit(case.problem, case.mode is not Mode.PERF, window, case.cache, digest, case.timeout)
-        return Assignment(self.job.launch, self.job.package.code, case.threads, visit)
+        pairing = None
+        if job.control and self.is_paired:
+            least, most = FIRST_ROUND_SECONDS if len(self.outcomes) < MIN_ROUNDS else LATER_ROUND_SECONDS
+            effort = Effort(least, most, job.threshold / 2)
+            pairing = Pairing(job.control.launch, job.control.package.code, effort, check=not self.outcomes)
+        return Assignment(job.launch, job.package.code, case.threads, visit, pairing)
 
     @property
     def cost_ms(self) -> float:
@@ -61,11 +86,26 @@ class Measurement:
     @property
     def is_done(self) -> bool:
         rounds = [outcome.round for outcome in self.outcomes if outcome.round]
-        if len(rounds) < len(self.outcomes) or len(rounds) >= self.job.max_rounds:
+        if len(rounds) < len(self.outcomes):
+            return True
+        if self.is_paired:
+            return bool(rounds) and self._is_pair_done(len(rounds))
+        if len(rounds) >= self.job.max_rounds:
             return True
         if any(self.cost_ms > cost_ms and len(rounds) >= count for cost_ms, count in COST_LIMITS):
             return True
         return len(rounds) >= self.job.min_rounds and not summarise(rounds).noisy
+
+    def _is_pair_done(self, rounds: int) -> bool:
+        most = PAIRED_ROUNDS_FACTOR * self.job.max_rounds
+        is_decided = self._estimate()[0] is not SpeedVerdict.INCONCLUSIVE
+        if any(self.cost_ms > cost_ms and rounds >= count for cost_ms, count in COST_LIMITS):
+            return is_decided or rounds >= min(most, USUAL_ROUNDS)
+        return rounds >= most or (is_decided and rounds >= min(most, MIN_ROUNDS))
+
+    def _estimate(self) -> tuple[SpeedVerdict, float, float, float]:
+        estimate = ratio_interval([outcome.ratio for outcome in self.outcomes if outcome.ratio])
+        return speed_verdict(*estimate, self.job.threshold), *estimate
 
     @property
     def progress(self) -> float:
@@ -75,8 +115,14 @@ class Measurement:
         first, last = self.outcomes[0], self.outcomes[-1]
         verdict = first if last.status in SOLVED else last  # later visits only repeat the first one's answer
         rounds = [outcome.round for outcome in self.outcomes if outcome.round]
-        calibrations = [outcome.calibration_ms for outcome in self.outcomes if outcome.calibration_ms]
-        timing = summarise(rounds, calibrations) if rounds and last.status in SOLVED else None
+        timing = summarise(rounds) if rounds and last.status in SOLVED else None
+        pair, unpaired = None, ""
+        if timing and (failure := self._control_failure):
+            cause = failure.reason if failure.cause is Cause.CANNOT_RUN else f"{failure.status}: {failure.reason}"
+            unpaired = f"the control {'is ' * (failure.status not in FAILING)}{cause}\n{failure.detail}".strip()
+        elif timing and last.control:
+            speed, ratio, low, high = self._estimate()
+            pair = Pair(speed, ratio, low, high, timing.time_ms / ratio, last.control.loaded)
         return Result(
             self.job.case,
             self.job.machine,
@@ -93,4 +139,7 @@ class Measurement:
             verdict.cause,
             verdict.error,
             first.waivers,
+            last.loaded,
+            pair,
+            unpaired,
         )

@@ -105,7 +105,10 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self.machines = self.machines or {host.machine for host in self.hosts}
 
     def measure(self, jobs: Iterable[Job]) -> Iterator[list[Measurement]]:
-        """Yield what has finished, at least twice a second. On a stop, yield partial measurements too."""
+        """Yield what has finished, at least twice a second. On a stop, yield partial measurements too.
+
+        A pair is yielded only once its verdict is in.
+        """
         self._backlog = Backlog(jobs, self.hosts)
         last_seen: dict[str, float] = {}
         while not self.should_stop():
@@ -123,7 +126,7 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
             yield done
         self._stop_runners()
         futures.wait(self._tasks(), GRACE_SECONDS)
-        yield self._collect() + [one for one in self._unfinished() if one.outcomes]
+        yield self._collect() + [one for one in self._unfinished() if one.outcomes and not one.is_paired]
 
     def results(self, jobs: Sequence[Job], progress: Callable[[float, int], None]) -> dict[Job, Result]:
         """Measure a few jobs to their end. Jobs on one host take turns, round by round."""
@@ -163,7 +166,7 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
                 continue
             peers = sum(host.machine == worker.queue.host.machine for host in self.hosts)
             if sent := worker.queue.next_task(self._backlog, peers):
-                new = {one.job.package.code.digest: one.job.package for one in sent}
+                new = {package.code.digest: package for one in sent for package in one.job.packages}
                 packages = tuple(package for digest, package in new.items() if digest not in worker.has_code)
                 worker.has_code.update(new)
                 assignments = tuple(one.next_assignment() for one in sent)
@@ -189,6 +192,8 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
                 self._lose(address, f"{type(error).__name__}: {error}")
                 continue
             host = worker.queue.host
+            if result.notice:
+                self.say(result.notice)
             self.probes += [(host, result.probe)] if result.probe else []
             self.environments += [Environment(host.name, *pair) for pair in result.versions.items()]
             done, not_started = worker.queue.receive(result.outcomes)

@@ -10,9 +10,8 @@ import psutil
 from ...errors import InputError
 from ...paths import cache_folder, state_folder
 from ...records import BUILT_IN_IMPLEMENTATIONS, Host, Launch, Probe
-from .host import describe_host, system_setting
+from .host import describe_host, probe_host, system_setting
 from .runner.handle import Runner, RunnerSpec
-from .tasks import probe_host
 
 MAX_NOISE, MAX_STEAL, MAX_BUSY = 0.02, 0.01, 0.05
 WATCH_SECONDS = 0.5

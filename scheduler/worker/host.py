@@ -1,22 +1,27 @@
 """What a worker can say about its computer, and about its copy of opsweep."""
 
+import json
 import os
 import platform
 import re
 import socket
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 import opsweep
 
+from ...errors import Unavailable
 from ...records import Host, Peaks, Probe
 from .code import digest_of
-from .cores import usable_cores
+from .cores import hold, usable_cores
 
 # A machine class is named for its widest vector extension only: other flags vary with Linux and hypervisors.
 ISAS = {"amx_tile": "amx", "avx512f": "avx512", "avx2": "avx2", "sve": "sve", "asimd": "neon"}
+PEAKS_SCRIPT = Path(__file__).with_name("peaks.py")
 CPU_FOLDER = Path("/sys/devices/system/cpu")
 
 
@@ -67,10 +72,22 @@ def turbo() -> bool | None:
     return None if (on := system_setting("cpufreq/boost")) is None else on == "1"
 
 
-def probe_with(host: Host, measure_peaks: Callable[[], dict[int, Peaks]]) -> Probe:
+def measure_peaks(cores: Sequence[int]) -> Peaks:
+    """In a process of its own. Raises Unavailable if that fails."""
+    command = [sys.executable, "-P", str(PEAKS_SCRIPT), ",".join(map(str, cores))]
+    done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+        raise Unavailable(f"the host's probe failed: {cause}")
+    return Peaks(*json.loads(done.stdout))
+
+
+def probe_host(host: Host) -> Probe:
     """The host's peaks, with the load before they were measured and the steal time while they were."""
-    load, before = os.getloadavg()[0], psutil.cpu_times()
-    peaks, after = measure_peaks(), psutil.cpu_times()
+    with hold(host.cores, exclusive=True):
+        load, before = os.getloadavg()[0], psutil.cpu_times()
+        peaks = {cores: measure_peaks(cores) for cores in {host.cores[-1:], host.cores}}
+        after = psutil.cpu_times()
     steal = (after.steal - before.steal) / max(sum(after) - sum(before), 0.01)
     governor = system_setting(f"cpu{host.cores[-1]}/cpufreq/scaling_governor")
-    return Probe(peaks[1], peaks[len(host.cores)], governor, turbo(), load, steal)
+    return Probe(peaks[host.cores[-1:]], peaks[host.cores], governor, turbo(), load, steal)

@@ -7,6 +7,17 @@ from .code import Code, Package
 from .cores import pinned
 from .runner.handle import RunnerSpec
 from .runner.messages import Outcome, Visit
+from .runner.pairing import Effort
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The control of a visit."""
+
+    launch: Launch
+    code: Code
+    effort: Effort
+    check: bool
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,7 @@ class Assignment:
     code: Code
     threads: int
     visit: Visit
+    pairing: Pairing | None = None
 
     def spec(self, host: Host) -> RunnerSpec:
         cores = pinned(host.cores, self.threads, self.visit.window is not None)
@@ -37,3 +49,4 @@ class TaskResult:
     outcomes: list[Outcome] = field(default_factory=list)  # in order, of the assignments it had time for
     versions: dict[str, dict[str, str]] = field(default_factory=dict)  # by implementation
     probe: Probe | None = None
+    notice: str = ""  # for the user

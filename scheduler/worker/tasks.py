@@ -8,14 +8,15 @@ from dataclasses import replace
 
 from distributed import get_worker
 
-from ...errors import InputError
-from ...records import Cause, Host, Launch, Probe, Status
+from ...errors import InputError, Unavailable
+from ...records import Host, Status
 from .code import BuildFailed, install
 from .cores import hold
-from .host import build_id, describe_host, probe_with
+from .host import build_id, describe_host, probe_host
 from .messages import Assignment, Task, TaskResult
-from .runner.handle import Runner, RunnerSpec, Stopped
+from .runner.handle import Runner, RunnerSpec, Stopped, cannot_run
 from .runner.messages import Outcome, Visit
+from .runner.pairing import paired_round
 
 TASK_SECONDS = 0.5  # after this long a task returns, and leaves its other assignments undone
 IDLE_SECONDS = 10  # after this long without a task the coordinator may be dead, so its runners are closed
@@ -30,11 +31,12 @@ class WorkerState:
         self.stopping = False
         self.broken: dict[object, Exception] = {}  # code that did not build, and runners that did not start
         self.idle: threading.Timer | None = None
-        self._runners: dict[RunnerSpec, tuple[Runner, set[Visit]]] = {}
+        self._runners: dict[tuple[RunnerSpec, bool], tuple[Runner, set[Visit]]] = {}
 
-    def runner(self, spec: RunnerSpec, visit: Visit | None = None) -> Runner:
-        runner, timed = self._runners.pop(spec) if spec in self._runners else (Runner(spec), set())
-        self._runners[spec] = runner, timed  # last, as the most recently used
+    def runner(self, spec: RunnerSpec, visit: Visit | None = None, is_control: bool = False) -> Runner:
+        role = spec, is_control  # code may be timed beside itself
+        runner, timed = self._runners.pop(role, None) or (Runner(spec), set())
+        self._runners[role] = runner, timed  # last, as the most recently used
         if len(self._runners) > MAX_RUNNERS:
             self._runners.pop(next(iter(self._runners)))[0].close()
         # The addresses that a process gets for its code and data bias all of its times. So a process never
@@ -111,14 +113,11 @@ def prepare(task: Task) -> TaskResult:
                 runner.start()
                 result.versions[assignment.launch.name] = runner.versions | assignment.code.toolchain()
         if task.probe:
-            result.probe = probe_host(task.host)
+            try:
+                result.probe = probe_host(task.host)
+            except Unavailable as error:  # no result depends on it
+                result.notice = f"Warning: on {task.host.name}, {error}"
     return result
-
-
-def probe_host(host: Host) -> Probe:
-    spec = RunnerSpec(Launch("numba", "numba"), len(host.cores), host.cores)
-    with Runner(spec) as runner, hold(host.cores, exclusive=True):
-        return probe_with(host, runner.peaks)
 
 
 def work(task: Task) -> TaskResult:
@@ -130,7 +129,7 @@ def work(task: Task) -> TaskResult:
                 install(package)
             except BuildFailed as failure:
                 state.broken[package.code] = failure
-        for code in {assignment.code for assignment in task.assignments}:
+        for code in {side.code for one in task.assignments for side in (one, one.pairing) if side}:
             code.touch()
         end = time.monotonic() + TASK_SECONDS
         for assignment in task.assignments:
@@ -143,11 +142,27 @@ def work(task: Task) -> TaskResult:
 def _run_assignment(state: WorkerState, assignment: Assignment, host: Host) -> Outcome:
     if assignment.threads > len(host.cores):
         return Outcome(Status.UNSUPPORTED, f"{assignment.threads} threads on {len(host.cores)} cores")
+    visit, pairing = assignment.visit, assignment.pairing
+    runner = _started(state, assignment, host)
+    if isinstance(runner, Outcome):
+        return runner
+    if not pairing:
+        return runner.visit(visit)
+    old = replace(assignment, launch=pairing.launch, code=pairing.code)
+    control = _started(state, old, host, is_control=True)
+    if isinstance(control, Outcome):
+        return replace(runner.visit(visit), control=control)
+    return paired_round(runner, control, visit, pairing.effort, pairing.check)
+
+
+def _started(state: WorkerState, assignment: Assignment, host: Host, is_control: bool = False) -> Runner | Outcome:
+    """The runner for an assignment, or else the outcome that says why there is none."""
     spec = assignment.spec(host)
-    if not (error := state.broken.get(assignment.code) or state.broken.get(spec)):
-        try:
-            return state.runner(spec, assignment.visit).visit(assignment.visit)
-        except InputError as cannot_start:
-            error = state.broken[spec] = cannot_start
-    reason, _, detail = str(error).partition("\n")
-    return Outcome(Status.CRASHED, f"{Cause.CANNOT_RUN}: {reason}", detail, cause=Cause.CANNOT_RUN)
+    if error := state.broken.get(assignment.code) or state.broken.get(spec):
+        return cannot_run(error)
+    runner = state.runner(spec, assignment.visit, is_control)
+    try:
+        runner.start()
+    except InputError as cannot_start:
+        return cannot_run(state.broken.setdefault(spec, cannot_start))
+    return runner

@@ -11,6 +11,7 @@ from importlib import import_module, util
 from pathlib import Path
 
 PR_SET_PDEATHSIG = 1
+PROTOCOL = 1  # the version of `opsweep.kernels.harness` that this runner can call
 
 
 def _import_package(name: str, folder: str) -> None:
@@ -33,6 +34,8 @@ def main(parent: str, descriptor: str, cores: str, package: str) -> None:
     _import_package("opsweep", package)
     if kernels := os.environ.get("OPSWEEP_KERNELS"):  # another version of opsweep's own kernels
         _import_package("opsweep.kernels", kernels)
+    if (found := getattr(import_module("opsweep.kernels.harness"), "PROTOCOL", 0)) != PROTOCOL:
+        sys.exit(f"these kernels have version {found} of the runner's protocol, and this opsweep has {PROTOCOL}")
     import_module("opsweep.scheduler.worker.runner.child").serve(int(descriptor))
 
 

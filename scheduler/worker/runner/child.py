@@ -6,8 +6,6 @@ import platform
 import resource
 import signal
 import sys
-import time
-from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from multiprocessing.connection import Connection
@@ -20,6 +18,7 @@ from opsweep.kernels.bindings import require
 from opsweep.kernels.jit.watch import CompileWatch
 from opsweep.records import BUILT_IN_IMPLEMENTATIONS
 
+from .loaded import record_opened_files
 from .messages import Setup, Signal
 
 LIBRARIES = ("numpy", "numba", "torch")
@@ -42,8 +41,9 @@ def serve(descriptor: int) -> None:
         library = {name: require(name)} if name in BUILT_IN_IMPLEMENTATIONS else {}
         from opsweep.kernels.harness.plugins import load_registry
 
-        from .visit import visit
+        from .visit import Visitor
 
+        record_opened_files()
         registry = load_registry([Path(plugin) for plugin in setup.plugins])
     except InputError as error:
         parent.send(error)
@@ -52,16 +52,9 @@ def serve(descriptor: int) -> None:
         one.name: str(one.version) for one in registry.implementations if one.name == name and one.version
     }
     parent.send(_versions(name) | declared | library)
+    visitor = Visitor(registry, setup, parent)
     while True:
-        request = parent.recv()
-        if request is Signal.PROBE:
-            from .peaks import measure_peaks
-
-            parent.send({threads: measure_peaks(threads) for threads in {1, setup.threads}})
-            continue
-        start = time.perf_counter()
-        outcome = visit(request, registry, setup, parent.send)
-        parent.send(replace(outcome, cost_ms=(time.perf_counter() - start) * 1e3))
+        parent.send(visitor.answer(parent.recv()))
 
 
 def _versions(implementation: str) -> dict[str, str]:

@@ -6,19 +6,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from multiprocessing import Pipe
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
 import opsweep
 from opsweep.errors import InputError
 from opsweep.paths import cache_folder
-from opsweep.records import Launch, Peaks, Status
+from opsweep.records import SOLVED, Cause, Launch, Status
 
-from .messages import KnownFault, Outcome, Setup, Signal, Visit
+from .loaded import digest_of_files
+from .messages import KnownFault, Outcome, Setup, Share, SharedBlock, Signal, Visit, Window
 
 BOOT_SCRIPT = Path(__file__).with_name("boot.py")
 START_SECONDS = 120
@@ -49,7 +52,6 @@ class RunnerSpec:
     plugins: tuple[Path, ...] = ()
     root: Path | None = None  # of the code under test, and the runner's working folder
     jit_cache: Path | None = None  # for a plugin's own numba functions
-    opsweep: Path | None = None  # the folder of another copy of the package, to be run instead of this one
 
 
 def environment(spec: RunnerSpec) -> dict[str, str]:
@@ -80,6 +82,19 @@ def environment(spec: RunnerSpec) -> dict[str, str]:
     return env | dict(spec.launch.env)
 
 
+@contextmanager
+def memory_file() -> Iterator[int]:
+    """The descriptor of a file that lives in memory, for as long as a runner maps it."""
+    with open(os.memfd_create("opsweep tensors"), "rb") as file:
+        yield file.fileno()
+
+
+def cannot_run(error: Exception) -> Outcome:
+    """The outcome for code that does not build or start."""
+    reason, _, detail = str(error).partition("\n")
+    return Outcome(Status.CRASHED, f"{Cause.CANNOT_RUN}: {reason}", detail, cause=Cause.CANNOT_RUN)
+
+
 class Runner(AbstractContextManager["Runner"]):
     """Starts its process when first needed, and again after losing it."""
 
@@ -98,9 +113,10 @@ class Runner(AbstractContextManager["Runner"]):
         if self._process:
             return
         spec = self.spec
+        self._digest_of = cache(digest_of_files)  # a process keeps the code that it first loaded
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process
         self._pipe, theirs = Pipe()
-        package = spec.opsweep or Path(opsweep.__file__).absolute().parent
+        package = Path(opsweep.__file__).absolute().parent
         arguments = [os.getpid(), theirs.fileno(), ",".join(map(str, spec.cores)), package]
         try:
             with theirs:
@@ -126,33 +142,67 @@ class Runner(AbstractContextManager["Runner"]):
         self.versions = answer
 
     def visit(self, request: Visit) -> Outcome:
+        """Check a case, time one round of it alone, or both."""
+        opened = self.open(request)
+        if opened.status not in SOLVED or not request.window:
+            return opened
+        # As in a pair, so that a series' times do not depend on whether it has a control.
+        with memory_file() as file:
+            shared = self.share(file)
+        return self.finish(self.ask(request.window) if shared.status in SOLVED else shared)
+
+    def open(self, request: Visit) -> Outcome:
+        """Prepare and check a case. If it is solved and has a window, it stays open until `finish`."""
         self.start()
         self._output.truncate(0)
-        start, self._fault = time.monotonic(), None
+        self._fault, self._timeout, self._cost_ms = None, request.timeout, 0.0
+        self._opened = self.ask(request)
+        return self._opened
+
+    def share(self, file: int, blocks: tuple[SharedBlock, ...] | None = None) -> Outcome:
+        """Move the tensors to a memory file, or take those `blocks` of it that another runner put there."""
+        return self.ask(Share(blocks), file)
+
+    def finish(self, last: Outcome, *, check: bool = True) -> Outcome:
+        """The outcome of the whole visit, whose `last` request has either failed, or given its round."""
+        opened, end = self._opened, last
+        for request in [Signal.CHECK] * check + [Signal.FINISH]:
+            end = self.ask(request) if end.status in SOLVED else end
+        if end.status not in SOLVED:
+            return replace(end, kernel=opened.kernel, setup_ms=opened.setup_ms, waivers=opened.waivers)
+        return replace(
+            opened,
+            round=last.round,
+            slowest_ms=last.slowest_ms,
+            digest=end.digest,
+            loaded=tuple((name, self._digest_of(paths)) for name, paths in end.files),
+            cost_ms=end.cost_ms,
+        )
+
+    def ask(self, request: Visit | Share | Window | Signal, file: int | None = None) -> Outcome:
+        """One request of a visit. Its outcome has the cost of the visit so far."""
+        start = time.monotonic()
         try:
-            outcome: Outcome = self._ask(request, request.timeout)
+            outcome: Outcome = self._ask(request, self._timeout, file)
         except _RunnerLost as lost:
-            outcome = replace(lost.outcome, cost_ms=(time.monotonic() - start) * 1e3)
+            outcome = lost.outcome
         if self._fault:
             outcome = self._fault.applied_to(outcome)
         if outcome.corrupted:
             self.close()
-        return outcome
+        self._cost_ms += (time.monotonic() - start) * 1e3
+        return replace(outcome, cost_ms=self._cost_ms)
 
-    def peaks(self) -> dict[int, Peaks]:
-        """The host's peaks by thread count, for one thread and for this runner's number."""
-        self.start()
-        try:
-            return dict(self._ask(Signal.PROBE, START_SECONDS))
-        except _RunnerLost as lost:
-            raise RuntimeError(f"the host probe failed: {lost}") from None
-
-    def _ask(self, request: object, seconds: float) -> Any:
+    def _ask(self, request: object, seconds: float, file: int | None = None) -> Any:
         """Send a request, and wait for its answer. The deadline is paused while numba compiles."""
         deadline = time.monotonic() + seconds
         paused_at = None
+        assert self._process
         try:
+            os.killpg(self._process.pid, signal.SIGCONT)
             self._pipe.send(request)
+            if file is not None:
+                send_handle(self._pipe, file, self._process.pid)
             while (
                 left := (deadline if paused_at is None else paused_at + COMPILE_SECONDS) - time.monotonic()
             ) > 0:
@@ -165,13 +215,20 @@ class Runner(AbstractContextManager["Runner"]):
                 elif isinstance(answer, KnownFault):
                     self._fault = answer
                 else:
+                    self._suspend(self._process.pid)
                     return answer
-        except (EOFError, ConnectionError):
+        except (EOFError, ConnectionError, ProcessLookupError):
             raise self._lose(Status.CRASHED, self._cause_of_death()) from None
-        assert self._process
         self._process.send_signal(signal.SIGUSR1)
         time.sleep(0.05)  # for it to print its stack
         raise self._lose(Status.TIMEOUT, f"no answer in {seconds:g} s")
+
+    @staticmethod
+    def _suspend(pid: int) -> None:
+        """Stop all its threads until the next request. A pool that spins would take another runner's cores."""
+        os.killpg(pid, signal.SIGSTOP)
+        with suppress(ChildProcessError):  # it has died since it answered, which the next request will show
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def _raise_if_stopped_or_dead(self) -> None:
         if self.should_stop():

@@ -1,18 +1,25 @@
-"""What passes between a runner process and its parent."""
+"""What passes between a runner process and its parent.
+
+After `Setup`, a timed visit is a `Visit`, a `Share`, any number of `Window`s, `CHECK` and `FINISH`. Each is
+answered with an `Outcome`.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from opsweep.records import FAILING, Cause, Round, Status, Waiver
+from opsweep.records import FAILING, Cause, Loaded, Round, Status, Waiver
+
+LoadedFiles = tuple[tuple[str, tuple[str, ...]], ...]  # names, each with its files or folders
 
 
 @dataclass(frozen=True)
 class Window:
-    """How long one round lasts."""
+    """A request to time calls for a while: a whole round, or one turn of a paired one."""
 
     seconds: float = 0.005
     min_calls: int = 3
     exact_calls: int = 0  # if set, this replaces `seconds` and `min_calls`
+    warm_up: float = 0.002  # seconds of calls before them; 0 is only for `exact_calls`
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,21 @@ class Visit:
 
 
 @dataclass(frozen=True)
+class SharedBlock:
+    contents: str  # which tensors it holds, and how they lie in it
+    offset: int  # in the memory file
+
+
+@dataclass(frozen=True)
+class Share:
+    """A request to move the tensors to a memory file, whose descriptor follows this message."""
+
+    blocks: tuple[SharedBlock, ...] | None = None  # those that another runner has put there already
+
+
+@dataclass(frozen=True)
 class Outcome:
-    """What one visit found."""
+    """What one visit found, or one request of it."""
 
     status: Status
     reason: str = ""
@@ -40,7 +60,6 @@ class Outcome:
     waivers: tuple[Waiver, ...] = ()
     round: Round | None = None
     slowest_ms: float = 0.0
-    calibration_ms: float | None = None
     digest: int | None = None
     kernel: str = ""
     setup_ms: float | None = None
@@ -50,6 +69,12 @@ class Outcome:
     operations: int = 0
     cause: Cause | None = None
     corrupted: bool = False  # memory was damaged, so the process cannot be trusted with another case
+    blocks: tuple[SharedBlock, ...] = ()
+    files: LoadedFiles = ()
+    # The parent adds the rest.
+    loaded: Loaded = ()
+    control: "Outcome | None" = None
+    ratio: float | None = None  # of this round's time to the control's
 
 
 @dataclass(frozen=True)
@@ -85,6 +110,8 @@ class Setup:
 
 
 class Signal(Enum):
-    PROBE = auto()  # to the runner: measure the host's peaks
+    CHECK = auto()  # to the runner: judge what the timed calls left, if the visit is checked
+    FINISH = auto()  # to the runner: free the case, and list the code that is loaded
+    REPAIR = auto()  # to the runner: undo what a control that failed may have written around the outputs
     COMPILING = auto()  # from the runner: pause the case's deadline until COMPILED
     COMPILED = auto()

@@ -2,11 +2,7 @@
 
 import gc
 import math
-import statistics
-import timeit
-import zlib
 from collections.abc import Callable, Iterable
-from functools import partial
 from itertools import repeat
 from time import perf_counter
 
@@ -18,11 +14,9 @@ from opsweep.records import Round
 
 from .messages import Window
 
-WARM_UP_SECONDS = 0.002
 # Reading the clock takes some 50 ns, so faster calls are timed in loops that last this long.
 MIN_SAMPLE_SECONDS = 10e-6
 LONG_CALL_SECONDS = 0.5  # one such call is a round by itself
-CALIBRATION_BYTES, CALIBRATION_REPEATS = 2**16, 15
 CACHE_LINE = 64
 
 
@@ -32,7 +26,7 @@ def time_round(
     """The round's statistics, and its slowest call in ms. `flush_caches` runs before each call, untimed."""
     gc.disable()
     try:
-        estimate = _warm_up(run)
+        estimate = _warm_up(run, window.warm_up)
         loops = 1 if flush_caches or window.exact_calls else math.ceil(MIN_SAMPLE_SECONDS / estimate)
         at_least = window.exact_calls or (1 if estimate > LONG_CALL_SECONDS else window.min_calls)
         deadline = 0 if window.exact_calls else perf_counter() + window.seconds
@@ -53,21 +47,15 @@ def time_round(
     return Round(float(np.median(ms)), float(ms.min()), float(ms.mean()), len(ms) * loops), float(ms.max())
 
 
-def _warm_up(run: Callable[[], object]) -> float:
+def _warm_up(run: Callable[[], object], seconds: float) -> float:
     """Call for a moment, and return the seconds of the fastest call."""
     fastest, start = math.inf, perf_counter()
-    deadline = start + WARM_UP_SECONDS
+    deadline = start + seconds
     while start < deadline:
         run()
         end = perf_counter()
         fastest, start = min(fastest, end - start), end
     return max(fastest, 1e-8)
-
-
-def calibration_ms() -> float:
-    """The time of a fixed loop in cache. It tracks the clock rate, which drifts on a shared host."""
-    checksum = partial(zlib.adler32, bytes(CALIBRATION_BYTES))
-    return 1e3 * statistics.median(timeit.repeat(checksum, number=1, repeat=CALIBRATION_REPEATS))
 
 
 def cache_flusher(keep_warm: Iterable[Array]) -> Callable[[], None]:

@@ -4,43 +4,138 @@ import errno
 import math
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from typing import Any
 
 from opsweep.errors import Invalid, NotEnoughMemory, Unsupported
 from opsweep.kernels.bindings.faults import known_fault
 from opsweep.kernels.harness.check import Checker
 from opsweep.kernels.harness.registry import Registry
-from opsweep.kernels.harness.trial import PASSED, Trial
+from opsweep.kernels.harness.trial import PASSED, Trial, Verdict
 from opsweep.kernels.spec.problem import checked_tensors, traffic
 from opsweep.kernels.spec.tensors import Role, Tensor
 from opsweep.paths import cache_folder
 from opsweep.records import SOLVED, Cause, Status
 
-from .messages import KnownFault, Outcome, Setup, Visit
-from .timing import cache_flusher, calibration_ms, time_round
+from .loaded import loaded_files
+from .messages import KnownFault, Outcome, Setup, Share, Signal, Visit, Window
+from .pages import map_from_file, move_to_file
+from .timing import cache_flusher, time_round
 
 REFERENCE_BYTES = 24  # for each element: a reference holds about three f64 copies at a time
 MAX_TENSORS = 1000  # the time to lay them out grows with the square of their number
 SMALL_CASE_BYTES = 64 * 2**20  # below this, free memory is not checked
 
 
-def visit(
-    request: Visit, registry: Registry, setup: Setup, announce: Callable[[KnownFault], None]
-) -> Outcome:
-    try:
-        return _visit(request, registry, setup, announce)
-    except Invalid as error:
+@dataclass(frozen=True)
+class _OpenCase:
+    """A case that is ready to be timed."""
+
+    checker: Checker
+    trial: Trial
+    check: bool
+    flush_caches: Callable[[], None] | None
+
+
+class Visitor:
+    """Answers the parent's requests. It keeps one case open, from its `Visit` to `FINISH`."""
+
+    def __init__(self, registry: Registry, setup: Setup, parent: "Connection[Any, Any]") -> None:
+        self._registry, self._setup, self._parent = registry, setup, parent
+        self._case: _OpenCase | None = None
+
+    def answer(self, request: Visit | Share | Window | Signal) -> Outcome:
+        try:
+            outcome = self._open(request) if isinstance(request, Visit) else self._continue(request)
+        except Exception as error:
+            outcome = _outcome_of(error)
+        if request is Signal.FINISH or outcome.status not in SOLVED:
+            self._case = None
+        return outcome
+
+    def _open(self, request: Visit) -> Outcome:
+        self._case, setup = None, self._setup
+        problem = self._registry.parse(request.problem)
+        tensors = checked_tensors(problem)
+        solver = self._registry.implementation(problem.driver, setup.implementation)
+        if fault := known_fault(setup.implementation, problem):
+            self._parent.send(KnownFault(fault))
+            request = replace(request, check=True)  # in every mode, or a wrong answer would get a time
+        # The drawn data and the tensors; and for timing, the tensors again as they move to shared pages.
+        _refuse_too_large(list(tensors.values()), request.check, 3 if request.window else 2)
+        checker = Checker(problem, solver.prepare, setup.threads, {*solver.waivers(problem), *setup.waivers})
+        checker.digest, outcome = request.digest, Outcome(Status.UNCHECKED)
+        if request.check:
+            outcome = Outcome(**vars(checker.check() if request.digest is None else PASSED))
+        if outcome.status in SOLVED and (request.window or not request.check):
+            trial = checker.timed_trial()
+            if request.window:
+                self._case = _OpenCase(checker, trial, request.check, _flusher(trial, request.cache))
+        read, written = traffic(tensors)
+        return replace(
+            outcome,
+            kernel=checker.kernel,
+            setup_ms=(checker.setup_seconds or 0) * 1e3,
+            digest=checker.digest,
+            waivers=tuple(sorted(checker.waivers)),
+            read_bytes=read,
+            written_bytes=written,
+            operations=int(problem.operations()),
+        )
+
+    def _continue(self, request: Share | Window | Signal) -> Outcome:
+        case, done = self._case, Outcome(Status.UNCHECKED)
+        assert case
+        trial = case.trial
+        if isinstance(request, Window):
+            trial.spoil_outputs()  # or the other side's answer could pass for ours
+            timed, slowest_ms = time_round(trial.run, request, case.flush_caches)
+            # Now, so that it is known which side of a pair wrote there.
+            if stray := trial.stray_write():
+                return _failed_after_timing(stray)
+            return replace(done, round=timed, slowest_ms=slowest_ms)
+        if isinstance(request, Share):
+            with open(recv_handle(self._parent), "rb") as file:
+                if request.blocks is None:
+                    return replace(done, blocks=move_to_file(trial.tensors, file.fileno()))
+                map_from_file(trial.tensors, file.fileno(), request.blocks)
+            return done
+        if request is Signal.REPAIR:
+            for block in trial.tensors.blocks.values():
+                block.poison_margins()
+            return done
+        if request is Signal.FINISH:
+            return replace(done, digest=case.checker.digest, files=loaded_files())
+        if case.check and (verdict := case.checker.check_after_timing(trial)).status is Status.FAILED:
+            return _failed_after_timing(verdict)
+        return done
+
+
+def _flusher(trial: Trial, cache: str) -> Callable[[], None] | None:
+    specs = trial.tensors.specs
+    warm = [trial.tensors.memory(name) for name, spec in specs.items() if spec.role is not Role.PARAMETER]
+    return None if cache == "none" else cache_flusher(warm if cache == "wei" else [])
+
+
+def _failed_after_timing(verdict: Verdict) -> Outcome:
+    failed = Outcome(**vars(verdict), cause=Cause.AFTER_TIMING)
+    return replace(failed, reason=f"{failed.cause}, {failed.reason}")
+
+
+def _outcome_of(error: Exception) -> Outcome:
+    if isinstance(error, Invalid):
         return Outcome(Status.INVALID, str(error))
-    except Unsupported as error:
+    if isinstance(error, Unsupported):
         return Outcome(Status.UNSUPPORTED, str(error), cause=error.cause)
-    except Exception as error:
-        # A full disk is no fault of the kernel's.
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            reason = f"a disk is full; the cache is in {cache_folder()}"
-            return Outcome(Status.UNSUPPORTED, reason, _traceback(error))
-        reason = f"{type(error).__name__}: {error}".partition("\n")[0]
-        return Outcome(Status.CRASHED, reason, _traceback(error))
+    # A full disk is no fault of the kernel's.
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        reason = f"a disk is full; the cache is in {cache_folder()}"
+        return Outcome(Status.UNSUPPORTED, reason, _traceback(error))
+    reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return Outcome(Status.CRASHED, reason, _traceback(error))
 
 
 def _traceback(error: Exception) -> str:
@@ -52,57 +147,13 @@ def _traceback(error: Exception) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _visit(
-    request: Visit, registry: Registry, setup: Setup, announce: Callable[[KnownFault], None]
-) -> Outcome:
-    problem = registry.parse(request.problem)
-    tensors = checked_tensors(problem)
-    solver = registry.implementation(problem.driver, setup.implementation)
-    if fault := known_fault(setup.implementation, problem):
-        announce(KnownFault(fault))
-        request = replace(request, check=True)  # in every mode, or a wrong answer would get a time
-    _refuse_too_large(list(tensors.values()), request.check)
-    checker = Checker(problem, solver.prepare, setup.threads, {*solver.waivers(problem), *setup.waivers})
-    checker.digest, outcome = request.digest, Outcome(Status.UNCHECKED)
-    if request.check:
-        outcome = Outcome(**vars(checker.check() if request.digest is None else PASSED))
-    if outcome.status in SOLVED and (request.window or not request.check):
-        outcome = _time(request, checker, outcome)
-    read, written = traffic(tensors)
-    return replace(
-        outcome,
-        kernel=checker.kernel,
-        setup_ms=(checker.setup_seconds or 0) * 1e3,
-        digest=checker.digest,
-        waivers=tuple(sorted(checker.waivers)),
-        read_bytes=read,
-        written_bytes=written,
-        operations=int(problem.operations()),
-    )
-
-
-def _time(request: Visit, checker: Checker, outcome: Outcome) -> Outcome:
-    calibration = calibration_ms()  # before the calls, whose wide vectors may lower the clock
-    trial = checker.timed_trial()
-    if not request.window:
-        return outcome
-    specs = trial.tensors.specs
-    warm = [trial.tensors.memory(name) for name, spec in specs.items() if spec.role is not Role.PARAMETER]
-    flush_caches = None if request.cache == "none" else cache_flusher(warm if request.cache == "wei" else [])
-    timed, slowest_ms = time_round(trial.run, request.window, flush_caches)
-    if request.check and (verdict := checker.check_after_timing(trial)).status is Status.FAILED:
-        failed = Outcome(**vars(verdict), cause=Cause.AFTER_TIMING)
-        return replace(failed, reason=f"{failed.cause}, {failed.reason}")
-    return replace(outcome, round=timed, slowest_ms=slowest_ms, calibration_ms=calibration)
-
-
-def _refuse_too_large(tensors: list[Tensor], check: bool) -> None:
+def _refuse_too_large(tensors: list[Tensor], check: bool, copies: int) -> None:
     """A dim of 0 counts as 1: an empty problem still has loops and scratch memory for its other dims."""
     if len(tensors) > MAX_TENSORS:
         raise Unsupported(f"{len(tensors):,} tensors; the limit is {MAX_TENSORS:,}")
     sizes = [math.prod(filter(None, tensor.dims)) for tensor in tensors]
     needed = sum(
-        2 * max(tensor.nbytes, size) + check * REFERENCE_BYTES * size
+        copies * max(tensor.nbytes, size) + check * REFERENCE_BYTES * size
         for tensor, size in zip(tensors, sizes, strict=True)
     )
     if needed > SMALL_CASE_BYTES and needed > (available := available_memory()):

@@ -1,0 +1,114 @@
+"""Time one round of a case beside its control.
+
+The two runners take turns of about a millisecond on the same cores, in the order ABBA, and the one that waits
+is stopped. The ratio of two adjacent turns is then free of the clock rate and of what else the host is doing.
+"""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opsweep.analysis.detect.intervals import median_interval
+from opsweep.records import RIGHT, SOLVED, Round
+
+from .handle import Runner, memory_file
+from .messages import Outcome, Signal, Visit, Window
+
+FIRST_TURN = Window(0.001, min_calls=1)
+TURN = replace(FIRST_TURN, warm_up=0.0002)  # the other side has just had the caches
+LONG_CALL_MS = 20  # beside this, refilling the caches costs too little to be worth a call of warm-up
+ONE_CALL = Window(exact_calls=1, warm_up=0)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A round lasts at least `least` seconds, and then up to `most` while its turns disagree."""
+
+    least: float
+    most: float
+    precision: float  # they agree once the interval of their ratio is no wider than this
+
+
+def paired_round(runner: Runner, control: Runner, visit: Visit, effort: Effort, check_control: bool) -> Outcome:
+    """The runner's outcome. If it is solved, it has the control's too; and if that is solved, their ratio.
+
+    The control is checked on the timed data alone. Raises InputError if either cannot start.
+    """
+    opened = runner.open(visit)
+    if opened.status not in SOLVED:
+        return opened
+    with memory_file() as file:
+        if (shared := runner.share(file)).status not in SOLVED:
+            return runner.finish(shared)
+        # Most changes leave the answer the same to the bit, which spares the control a reference.
+        last = control.open(replace(visit, check=visit.check and check_control, digest=opened.digest))
+        if last.status in RIGHT and (last := control.ask(ONE_CALL)).status in SOLVED:
+            last = control.ask(Signal.CHECK)  # on its own pages, where only it can have done anything
+        if last.status not in SOLVED or (last := control.share(file, shared.blocks)).status not in SOLVED:
+            return _alone(runner, visit, last)
+
+    turns, last, failed = _take_turns(runner, control, effort)
+    if failed is control:
+        return _alone(runner, visit, last)
+    if failed:
+        control.ask(Signal.FINISH)
+        return runner.finish(last)
+    other = control.finish(_merged(turns[control]), check=False)
+    if (outcome := runner.finish(_merged(turns[runner]))).status not in SOLVED:
+        return outcome
+    ratio = statistics.median(_ratios(turns[runner], turns[control])) if other.status in SOLVED else None
+    return replace(outcome, control=other, ratio=ratio, cost_ms=outcome.cost_ms + other.cost_ms)
+
+
+def _alone(runner: Runner, visit: Visit, control_failure: Outcome) -> Outcome:
+    assert visit.window
+    runner.ask(Signal.REPAIR)
+    return replace(runner.finish(runner.ask(visit.window)), control=control_failure)
+
+
+def _take_turns(
+    runner: Runner, control: Runner, effort: Effort
+) -> tuple[dict[Runner, list[Outcome]], Outcome, Runner | None]:
+    """Each side's turns, the very last of them, and the side that failed in it, if any.
+
+    The runner has the last turn, so that the outputs which it is judged on are its own.
+    """
+    turns: dict[Runner, list[Outcome]] = {runner: [], control: []}
+    start = time.monotonic()
+    while True:
+        for side in (runner, control, control, runner):
+            window = _next_window(turns[side])
+            if (turn := side.ask(window)).status not in SOLVED:
+                return turns, turn, side
+            turns[side].append(turn)
+        low, high = median_interval(_ratios(turns[runner], turns[control]))
+        if time.monotonic() - start > (effort.least if high <= low * (1 + effort.precision) else effort.most):
+            return turns, turn, None
+
+
+def _rounds(turns: Sequence[Outcome]) -> list[Round]:
+    return [turn.round for turn in turns if turn.round]
+
+
+def _next_window(turns: Sequence[Outcome]) -> Window:
+    if not turns:
+        return FIRST_TURN
+    return ONE_CALL if _rounds(turns[:1])[0].median_ms > LONG_CALL_MS else TURN
+
+
+def _ratios(turns: Sequence[Outcome], control_turns: Sequence[Outcome]) -> list[float]:
+    pairs = zip(_rounds(turns), _rounds(control_turns), strict=True)
+    return [own.median_ms / other.median_ms for own, other in pairs]
+
+
+def _merged(turns: Sequence[Outcome]) -> Outcome:
+    rounds = _rounds(turns)
+    calls = sum(one.calls for one in rounds)
+    merged = Round(
+        statistics.median(one.median_ms for one in rounds),
+        min(one.fastest_ms for one in rounds),
+        sum(one.mean_ms * one.calls for one in rounds) / calls,
+        calls,
+    )
+    return replace(turns[0], round=merged, slowest_ms=max(turn.slowest_ms for turn in turns))
