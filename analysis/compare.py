@@ -108,20 +108,17 @@ def _paired(
                     **dict(zip(DESCRIPTION, describe(new), strict=True)),
                 }
             )
-    # Cases that were timed before but not after come first.
-    pairs.sort(
+    return Comparison(*names, most_slowed_first(pairs), len(earlier) - len(pairs), len(later) - len(pairs))
+
+
+def most_slowed_first(pairs: Iterable[Row]) -> list[Row]:
+    """Cases that were timed before but not after come first of all."""
+    return sorted(
+        pairs,
         key=lambda pair: (
             -pair["change"] if pair["change"] is not None else -math.inf if pair["before_ms"] else math.inf
-        )
+        ),
     )
-    return Comparison(*names, pairs, len(earlier) - len(pairs), len(later) - len(pairs))
-
-
-def compare_rows(
-    names: tuple[str, str], before: Iterable[Row], after: Iterable[Row], side: str, threshold: float
-) -> Comparison:
-    """Pair results that differ only in `side`."""
-    return _paired(names, before, after, [name for name in CASE if name != side], threshold)
 
 
 def side_named(database: Database, before: str, after: str) -> str:

@@ -1,4 +1,4 @@
-"""Race two implementations in alternation on any batch, at one thread and at all.
+"""Race two implementations side by side on any batch, at one thread and at all.
 
     python benchmarks/race.py configs/reorder.yaml
     python benchmarks/race.py FOLDER_OF_BENCHDNN_FILES/conv --driver conv --threads 1 --cases

@@ -1,4 +1,4 @@
-"""Time two implementations on one problem, in alternation, and summarise many such races."""
+"""Time two implementations on one problem, side by side, and summarise many such races."""
 
 import os
 import re
@@ -6,16 +6,20 @@ import statistics
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from opsweep.analysis.verdict import ratio_interval
 from opsweep.records import SOLVED
 from opsweep.scheduler.worker.code import install
 from opsweep.scheduler.worker.cores import hold, pinned, usable_cores
+from opsweep.scheduler.worker.host import measure_peaks
 from opsweep.scheduler.worker.runner.handle import Runner
 from opsweep.scheduler.worker.runner.messages import Visit, Window
+from opsweep.scheduler.worker.runner.pairing import Effort, paired_round
 from opsweep.units import duration
 
 FALLBACK = re.compile(r"(^|[^a-z])(ref|simple)|^(ncsp|nspc)_")  # oneDNN's kernels in plain C++
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 LONG_MS = 0.05  # from here on, the cost of a call and of waking threads hardly counts
+PRECISION = 0.05  # a round goes on, for up to twice its length, while its turns disagree by more
 NO_ANSWER = 0.01  # the ratio that counts when only their side solves the problem
 
 
@@ -35,7 +39,7 @@ def add_options(parser, timeout):
     parser.add_argument("--threads", default="1,all")
     parser.add_argument("--avx2", action="store_true", help="hold numba and oneDNN to AVX2")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--ms", type=float, default=8, help="length of a round")
+    parser.add_argument("--ms", type=float, default=8, help="each side's share of a round")
     parser.add_argument("--timeout", type=float, default=timeout, help="seconds for a round and its set-up")
     parser.add_argument("--check", action="store_true", help="check both answers too")
     parser.add_argument("--cases", action="store_true", help="print every case")
@@ -47,16 +51,17 @@ def thread_counts(arguments):
     return list(dict.fromkeys(len(usable_cores()) if text == "all" else int(text) for text in texts))
 
 
-def _alternate(runners, visit, rounds):
-    """Each side's outcomes, ours first. It stops at the first that is not solved."""
-    outcomes = ([], [])
-    for turn in range(rounds):
-        for side in (1, 0) if turn % 2 == 0 else (0, 1):
-            digest = outcomes[side][-1].digest if outcomes[side] else None
-            outcomes[side].append(runners[side].visit(replace(visit, digest=digest)))
-            if outcomes[side][-1].status not in SOLVED:
-                return outcomes
-    return outcomes
+def _paired_rounds(ours, theirs, visit, effort, count):
+    """Our outcome in each round, and their last one. It stops at the first that is not solved."""
+    untimed = replace(visit, window=None)
+    # A control is checked only on the timed data, and a rival should meet the whole check.
+    if visit.check and (their := theirs.visit(untimed)).status not in SOLVED:
+        return [], their
+    rounds = []
+    while len(rounds) < count and (not rounds or rounds[-1].ratio):
+        rounds.append(paired_round(ours, theirs, visit, effort, check_control=False))
+        visit = replace(visit, digest=rounds[-1].digest)
+    return rounds, rounds[-1].control or theirs.visit(untimed)
 
 
 def _peak_share(problem, outcome, ms, peaks):
@@ -73,25 +78,26 @@ def racer(plan, threads, arguments):
     os.environ.update(AVX2 if arguments.avx2 else {})
     cores = usable_cores()
     install(plan.package)
-    ours, theirs, prober = (
-        Runner(plan.package.code.runner_spec(plan.launches[name], threads, pinned(cores, threads, True)))
-        for name in (arguments.ours, arguments.theirs, "numba")
+    own_cores, seconds = pinned(cores, threads, True), arguments.ms / 1e3
+    ours, theirs = (
+        Runner(plan.package.code.runner_spec(plan.launches[name], threads, own_cores))
+        for name in (arguments.ours, arguments.theirs)
     )
+    effort = Effort(2 * seconds, 4 * seconds, PRECISION)
 
     def race(line, cache="none"):
         problem = plan.registry.parse(line)
-        visit = Visit(line, arguments.check, Window(arguments.ms / 1e3), cache, timeout=arguments.timeout)
-        our_side, their_side = _alternate((ours, theirs), visit, arguments.rounds)
-        if (their := their_side[-1]).status not in SOLVED:
+        visit = Visit(line, arguments.check, Window(seconds), cache, timeout=arguments.timeout)
+        rounds, their = _paired_rounds(ours, theirs, visit, effort, arguments.rounds)
+        if their.status not in SOLVED:
             if arguments.cases:
                 print(f"  left out: {line}: {arguments.theirs} {their.status}: {their.reason[:100]}")
             return None
-        if (our := our_side[-1]).status not in SOLVED:
+        if (our := rounds[-1]).status not in SOLVED:
             print(f"NO ANSWER t{threads} {line}: {arguments.ours} {our.status}: {our.reason}", flush=True)
             return Race(problem.driver, line, NO_ANSWER, their.kernel)
-        ours_ms, theirs_ms = (
-            statistics.median(outcome.round.median_ms for outcome in side) for side in (our_side, their_side)
-        )
+        ours_ms = statistics.median(one.round.median_ms for one in rounds)
+        theirs_ms = ours_ms / ratio_interval([one.ratio for one in rounds])[0]
         share = _peak_share(problem, our, ours_ms, peaks) if peaks else 0
         if arguments.cases:
             times = f"{duration(ours_ms):>9} {duration(theirs_ms):>9}"
@@ -99,8 +105,7 @@ def racer(plan, threads, arguments):
         return Race(problem.driver, line, theirs_ms / ours_ms, their.kernel, min(ours_ms, theirs_ms), share)
 
     with ours, theirs, hold(cores, exclusive=True):
-        with prober:
-            peaks = prober.peaks()[threads] if arguments.peaks else None
+        peaks = measure_peaks(own_cores) if arguments.peaks else None
         yield race
 
 

@@ -90,9 +90,9 @@ class Checker:
 
     def check_after_timing(self, trial: Trial) -> Verdict:
         """Judge what the timed calls left, and then one more call on poisoned outputs."""
-        if not trial.overwrites_inputs:  # or else the last call's input is lost
-            if (verdict := self._judge_timed(trial)).status is Status.FAILED:
-                return verdict
+        # In place, the last call's input is lost.
+        if not trial.overwrites_inputs and (verdict := self._judge_timed(trial)).status is Status.FAILED:
+            return verdict
         trial.call()
         return self._judge_timed(trial)
 

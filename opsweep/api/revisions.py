@@ -122,7 +122,7 @@ def bisect_finding(
                 f"{short_revision(good)} is no ancestor of {short_revision(bench.commit)}, as after a "
                 "force-push, so the search begins where the two part."
             )
-        commits = bisect(bench, case, Kind(finding["kind"]), good)
+        commits = bisect(bench, case, Kind(finding["kind"]), good, finding["change"])
         rows = [{"commit": commit, "subject": bench.repository.subject(commit)} for commit in commits]
     told = " or ".join(map(short_revision, commits[-10:]))
     findings.note_in_trail(database, id, f"bisected to {told}")

@@ -4,7 +4,20 @@ from dataclasses import dataclass, field
 
 from ...analysis.detect.intervals import MIN_ROUNDS, summarise
 from ...analysis.verdict import ratio_interval, speed_verdict
-from ...records import FAILING, SOLVED, Case, Cause, Host, Launch, Mode, Pair, Result, SpeedVerdict, Status, Thresholds
+from ...records import (
+    
+    SOLVED,
+    Case,
+    Cause,
+    Host,
+    Launch,
+    Mode,
+    Pair,
+    Result,
+    SpeedVerdict,
+    Status,
+    Thresholds,
+)
 from ..worker.code import Package
 from ..worker.messages import Assignment, Pairing
 from ..worker.runner.messages import Outcome, Visit, Window
@@ -118,8 +131,7 @@ class Measurement:
         timing = summarise(rounds) if rounds and last.status in SOLVED else None
         pair, unpaired = None, ""
         if timing and (failure := self._control_failure):
-            cause = failure.reason if failure.cause is Cause.CANNOT_RUN else f"{failure.status}: {failure.reason}"
-            unpaired = f"the control {'is ' * (failure.status not in FAILING)}{cause}\n{failure.detail}".strip()
+            unpaired = _why_unpaired(failure)
         elif timing and last.control:
             speed, ratio, low, high = self._estimate()
             pair = Pair(speed, ratio, low, high, timing.time_ms / ratio, last.control.loaded)
@@ -143,3 +155,9 @@ class Measurement:
             pair,
             unpaired,
         )
+
+
+def _why_unpaired(control: Outcome) -> str:
+    if control.cause is Cause.CANNOT_RUN:
+        return f"the control {control.reason}\n{control.detail}".strip()
+    return f"the control's status is {control.status}: {control.reason}"

@@ -4,14 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ...analysis.detect.intervals import MIN_ROUNDS
 from ...errors import InputError, Unavailable
-from ...records import FAILING, SOLVED, Case, Cause, Kind, Mode, Result
-from ...units import duration, short_revision
+from ...records import FAILING, SOLVED, Case, Cause, Kind, Mode, Result, Thresholds
+from ...units import short_revision
 from .compare import RevisionBench
-
-# The good and the bad end must differ by this much, for a commit's time to show which of them it is like.
-MIN_CONTRAST = math.log(1.025)
 
 
 def search(commits: Sequence[str], shows_change: Callable[[str], bool | None]) -> list[str]:
@@ -32,8 +28,11 @@ def search(commits: Sequence[str], shows_change: Callable[[str], bool | None]) -
     return list(commits[good + 1 : bad + 1])
 
 
-def bisect(bench: RevisionBench, case: Case, kind: Kind, good: str) -> list[str]:
-    """Between `good` and the bench's own revision. Both ends are measured first, to see that they differ."""
+def bisect(bench: RevisionBench, case: Case, kind: Kind, good: str, change: float | None = None) -> list[str]:
+    """Between `good` and the bench's own revision. `change` is the finding's: 0.1 is 10% slower.
+
+    Raises Unavailable unless the two ends reproduce the finding, with at least half of its change.
+    """
     ends = [bench.repository.commit(good), bench.commit]
     if not (commits := bench.repository.between(*ends)):
         raise InputError(
@@ -41,7 +40,10 @@ def bisect(bench: RevisionBench, case: Case, kind: Kind, good: str) -> list[str]
         )
     timeout = max((one.timeout for one in bench.cases if one.problem == case.problem), default=case.timeout)
     case = replace(case, mode=Mode.BOTH, timeout=timeout)
-    test = (_by_time if kind in (Kind.SLOWER, Kind.FASTER) else _by_status)(bench, case, kind, ends)
+    if kind in (Kind.SLOWER, Kind.FASTER):
+        test = _by_time(bench, case, kind, ends, change)
+    else:
+        test = _by_status(bench, case, kind, ends)
 
     def shows_change(commit: str) -> bool | None:
         changed, evidence = test(commit)
@@ -55,64 +57,54 @@ def bisect(bench: RevisionBench, case: Case, kind: Kind, good: str) -> list[str]
 CommitTest = Callable[[str], tuple[bool | None, str]]  # whether it shows the change, and the evidence
 
 
-def _measure(bench: RevisionBench, case: Case, commits: Sequence[str], rounds: int) -> list[Result]:
-    return [side[0] for side in bench.measure([case], commits, rounds)]
-
-
 def _describe(result: Result) -> str:
-    return duration(result.timing.time_ms) if result.timing else f"{result.status} ({result.reason})"
+    if pair := result.pair:
+        return f"{pair.ratio - 1:+.1%} ({pair.low - 1:+.1%} to {pair.high - 1:+.1%})"
+    return result.unpaired.partition("\n")[0] or f"{result.status} {result.reason}".strip()
 
 
-def _not_reproduced(ends: Sequence[str], results: Sequence[Result]) -> Unavailable:
-    told = " and ".join(
-        f"{short_revision(commit)} gives {_describe(result)}"
-        for commit, result in zip(ends, results, strict=True)
-    )
+def _not_reproduced(what_happened: str) -> Unavailable:
     return Unavailable(
-        f"the finding does not show here: {told}. Its cause may be the host, a library, "
-        "or code that the plugin imports from outside the commit, such as an installed copy."
+        f"the finding does not show here: {what_happened}. Its cause may lie outside these commits, in the "
+        "host or a library, or in code that the plugin imports from elsewhere, such as an installed copy."
     )
 
 
 def _by_status(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> CommitTest:
-    def changed(result: Result) -> bool | None:
-        if result.cause is Cause.CANNOT_RUN:
-            return None
-        if kind is Kind.FAILING:
-            return result.status in FAILING
-        return (result.status in SOLVED) == (kind is Kind.RECOVERED)
-
     def test(commit: str) -> tuple[bool | None, str]:
-        result = _measure(bench, case, [commit], 1)[0]
-        return changed(result), f"{result.status} {result.reason}".strip()
+        [result] = bench.measure([case], commit)
+        if result.cause is Cause.CANNOT_RUN:
+            return None, _describe(result)
+        if kind is Kind.FAILING:
+            return result.status in FAILING, _describe(result)
+        return (result.status in SOLVED) == (kind is Kind.RECOVERED), _describe(result)
 
-    results = _measure(bench, case, ends, 1)
-    if list(map(changed, results)) != [False, True]:
-        raise _not_reproduced(ends, results)
+    (good_changed, good), (bad_changed, bad) = map(test, ends)
+    if (good_changed, bad_changed) != (False, True):
+        raise _not_reproduced(f"{short_revision(ends[0])} gives {good} and {short_revision(ends[1])} gives {bad}")
     return test
 
 
-def _by_time(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]) -> CommitTest:
-    def logs(results: Sequence[Result]) -> list[float] | None:
-        sign = 1 if kind is Kind.SLOWER else -1
-        times = [sign * math.log(result.timing.time_ms) for result in results if result.timing]
-        return times if len(times) == len(results) else None
+def _by_time(
+    bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str], change: float | None
+) -> CommitTest:
+    """Each commit is timed beside the good end. It has changed if it shows half of what the bad end does."""
+    good, bad = map(short_revision, ends)
+
+    def beside_good(commit: str, whole: float) -> tuple[bool | None, Result]:
+        half = math.exp(abs(math.log(whole)) / 2)
+        [result] = bench.measure([case], commit, ends[0], half - 1)
+        if not (pair := result.pair):
+            return None, result
+        return (pair.ratio if kind is Kind.SLOWER else 1 / pair.ratio) >= half, result
+
+    _, at_bad = beside_good(ends[1], 1 + (change or Thresholds.step))
+    if not (contrast := at_bad.pair) or contrast.verdict.value != kind.value:
+        expected = f", where the finding has {change:+.1%}" if change else ""
+        raise _not_reproduced(f"beside {good}, {bad} gives {_describe(at_bad)}{expected}")
 
     def test(commit: str) -> tuple[bool | None, str]:
-        """Both ends are timed again beside it, so that a drift of the host cancels out."""
-        for rounds in (MIN_ROUNDS, 2 * MIN_ROUNDS + 1):
-            results = _measure(bench, case, [ends[0], commit, ends[1]], rounds)
-            if not (times := logs(results)):
-                return None, _describe(results[1])
-            position = (times[1] - times[0]) / max(times[2] - times[0], MIN_CONTRAST)
-            if abs(position - 0.5) > 0.2:
-                break
-        return (
-            position > 0.5,
-            f"{_describe(results[1])}, between {_describe(results[0])} and {_describe(results[2])}",
-        )
+        changed, result = beside_good(commit, contrast.ratio)
+        return changed, _describe(result) + f" beside {good}" * bool(result.pair)
 
-    results = _measure(bench, case, ends, MIN_ROUNDS)
-    if not (times := logs(results)) or times[1] - times[0] < MIN_CONTRAST:
-        raise _not_reproduced(ends, results)
     return test

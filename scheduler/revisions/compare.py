@@ -1,21 +1,19 @@
-"""Measure several revisions in alternation on one host, for `compare` and `bisect`."""
+"""Time one revision beside another on one host, for `compare` and `bisect`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
-from ...analysis.compare import Comparison, compare_rows
+from ...analysis.compare import CASE, Comparison, most_slowed_first
 from ...errors import Unavailable
-from ...records import Case, Cause, Host, Launch, Mode, Result
+from ...records import Case, Cause, Host, Launch, Mode, Result, SpeedVerdict, Thresholds
 from ...storage.database import Row
 from ...units import short_revision
 from ..cluster.control import Observer
-from ..cluster.measurement import Job
+from ..cluster.measurement import Control, Job
 from ..cluster.pool import WorkerPool
 from .git import Repository
 from .versions import CodeUnderTest
-
-COMPARE_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -29,34 +27,57 @@ class RevisionBench:
     host: Host
     observer: Observer
 
-    def measure(self, cases: Sequence[Case], commits: Sequence[str], rounds: int) -> list[list[Result]]:
-        """Each commit's results. A case is visited at every commit in turn, round after round."""
-        packages = {impl: [self.code.at(impl, commit) for commit in commits] for impl in self.code.recipes}
-        job = partial(Job, host=self.host.name, only_on_host=True, min_rounds=rounds, max_rounds=rounds)
-        jobs = [
-            job(case, self.host.machine, self.launches[case.impl], package)
-            for case in cases
-            for package in packages[case.impl]
-        ]
+    def measure(
+        self, cases: Sequence[Case], commit: str, control: str | None = None, threshold: float = Thresholds.step
+    ) -> list[Result]:
+        """The cases at `commit`, each timed beside the commit `control`. Without one, they get one round."""
+        package_at = cache(self.code.at)
+
+        def job(case: Case) -> Job:
+            launch, host = self.launches[case.impl], self.host
+            alone = Job(case, host.machine, launch, package_at(case.impl, commit), host.name, only_on_host=True)
+            if control is None:
+                return replace(alone, max_rounds=1)
+            return replace(alone, control=Control(launch, package_at(case.impl, control)), threshold=threshold)
+
+        jobs = list(map(job, cases))
         results = self.pool.results(jobs, partial(self.observer.progress, "Measuring"))
         if len(results) < len(jobs):
             raise Unavailable("stopped" if self.pool.should_stop() else f"host {self.host.name} has gone")
-        return [[results[job] for job in jobs[side :: len(commits)]] for side in range(len(commits))]
+        return [results[job] for job in jobs]
 
 
 def compare_revisions(bench: RevisionBench, before: str, threshold: float) -> Comparison:
-    """An earlier revision against the bench's own."""
-    commits = [bench.repository.commit(before), bench.commit]
+    """The bench's own revision beside an earlier one."""
+    base = bench.repository.commit(before)
     cases = [replace(case, mode=Mode.BOTH) if case.mode is Mode.CHECK else case for case in bench.cases]
-    sides = bench.measure(cases, commits, COMPARE_ROUNDS)
-    if broken := next((result for result in sides[0] if result.cause is Cause.CANNOT_RUN), None):
-        raise Unavailable(f"{short_revision(commits[0])} {broken.reason}\n{broken.detail}".strip())
-    names = short_revision(commits[0]), short_revision(commits[1])
-    return compare_rows(names, map(_row, sides[0]), map(_row, sides[1]), "run", threshold)
+    results = bench.measure(cases, bench.commit, base, threshold)
+    # Where there is no pair, the earlier revision has yet to show what it makes of the case.
+    unpaired = [result.case for result in results if not result.pair]
+    alone = dict(zip(unpaired, bench.measure(unpaired, base), strict=True))
+    if broken := next((result for result in alone.values() if result.cause is Cause.CANNOT_RUN), None):
+        raise Unavailable(f"{short_revision(base)} {broken.reason}\n{broken.detail}".strip())
+    rows = most_slowed_first(_row(result, alone.get(result.case)) for result in results)
+    return Comparison(short_revision(base), short_revision(bench.commit), rows, 0, 0)
 
 
-def _row(result: Result) -> Row:
-    """With the columns that a stored result would have."""
-    times = {name: getattr(result.timing, name, None) for name in ("time_ms", "low_ms", "high_ms")}
-    row = {"machine": result.machine, "series": None, "status": result.status.value, **times}
-    return asdict(result.case) | row | {"labels": "\n".join(result.case.labels) or None}
+def _row(after: Result, before: Result | None) -> Row:
+    """A row of a `Comparison`. `before` is the earlier revision alone, for a case that has no pair."""
+    pair, case = after.pair, after.case
+    before_ms = before.timing.time_ms if before and before.timing else None
+    return {
+        "verdict": (pair.verdict if pair else SpeedVerdict.INCONCLUSIVE).value,
+        "change": pair and pair.ratio - 1,
+        "change_low": pair and pair.low - 1,
+        "change_high": pair and pair.high - 1,
+        "before_ms": pair.control_ms if pair else before_ms,
+        "after_ms": after.timing and after.timing.time_ms,
+        "before_status": (before or after).status.value,
+        "after_status": after.status.value,
+        "before_reason": (before and before.reason) or None,
+        "after_reason": after.reason or after.unpaired.partition("\n")[0] or None,
+        **{name: getattr(case, name) for name in CASE if name != "machine"},
+        "machine": after.machine,
+        "series": None,
+        "labels": "\n".join(case.labels) or None,
+    }

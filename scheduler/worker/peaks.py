@@ -1,7 +1,7 @@
 """Measure the peaks of some cores, and print them as JSON: `python -P peaks.py 0,1`.
 
-The loops are frozen, so that figures of different nights and hosts compare. They share nothing with any kernel
-under test: this script imports neither opsweep nor numba.
+The loops are frozen, so that figures of different nights and hosts compare. They share nothing with any
+kernel under test: this script imports neither opsweep nor numba.
 """
 
 import ctypes
@@ -35,7 +35,7 @@ COPY_LINE = """
 
 
 class MultiplyAdd(NamedTuple):
-    """LLVM IR that makes `%new#` from the accumulator `%sum#` and the operand `%x#`, both of type `vector`."""
+    """LLVM IR that makes `%new#` from the accumulator `%sum#` and the operand `%x#`, each a `vector`."""
 
     vector: str
     code: str

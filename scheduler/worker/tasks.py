@@ -155,7 +155,9 @@ def _run_assignment(state: WorkerState, assignment: Assignment, host: Host) -> O
     return paired_round(runner, control, visit, pairing.effort, pairing.check)
 
 
-def _started(state: WorkerState, assignment: Assignment, host: Host, is_control: bool = False) -> Runner | Outcome:
+def _started(
+    state: WorkerState, assignment: Assignment, host: Host, is_control: bool = False
+) -> Runner | Outcome:
     """The runner for an assignment, or else the outcome that says why there is none."""
     spec = assignment.spec(host)
     if error := state.broken.get(assignment.code) or state.broken.get(spec):

@@ -35,7 +35,9 @@ def main(parent: str, descriptor: str, cores: str, package: str) -> None:
     if kernels := os.environ.get("OPSWEEP_KERNELS"):  # another version of opsweep's own kernels
         _import_package("opsweep.kernels", kernels)
     if (found := getattr(import_module("opsweep.kernels.harness"), "PROTOCOL", 0)) != PROTOCOL:
-        sys.exit(f"these kernels have version {found} of the runner's protocol, and this opsweep has {PROTOCOL}")
+        sys.exit(
+            f"these kernels have version {found} of the runner's protocol, and this opsweep has {PROTOCOL}"
+        )
     import_module("opsweep.scheduler.worker.runner.child").serve(int(descriptor))
 
 

@@ -85,7 +85,7 @@ def environment(spec: RunnerSpec) -> dict[str, str]:
 @contextmanager
 def memory_file() -> Iterator[int]:
     """The descriptor of a file that lives in memory, for as long as a runner maps it."""
-    with open(os.memfd_create("opsweep tensors"), "rb") as file:
+    with os.fdopen(os.memfd_create("opsweep tensors"), "rb") as file:
         yield file.fileno()
 
 
@@ -225,7 +225,7 @@ class Runner(AbstractContextManager["Runner"]):
 
     @staticmethod
     def _suspend(pid: int) -> None:
-        """Stop all its threads until the next request. A pool that spins would take another runner's cores."""
+        """Stop all its threads until the next request, or a pool that spins would take another's cores."""
         os.killpg(pid, signal.SIGSTOP)
         with suppress(ChildProcessError):  # it has died since it answered, which the next request will show
             os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)

@@ -1,4 +1,4 @@
-"""Which code a runner has loaded. The runner lists the files, and its parent, which lives longer, reads them."""
+"""Which code a runner has loaded. The runner lists the files, and its parent reads each of them once."""
 
 import hashlib
 import os
@@ -16,10 +16,12 @@ from opsweep.paths import cache_folder
 
 from .messages import LoadedFiles
 
-_SHARED_OBJECT = re.compile(r" r.x. .*? (/.*/([^/\n]+?\.so)(?:\.[\d.]+)?(?: \(deleted\))?)$", re.MULTILINE)
 DIGEST_CHARACTERS = 12
+# A line of /proc/self/maps. The name leaves out the version, which an upgrade may change.
+_SHARED_OBJECT = re.compile(r" r.x. .*? (/.*/([^/\n]+?\.so)(?:\.[\d.]+)?(?: \(deleted\))?)$", re.MULTILINE)
+_NOT_UNDER_TEST = sys.stdlib_module_names | {"opsweep", "__main__", "__mp_main__"}
 
-_opened: set[str] = set()
+_opened: set[Path] = set()
 
 
 def record_opened_files() -> None:
@@ -28,10 +30,12 @@ def record_opened_files() -> None:
     skipped = tuple(f"{folder}/" for folder in ("/proc", "/sys", "/dev", *ours, *site.getsitepackages()))
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], str) and not arguments[2] & os.O_ACCMODE:
-            path, is_import = os.path.abspath(arguments[0]), "importlib" in sys._getframe(1).f_code.co_filename
-            if not (is_import or path.startswith(skipped)) and os.path.isfile(path):
-                _opened.add(path)
+        if event != "open" or not isinstance(arguments[0], str | Path) or arguments[2] & os.O_ACCMODE:
+            return
+        if "importlib" not in sys._getframe(1).f_code.co_filename:
+            file = Path(arguments[0]).absolute()
+            if not str(file).startswith(skipped) and os.path.isfile(file):  # noqa: PTH113 - it never raises
+                _opened.add(file)
 
     sys.addaudithook(hook)
 
@@ -39,45 +43,41 @@ def record_opened_files() -> None:
 def loaded_files() -> LoadedFiles:
     """This process's shared objects, its packages and modules outside the standard library, and its data."""
     paths: dict[str, set[str]] = defaultdict(set)
-    for path in list(_opened):
-        paths[os.path.basename(path)].add(path)
+    for file in list(_opened):
+        paths[file.name].add(str(file))
     for path, name in _SHARED_OBJECT.findall(os.fsdecode(Path("/proc/self/maps").read_bytes())):
         if "/lib-dynload/" not in path:
             paths[name].add(path)
     for name, module in list(sys.modules.items()):
-        if name == "opsweep.kernels" or not (
-            "." in name or name in sys.stdlib_module_names or name in ("opsweep", "__main__", "__mp_main__")
-        ):
-            members = getattr(module, "__dict__", {})  # not getattr, which a lazy module would answer
+        if name == "opsweep.kernels" or not ("." in name or name in _NOT_UNDER_TEST):
+            members = getattr(module, "__dict__", {})  # a lazy module would answer any other attribute
             if "__path__" in members:
                 paths[name].update(members["__path__"])
-            elif str(file := members.get("__file__")).endswith(".py"):
-                paths[os.path.basename(str(file))].add(str(file))
+            elif (source := str(members.get("__file__"))).endswith(".py"):
+                paths[Path(source).name].add(source)
     return tuple(sorted((name, tuple(sorted(own))) for name, own in paths.items()))
 
 
 def digest_of_files(paths: tuple[str, ...]) -> str:
-    """A package counts with all its modules, as those that are imported depend on the cases that have run."""
-    parts = sorted({_file_digest(file) for path in paths for file in _files_in(path)})
+    """Of their contents alone, since a control may lie in another folder than on its own night."""
+    parts = sorted({_file_digest(file) for path in paths for file in _files_in(Path(path))})
     return hashlib.sha256(b"".join(parts)).hexdigest()[:DIGEST_CHARACTERS]
 
 
-def _files_in(path: str) -> Iterator[str]:
-    if not os.path.isdir(path):
-        yield path
-    for folder, _, names in os.walk(path):
-        yield from (os.path.join(folder, name) for name in names if name.endswith(".py"))
+def _files_in(path: Path) -> Iterator[Path]:
+    """A package counts with all its modules, as those that are imported depend on the cases that have run."""
+    return path.rglob("*.py") if os.path.isdir(path) else iter([path])  # noqa: PTH112 - it never raises
 
 
-def _file_digest(path: str) -> bytes:
+def _file_digest(file: Path) -> bytes:
     try:
-        status = os.stat(path)
-        return _read_digest(path, status.st_ino, status.st_size, status.st_ctime_ns)
+        status = file.stat()
+        return _read_digest(file, status.st_ino, status.st_size, status.st_ctime_ns)
     except OSError:  # deleted or replaced since it was loaded
         return b"gone"
 
 
 @lru_cache(maxsize=2**16)
-def _read_digest(path: str, *_version: int) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+def _read_digest(file: Path, *_version: int) -> bytes:
+    with file.open("rb") as contents:
+        return hashlib.file_digest(contents, "sha256").digest()

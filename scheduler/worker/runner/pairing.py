@@ -30,7 +30,9 @@ class Effort:
     precision: float  # they agree once the interval of their ratio is no wider than this
 
 
-def paired_round(runner: Runner, control: Runner, visit: Visit, effort: Effort, check_control: bool) -> Outcome:
+def paired_round(
+    runner: Runner, control: Runner, visit: Visit, effort: Effort, check_control: bool
+) -> Outcome:
     """The runner's outcome. If it is solved, it has the control's too; and if that is solved, their ratio.
 
     The control is checked on the timed data alone. Raises InputError if either cannot start.

@@ -2,6 +2,7 @@
 
 import errno
 import math
+import os
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -98,7 +99,7 @@ class Visitor:
                 return _failed_after_timing(stray)
             return replace(done, round=timed, slowest_ms=slowest_ms)
         if isinstance(request, Share):
-            with open(recv_handle(self._parent), "rb") as file:
+            with os.fdopen(recv_handle(self._parent), "rb") as file:
                 if request.blocks is None:
                     return replace(done, blocks=move_to_file(trial.tensors, file.fileno()))
                 map_from_file(trial.tensors, file.fileno(), request.blocks)

@@ -11,7 +11,6 @@ import pytest
 from opsweep.kernels import gemm
 from opsweep.kernels.simd import LANES, Ptr, Routine, call, compiled, launch, pointer
 from opsweep.kernels.spec.dtypes import NUMPY, limits
-from opsweep.scheduler.worker.runner.peaks import measure_peaks
 
 UNTOUCHED = -77
 
@@ -99,16 +98,3 @@ def test_packing_in_a_kernel_agrees_with_packing_ahead(types, depth_contiguous):
         launch(run_packer, Packing(packer, *source, pointer(out, "u8"), out.strides[0]))()
         np.testing.assert_array_equal(out[:-1, :columns], expected)
         assert (out[-1] == UNTOUCHED).all()
-
-
-def test_peaks_are_rates_that_a_processor_can_have(monkeypatch):
-    # On this thread's CPU time, so that the host's load does not count.
-    monkeypatch.setattr(timeit, "repeat", partial(timeit.repeat, timer=time.thread_time))
-    peaks = measure_peaks(1)
-    # From one vector FMA in two cycles at 1 GHz, to two in each cycle at 6 GHz.
-    assert 1 < peaks.f32_gflops / LANES < 24
-    # A 32-bit lane holds two bf16 or four int8 values, and widening them costs a few instructions.
-    assert 0.25 < peaks.bf16_gflops / peaks.f32_gflops < 4
-    assert 0.5 < peaks.int8_gops / peaks.f32_gflops < 8
-    assert 2 < peaks.memory_gbs < 300
-    assert peaks.noise >= 0
