@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from ...analysis.detect.intervals import MIN_ROUNDS, summarise
 from ...analysis.verdict import ratio_interval, speed_verdict
 from ...records import (
-    
     SOLVED,
     Case,
     Cause,

@@ -81,7 +81,9 @@ def _by_status(bench: RevisionBench, case: Case, kind: Kind, ends: Sequence[str]
 
     (good_changed, good), (bad_changed, bad) = map(test, ends)
     if (good_changed, bad_changed) != (False, True):
-        raise _not_reproduced(f"{short_revision(ends[0])} gives {good} and {short_revision(ends[1])} gives {bad}")
+        raise _not_reproduced(
+            f"{short_revision(ends[0])} gives {good} and {short_revision(ends[1])} gives {bad}"
+        )
     return test
 
 

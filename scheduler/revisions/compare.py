@@ -28,17 +28,25 @@ class RevisionBench:
     observer: Observer
 
     def measure(
-        self, cases: Sequence[Case], commit: str, control: str | None = None, threshold: float = Thresholds.step
+        self,
+        cases: Sequence[Case],
+        commit: str,
+        control: str | None = None,
+        threshold: float = Thresholds.step,
     ) -> list[Result]:
         """The cases at `commit`, each timed beside the commit `control`. Without one, they get one round."""
         package_at = cache(self.code.at)
 
         def job(case: Case) -> Job:
             launch, host = self.launches[case.impl], self.host
-            alone = Job(case, host.machine, launch, package_at(case.impl, commit), host.name, only_on_host=True)
+            alone = Job(
+                case, host.machine, launch, package_at(case.impl, commit), host.name, only_on_host=True
+            )
             if control is None:
                 return replace(alone, max_rounds=1)
-            return replace(alone, control=Control(launch, package_at(case.impl, control)), threshold=threshold)
+            return replace(
+                alone, control=Control(launch, package_at(case.impl, control)), threshold=threshold
+            )
 
         jobs = list(map(job, cases))
         results = self.pool.results(jobs, partial(self.observer.progress, "Measuring"))

@@ -1,8 +1,5 @@
 """The tiles and the packers against NumPy, and the peaks."""
 
-import time
-import timeit
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np

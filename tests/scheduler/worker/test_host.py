@@ -31,7 +31,9 @@ def test_peaks_are_rates_that_a_processor_can_have():
 
 
 @pytest.mark.parametrize(("broken", "probes"), [("numba", 1), ("llvmlite", 0)])
-def test_a_broken_compiler_stops_no_sweep_of_other_implementations(broken, probes, cli, tmp_path, monkeypatch):
+def test_a_broken_compiler_stops_no_sweep_of_other_implementations(
+    broken, probes, cli, tmp_path, monkeypatch
+):
     write(tmp_path / f"site/{broken}/__init__.py", "raise ImportError('broken')")
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}:{ROOT}")
     answer = cli("run", paced_batch(tmp_path / "batch", [16], "rounds: 1"))
