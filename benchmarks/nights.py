@@ -155,14 +155,18 @@ def tally(folder, seconds, planted, creeping=()):
         counts["unchanged"] += row.ratio > 0 and case not in creeping and night < planted.get(case, np.inf)
         counts["cheap"] += row.time_ms < CHEAP_MS
         if (case, night, "slower") in wanted - found:
-            missed.append(f"{case} on night {night}: {row.ratio:.3f} ({row.ratio_low:.3f} to {row.ratio_high:.3f})")
+            missed.append(
+                f"{case} on night {night}: {row.ratio:.3f} ({row.ratio_low:.3f} to {row.ratio_high:.3f})"
+            )
     counts.update(planted=len(wanted), found=len(wanted & found), creeping=len(creeping))
     counts.update(reported=len({case for case, _, _ in reported}), seconds=sum(seconds[1:]))
     return {
         "counts": counts,
         "missed": missed,
         "false": list(map(str, found - wanted - reported)),
-        "seconds": {night: one * (len(seconds) - 1) / len(results) for night, one in enumerate(seconds) if night},
+        "seconds": {
+            night: one * (len(seconds) - 1) / len(results) for night, one in enumerate(seconds) if night
+        },
     }
 
 
@@ -204,7 +208,9 @@ def summarise(name, trials, nights):
         if crowded := [cost for is_crowded, cost in costs if is_crowded]:
             parts[-1] += f" ({statistics.fmean(crowded):.2f} s with the neighbour)"
         if counts["creeping"]:
-            parts.append(f"1% a night reported for {counts['reported']} of {counts['creeping']} in {nights} nights")
+            parts.append(
+                f"1% a night reported for {counts['reported']} of {counts['creeping']} in {nights} nights"
+            )
         report(f"{name}, threshold {threshold}%", "; ".join(parts))
 
 

@@ -58,7 +58,7 @@ def prepare(problem, tensors):
         mine = fault * (culprit == SIDE and (is_shared or fault == RAISE))
         if mine == IDLE and dst[0] == src[0]:
             return
-        dst[...] = src + (mine == WRONG or (size == 600 and SIDE == "control"))
+        dst[...] = src + 1 if mine == WRONG or (size == 600 and SIDE == "control") else src
         if mine == OVERRUN and len(calls) == 3:
             ctypes.memset(dst.ctypes.data + dst.nbytes, 0, 4)
         if mine == CHANGE_INPUT and len(calls) == 3:
@@ -114,7 +114,7 @@ def seen_by(side, notes):
 
 def test_the_ratio_is_of_the_new_time_to_the_controls(paired):
     outcome = paired(500)
-    assert (outcome.status, outcome.control.status) == (Status.PASSED, Status.UNCHECKED)
+    assert (outcome.status, outcome.control.status) == (Status.PASSED, Status.PASSED)
     assert outcome.ratio > 1.5
     assert outcome.round.fastest_ms >= 3
 
