@@ -225,7 +225,6 @@ class Revision:
     # For an older commit of the main line: the Unix time at which the next one replaced it.
     replaced_at: float | None = None
     ancestors: tuple[str, ...] = ()  # off the main line: the merge base, then the commits before it
-    position: int | None = None  # on the main line: its count of first parents. A shallow clone lacks it
 
 
 @dataclass(frozen=True)

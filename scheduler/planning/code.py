@@ -124,7 +124,7 @@ def working_provenance(files: Sequence[Path], bases: Collection[str], label: str
     )
     if revisions[0].main_line and not revision.main_line:  # it is compared with this same commit's run
         ancestors = used[0][0].revision(revisions[0].name, dirty=True).ancestors
-        revision = replace(revision, ancestors=ancestors, position=None, replaced_at=None)
+        revision = replace(revision, ancestors=ancestors, replaced_at=None)
     digest = digest_of(*(one.name for one in revisions), *(edits for _, edits in used))
     return Provenance(revision, used[0][0], digest)
 

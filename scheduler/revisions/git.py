@@ -250,7 +250,6 @@ class Repository:
                     ref.removeprefix("origin/"),
                     # Commit times are whole seconds, and need not rise. This does.
                     replaced_at=min(later) + position * 1e-6 if later else None,
-                    position=None if self.is_shallow else position,
                 )
         main = {one for _, times in lines for one in times}
         base = next((one for one in self.words("rev-list", "--topo-order", commit) if one in main), None)

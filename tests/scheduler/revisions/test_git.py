@@ -46,7 +46,7 @@ def test_a_shallow_clone_of_a_branch_is_off_the_main_line(tmp_path, main, way):
             git(clone, "checkout", "--quiet", "-B", branch, f"origin/{branch}")
         for named in ("", main):
             revision = Repository(clone, named).working_revision(dirty=False)
-            assert (revision.main_line, revision.branch, revision.position) == (branch == main, branch, None)
+            assert (revision.main_line, revision.branch) == (branch == main, branch)
     with pytest.raises(InputError, match="fetch-depth: 0"):
         Repository(clone).commit("HEAD~1")
     shutil.rmtree(origin)
@@ -63,7 +63,7 @@ def test_a_commit_inside_a_merged_branch(tmp_path):
     merge, head = git(tmp_path, "rev-parse", "HEAD"), commit(tmp_path)
     repository = Repository(tmp_path)
     assert (repository.revision(inside).main_line, repository.revision(inside).ancestors) == (False, (fork,))
-    assert [repository.revision(one).position for one in (fork, beside, merge, head)] == [1, 2, 3, 4]
+    assert all(repository.revision(one).main_line for one in (fork, beside, merge, head))
     assert repository.between(inside, head) == [tip, merge, head]
     assert repository.between(fork, tip) == [inside, tip]
     assert repository.between(fork, head) == [beside, merge, head]
