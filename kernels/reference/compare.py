@@ -64,6 +64,7 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
     return Comparison((np.empty(0, np.intp),) * got.ndim, error)
 
 
+@np.errstate(invalid="ignore")  # widening a signalling NaN warns
 def _is_equal(got: Array, expected: Expected) -> bool:
     right = np.broadcast_to(expected.values, got.shape)
     if not ((got.flat[:SAMPLE] == right.flat[:SAMPLE]).all() and (got == right).all()):
