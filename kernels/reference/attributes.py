@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from ..spec.attributes.algorithms import COMPARISONS
 from ..spec.attributes.attributed import Attributed
 from ..spec.attributes.postops import Binary, Depthwise, PostOp, Prelu
 from ..spec.attributes.quantisation import Quantity, is_common
-from ..spec.data_sets import DataKind, DataSet
+from ..spec.data_sets import DataKind, DataSet, data_sets
 from ..spec.dtypes import Array
-from ..spec.tensors import PERIOD, Tensor, deal, pool_size, repeat
+from ..spec.tensors import PERIOD, Role, Tensor, deal, pool_size, repeat
 from .values import filled, integers, log_uniform, normal
 
 # Powers of two, so that scaling is exact. They differ, so that a scale on the wrong dim shows.
@@ -25,6 +26,7 @@ THRESHOLDS = (-2, -1, 0, 0.5, 1, 2, 3, 4)  # near to common results, so that som
 SLOPES = (-2, -0.5, 0.25, 0.5, 2)
 CONDITIONS = (0, 0, 0, 1, 1, 2)  # not negative: oneDNN's vector kernels take that as false
 MASKS = (-1, -1, 0)
+MIXED_EDGES = 8000  # in each period of a large input
 LARGEST_INTEGER_FACTOR = 7  # on realistic data; edge values have the whole range of the type
 
 
@@ -100,6 +102,33 @@ class AttributeData(Attributed):
             generated = GENERATED_SCALES if name.endswith("_scales") else GENERATED_ZERO_POINTS
             return deal(rng, tensor, generated if quantity.value is None else [quantity.value])
         return super().fill(name, tensor, rng)
+
+
+class PointwiseData(AttributeData):
+    """For drivers whose results each depend on few elements, so that kinds of data can be mixed.
+
+    A large problem has its edge values among its exact data, which saves a call.
+    """
+
+    def edge_calls(self) -> int:
+        """How many sets of edge values a small problem needs."""
+        return 1
+
+    def mixes_edges(self) -> bool:
+        return any(tensor.size > PERIOD for tensor in self.tensors().values() if tensor.role is Role.INPUT)
+
+    def data_sets(self) -> list[DataSet]:
+        return data_sets(edge=0 if self.mixes_edges() else self.edge_calls())
+
+    def input_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        if data.kind is not DataKind.EXACT or tensor.size <= PERIOD or not self.mixes_edges():
+            return super().input_data(name, tensor, data)
+        return self.mixed_data(name, tensor, data)
+
+    def mixed_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
+        edges = self.edge_data(name, replace(tensor, dims=(MIXED_EDGES,)), replace(data, kind=DataKind.EDGE))
+        exact = super().input_data(name, replace(tensor, dims=(PERIOD - MIXED_EDGES,)), data)
+        return repeat(np.concatenate([edges, exact]), tensor.dims)
 
 
 def _real_scales(rng: np.random.Generator, tensor: Tensor, typical: float) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..spec.dtypes import Array, convert, is_integer, limits
 from ..spec.expected import Expected
+from ..spec.tensors import PERIOD
 
 F32_BELOW_S32_MAX = 2_147_483_520  # where a conversion that clamps in f32 tops out
 F32_TINY = 2.0**-126  # results below this may be flushed to zero
@@ -27,6 +28,13 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
     """With `nan_is_waived`, anything passes where the right answer is NaN."""
     if _is_equal(got, expected):  # as on most exact data
         return Comparison((np.empty(0, np.intp),) * got.ndim, 0.0)
+    # The data of a pointwise driver repeats, and so does a right result: then one period says it all.
+    arrays = (np.asarray(expected.values), np.asarray(expected.absolute), got)
+    if got.size > 2 * PERIOD and all(repeats(array, got.shape) for array in arrays):
+        right, bound, period = (array.flat[:PERIOD] for array in arrays)
+        first = compare(period, replace(expected, values=right, absolute=bound), dtype, nan_is_waived)
+        if not len(first.wrong[0]):
+            return Comparison(first.wrong * got.ndim, first.error)
     wrong, squared_error, squared_size = np.empty_like(got, bool), 0.0, 0.0
     blocks = np.nditer(
         [got, np.broadcast_to(expected.values, got.shape), np.asarray(expected.absolute), wrong],
@@ -40,9 +48,10 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
             right = np.clip(wide, *limits(dtype)) if is_integer(dtype) else wide
             gap = np.abs(found - right)
             # A quick test that most elements pass. The full one allows for the conversion to `dtype`.
-            outside[...] = (
-                ~(gap <= absolute) if dtype == "f32" else stored != convert(values, dtype, expected.rounding)
-            )
+            if is_integer(dtype):
+                outside[...] = found != (np.floor if expected.rounding == "down" else np.rint)(right)
+            else:
+                outside[...] = ~(gap <= absolute) if dtype == "f32" else stored != convert(values, dtype)
             if len(doubtful := np.flatnonzero(outside)):
                 rest = replace(expected, values=wide[doubtful], absolute=absolute[doubtful])
                 outside[doubtful] = ~(
@@ -55,7 +64,7 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
                 gap, right = gap[counted], right[counted]
             squared_error += np.einsum("i,i", gap, gap)  # `dot` would wake the threads of BLAS
             squared_size += np.einsum("i,i", right, right)
-    error = math.sqrt(squared_error / (squared_size or 1))
+    error = math.sqrt(float(squared_error) / float(squared_size or 1))
     if wrong.any():
         if not _are_finite(got, expected, wrong):
             return Comparison(np.nonzero(wrong), math.inf)
@@ -70,6 +79,17 @@ def _is_equal(got: Array, expected: Expected) -> bool:
     if not ((got.flat[:SAMPLE] == right.flat[:SAMPLE]).all() and (got == right).all()):
         return False
     return not expected.signed_zeros or bool((np.signbit(got) == np.signbit(right)).all())
+
+
+def repeats(array: Array, shape: tuple[int, ...]) -> bool:
+    """Whether an array, broadcast to a larger shape than PERIOD, repeats bit for bit with that period."""
+    if array.size == 1 or array.shape != shape:
+        return array.size == 1
+    bits = array.view(f"u{array.itemsize}")
+    if (bits.flat[PERIOD : PERIOD + SAMPLE] != bits.flat[: min(SAMPLE, array.size - PERIOD)]).any():
+        return False
+    flat = bits.reshape(-1)
+    return np.array_equal(flat[PERIOD:], flat[:-PERIOD])
 
 
 def _are_finite(got: Array, expected: Expected, where: Array) -> bool:

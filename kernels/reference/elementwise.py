@@ -16,7 +16,6 @@ from .bounds import Bounded, compared, constant, loaded, operation, rounded, thr
 APPROXIMATION = 2.0**-18
 # A little above the least normal f32: a factor exp(x) that is smaller may have been flushed to zero.
 UNDERFLOW = 2.0**-124
-FLUSHED_PRODUCT = UNDERFLOW * 2**12  # such a factor times x, which is large if alpha is small
 EXP_RANGE = 89  # exp(x) and exp(-x) leave f32 before x reaches this
 NEAR_OVERFLOW = 2.0**125  # beyond this, a formula such as x * clip(x + 3, 0, 6) / 6 overflows on its way
 GELU_K, GELU_C = math.sqrt(2 / math.pi), 0.044715
@@ -88,7 +87,7 @@ def _approximate(formula: Formula, magnitude: Magnitude = lambda x, y, a: y, slo
             y = Bounded(formula(x.values, a, b), slope * x.error)
         else:
             y = through(lambda values: formula(values, a, b), x)
-        own = APPROXIMATION * magnitude(x.values, np.abs(y.values), a) + FLUSHED_PRODUCT
+        own = APPROXIMATION * magnitude(x.values, np.abs(y.values), a) + UNDERFLOW
         return rounded(y.values, y.error + (own if np.isfinite(own).all() else np.nan_to_num(own, posinf=0)))
 
     return forward
@@ -99,6 +98,12 @@ def _gated(gate: Callable[[Array], Array], reach: float) -> Forward:
     return _approximate(
         lambda x, a, b: x * gate(x), lambda x, y, a: y + np.minimum(np.abs(x), reach) / 8, STEEPEST_GATE
     )
+
+
+def _swish_magnitude(x: Array, y: Array, a: float) -> Array:
+    """In the tail, exp magnifies the rounding of a * x, and then the gate may be flushed to zero."""
+    flushed = UNDERFLOW * np.minimum(np.abs(x), EXP_RANGE / (abs(a) or 1))
+    return np.asarray(y * (1 - np.minimum(a * x, 0) / 32) + flushed / APPROXIMATION)
 
 
 def _soft_relu_magnitude(x: Array, y: Array, a: float) -> Array:
@@ -198,10 +203,10 @@ FUNCTIONS = {
         _approximate(lambda x, a, b: _softplus(a * x) / a, _soft_relu_magnitude),
         lambda x, a, b: sigmoid(a * x),
     ),
-    "swish": Function(  # In the tail, exp magnifies the rounding of a * x.
+    "swish": Function(
         _approximate(
             lambda x, a, b: x * sigmoid(a * x),
-            lambda x, y, a: y * (1 - np.minimum(a * x, 0) / 32),
+            _swish_magnitude,
             STEEPEST_GATE,
         ),
         lambda x, a, b: sigmoid(a * x) * (1 + a * x * sigmoid(-a * x)),

@@ -13,6 +13,7 @@ from ..spec.dtypes import NUMPY, Array
 from ..spec.expected import Expected
 from ..spec.tensors import PERIOD, repeat
 from .bounds import Bounded, Error, compared, constant, loaded, selected
+from .compare import repeats
 from .elementwise import OPERATIONS, eltwise, leaky
 
 # Elements taken through the whole chain at a time: the temporaries then stay in cache, and under the size
@@ -102,17 +103,10 @@ def mapped(function: Callable[..., Bounded], *arrays: Array) -> tuple[Array, Err
     Test data mostly repeats itself. If all these arrays do, the function is taken on one period only.
     """
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    if math.prod(shape) > PERIOD and all(array.size == 1 or _repeats(array, shape) for array in arrays):
-        values, errors = mapped(function, *(array.reshape(-1)[:PERIOD] for array in arrays))
+    if math.prod(shape) > PERIOD and all(repeats(array, shape) for array in arrays):
+        values, errors = mapped(function, *(array.flat[:PERIOD] for array in arrays))
         return repeat(values, shape), errors if isinstance(errors, float) else repeat(errors, shape)
     return _by_windows(lambda window: function(*(part(array, window) for array in arrays)), shape)
-
-
-def _repeats(array: Array, shape: tuple[int, ...]) -> bool:
-    if array.shape != shape:
-        return False
-    bits = array.reshape(-1).view(f"u{array.itemsize}")
-    return np.array_equal(bits[PERIOD:], bits[:-PERIOD])
 
 
 def _by_windows(compute: Callable[[Window], Bounded], shape: tuple[int, ...]) -> tuple[Array, Error]:

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..spec.data_sets import DataSet, data_sets
 from ..spec.dtypes import NUMPY, Array, convert, is_integer, limits
 from ..spec.tensors import Tensor, pool_size, repeat
 
@@ -64,9 +63,9 @@ def any_magnitude(rng: np.random.Generator, count: int, dtype: str) -> Array:
     return log_uniform(rng, count, least, limits(dtype)[1], signed=limits(dtype)[0] < 0)
 
 
-def sets_with_edges(size: int, wanted: int) -> list[DataSet]:
-    """With enough calls, within reason, for a tensor of this size to see so many edge values."""
-    return data_sets(edge=min(-(-wanted // max(size, 1)), MOST_EDGE_CALLS))
+def calls_to_see(wanted: int, size: int) -> int:
+    """Enough calls, within reason, for a tensor of this size to see so many values."""
+    return min(-(-wanted // max(size, 1)), MOST_EDGE_CALLS)
 
 
 def edges_first(order: np.random.Generator, tensor: Tensor, index: int, edges: Array, rest: Array) -> Array:

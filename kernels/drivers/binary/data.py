@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from ...reference import values as draws
-from ...reference.attributes import CONDITIONS, AttributeData
+from ...reference.attributes import CONDITIONS, PointwiseData
 from ...reference.compare import F32_TINY
 from ...spec.attributes.algorithms import COMPARISONS
-from ...spec.data_sets import DataSet, data_sets
+from ...spec.data_sets import DataSet
 from ...spec.dtypes import Array, convert, is_integer
 from ...spec.tensors import Tensor, deal, pool_size
 from .problem import Binary
@@ -30,11 +30,11 @@ SMALL = 4096  # elements of dst, up to which further calls are cheap
 DEVIATION_FOR_INTEGERS = 40.0  # of realistic floats, if dst is an integer
 
 
-class BinaryData(Binary, AttributeData):
-    def data_sets(self) -> list[DataSet]:
+class BinaryData(Binary, PointwiseData):
+    def edge_calls(self) -> int:
         if math.prod(self.argument_dims("dst")) > SMALL:
-            return data_sets()
-        return draws.sets_with_edges(min(map(math.prod, self.shape)), 2 * len(PAIRS))
+            return 1
+        return draws.calls_to_see(len(PAIRS), min(map(math.prod, self.shape)))
 
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         if name == "condition":

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...reference.bounds import Bounded, loaded, selected
+import numpy as np
+
+from ...reference.bounds import Bounded, Error, loaded, selected
 from ...reference.elementwise import OPERATIONS
 from ...reference.finish import MAX_ZEROS_OF_TRUTH_VALUES, finish, mapped
 from ...spec.attributes.algorithms import COMPARISONS
@@ -13,6 +15,7 @@ from ...spec.problem import driver
 from .data import BinaryData
 from .problem import Binary
 
+ROUNDED_ONCE = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 SIGNED_ZEROS = ("add", "sub", "mul", "div", "select")  # these give a zero the sign that IEEE 754 does
 
 
@@ -20,6 +23,14 @@ SIGNED_ZEROS = ("add", "sub", "mul", "div", "select")  # these give a zero the s
 class BinaryDriver(BinaryData):
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         return {"dst": binary(self, inputs)}
+
+
+def _has_one_right_answer(problem: Binary) -> bool:
+    """Whether it is one IEEE 754 operation, whose result is the same by way of f32 as of any wider type."""
+    sources = set(problem.sdt.split(":"))
+    fits = sources <= {"s8", "u8"} or ("s32" not in sources and problem.ddt == "f32")
+    is_uniform = sources == {problem.ddt} and not is_integer(problem.ddt)
+    return problem.alg in ROUNDED_ONCE and (fits or is_uniform) and not (problem.scales or problem.post_ops)
 
 
 def binary(problem: Binary, inputs: Mapping[str, Array]) -> Expected:
@@ -31,9 +42,12 @@ def binary(problem: Binary, inputs: Mapping[str, Array]) -> Expected:
         left, right = scaled("src", src), scaled("src1", src1)
         return OPERATIONS[problem.alg](left, right) if condition is None else selected(condition, left, right)
 
-    values, errors = mapped(
-        combined, *(inputs[name] for name in ("src", "src1", "condition") if name in inputs)
-    )
+    errors: Error
+    operands = [inputs[name] for name in ("src", "src1", "condition") if name in inputs]
+    if _has_one_right_answer(problem):
+        values, errors = ROUNDED_ONCE[problem.alg](*operands, dtype=np.float32), 0.0
+    else:
+        values, errors = mapped(combined, *operands)
     max_zeros = MAX_ZEROS_OF_TRUTH_VALUES if problem.alg in COMPARISONS else Expected.max_zeros
     is_plain = not (problem.scales or problem.post_ops or any(map(is_integer, problem.sdt.split(":"))))
     expected = finish(problem, inputs, values, errors, max_zeros=max_zeros)

@@ -1,9 +1,11 @@
 """Test data for eltwise: all of each function's domain, and more of it where the function bends."""
 
+import math
+
 import numpy as np
 
 from ...reference import values as draws
-from ...reference.attributes import AttributeData
+from ...reference.attributes import PointwiseData
 from ...reference.bounds import loaded
 from ...reference.compare import F32_TINY
 from ...reference.elementwise import eltwise
@@ -24,7 +26,7 @@ EDGE_VALUES_WANTED = 500
 DEVIATION = 2.0  # of realistic activations
 
 
-class EltwiseData(Eltwise, AttributeData):
+class EltwiseData(Eltwise, PointwiseData):
     @property
     def _needs_positive_arguments(self) -> bool:
         return self.alg in ("log", "sqrt", "sqrt_dst") or (self.alg == "pow" and self.beta % 1 != 0)
@@ -45,8 +47,8 @@ class EltwiseData(Eltwise, AttributeData):
             results = eltwise(self.alg, loaded(arguments), self.alpha, self.beta).values
         return np.asarray(results * ~(np.abs(results) < F32_TINY))
 
-    def data_sets(self) -> list[DataSet]:
-        return draws.sets_with_edges(self.tensors()[self.saved].size, EDGE_VALUES_WANTED)
+    def edge_calls(self) -> int:
+        return draws.calls_to_see(EDGE_VALUES_WANTED, math.prod(self.shape))
 
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         if name == "diff_dst":

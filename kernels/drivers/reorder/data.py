@@ -1,11 +1,13 @@
 """Test data for reorder: all that a conversion can get wrong."""
 
+import math
+
 import numpy as np
 
 from opsweep.records import Waiver
 
 from ...reference import values as draws
-from ...reference.attributes import AttributeData
+from ...reference.attributes import PointwiseData
 from ...reference.compare import F32_TINY
 from ...spec.data_sets import DataSet
 from ...spec.dtypes import EXACT_IN_F32, NUMPY, Array, convert, is_integer, limits
@@ -32,13 +34,13 @@ LARGEST_SCALED = 2.0**80
 DEVIATIONS = {"s8": 50.0, "u8": 60.0, "s16": 1e4, "s32": 1e6}  # of realistic results, which seldom saturate
 
 
-class ReorderData(Reorder, AttributeData):
+class ReorderData(Reorder, PointwiseData):
     @property
     def only_converts(self) -> bool:
         return not (self.scales or self.output_scale or self.zero_points or self.post_ops)
 
-    def data_sets(self) -> list[DataSet]:
-        return draws.sets_with_edges(self.tensors()["src"].size, EDGE_VALUES_WANTED)
+    def edge_calls(self) -> int:
+        return draws.calls_to_see(EDGE_VALUES_WANTED, math.prod(self.shape))
 
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         if name not in ("src", "dst"):

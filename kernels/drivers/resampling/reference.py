@@ -7,66 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ...reference import values as draws
-from ...reference.attributes import AttributeData
 from ...reference.bounds import Error, loaded
-from ...reference.finish import finish, mapped
-from ...spec.data_sets import DataSet
-from ...spec.dtypes import EXACT_IN_F32, F32_EPS, Array, convert, is_integer, limits
+from ...reference.finish import finish, mapped, windows
+from ...spec.dtypes import EXACT_IN_F32, F32_EPS, Array
 from ...spec.expected import Expected
 from ...spec.problem import driver
 from ...spec.spatial import Axis
-from ...spec.tensors import Tensor, deal, pool_size
+from .data import VALUE_STEP, ResamplingData
 from .problem import Resampling
-
-# Far enough apart that a wrong neighbour or weight shows in an integer. Each type takes those that it holds.
-VALUES = np.concatenate([np.arange(-15, 45), np.arange(-10, 30) * 1.25])
-VALUE_STEP = 0.25  # they are all multiples of this
-DEVIATION_FOR_INTEGERS = 40.0  # of realistic floats, if the result is an integer
-SPARSE_TERMS = 8  # about this many gradients reach each result on edge data
 
 SHORT_SUM = 36  # terms, up to which one bound for all elements is tight enough
 ROUNDINGS_IN_A_TERM = 7  # its three weights, their products with the value, and the value's own conversion
 
 
 @driver("resampling")
-class ResamplingDriver(Resampling, AttributeData):
-    def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
-        if name not in ("src", "diff_dst"):
-            return super().fill(name, tensor, rng)
-        values = VALUES[convert(VALUES, tensor.dtype) == VALUES]
-        summed_into_integers = name == "diff_dst" and is_integer(self.sdt)
-        return deal(rng, tensor, values[np.abs(values) < 8] if summed_into_integers else values)
-
-    def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
-        if name not in ("src", "diff_dst", "dst"):
-            return super().real_data(name, tensor, data)
-        deviation = DEVIATION_FOR_INTEGERS if is_integer(self.ddt if self.is_forward else self.sdt) else 1
-        return draws.realistic(data.rng(name), tensor, deviation=deviation)
-
-    def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
-        if name not in ("src", "diff_dst"):
-            return super().edge_data(name, tensor, data)
-        rng, count, element = data.rng(name), pool_size(tensor), tensor.dtype
-        specials = draws.nans(element)[:2]
-        if not is_integer(element):
-            specials = np.concatenate([specials, convert((np.inf, -np.inf), element)])
-        if self._copies:
-            edges = np.concatenate([specials, draws.extremes(element)])
-            return draws.edges_first(rng, tensor, 0, edges, draws.any_magnitude(rng, count, element))
-        # Beyond the range of f16, and so sparse that a long sum has a bound as tight as a short one.
-        pool = draws.log_uniform(rng, count, 1, min(limits(element)[1], 2**20), signed=element != "u8")
-        gathered = 1 if self.is_forward else math.prod(axis.output / axis.input for axis in self.shape.axes)
-        values = draws.filled(tensor, pool * (rng.random(count) * gathered < SPARSE_TERMS))
-        return draws.plant(rng, values, specials, share=1 / 8)
-
-    @property
-    def _copies(self) -> bool:
-        return self.is_forward and self.alg == "nearest"
-
+class ResamplingDriver(ResamplingData):
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
         matrices = [matrix(axis, self.alg) for axis in self.shape.axes]
-        if self._copies:
+        if self.copies:
             values = inputs["src"]
             for dim, taps in enumerate(matrices, 2):
                 values = values.take(taps.indices, dim)
@@ -79,9 +37,10 @@ class ResamplingDriver(Resampling, AttributeData):
 
         matrices, data = directed(matrices), inputs["src" if self.is_forward else "diff_dst"]
         data = data if data.itemsize == 4 else data.astype(np.float32)
-        values, finite = _along_each_axis(matrices, data), np.isfinite(data)
+        finite = np.isfinite(data)
         is_finite = finite.all()
         error = _error(self, matrices, data if is_finite else np.where(finite, data, 0))
+        values = _along_each_axis(matrices, data, np.float64 if np.any(error) else np.float32)
         if self.alg == "linear" and not is_finite:
             # a + w * (b - a) turns an infinity into NaN, and so does a weight of 0.
             planes = ~finite.reshape(*data.shape[:2], -1).all(axis=2)
@@ -121,7 +80,8 @@ def _is_exact(problem: Resampling, data: Array, magnitude: float) -> bool:
         if denominator.bit_count() > 1 or 2 * axis.input * axis.output > EXACT_IN_F32:
             return False
         steps *= denominator
-    return steps <= EXACT_IN_F32 and np.array_equal(np.rint(data / VALUE_STEP), data / VALUE_STEP)
+    in_steps = (data[window] / np.float32(VALUE_STEP) for window in windows(data.shape))
+    return steps <= EXACT_IN_F32 and all(np.array_equal(np.rint(part), part) for part in in_steps)
 
 
 def _positions(axis: Axis) -> Array:
@@ -155,11 +115,11 @@ def _neighbours(axis: Axis) -> Any:
     return sum(_taps(axis, side, np.ones_like(side)) for side in sides)
 
 
-def _along_each_axis(matrices: list[Any], data: Array) -> Array:
+def _along_each_axis(matrices: list[Any], data: Array, dtype: type = np.float64) -> Array:
     """Works with images and channels last, so that each product moves whole rows."""
-    result = np.moveaxis(data, (0, 1), (-2, -1)).astype(np.float64, order="C")
+    result = np.moveaxis(data, (0, 1), (-2, -1)).astype(dtype, order="C")
     for dim, taps in enumerate(matrices):
         moved = np.moveaxis(result, dim, 0)
-        product = taps @ moved.reshape(len(moved), math.prod(moved.shape[1:]))
+        product = taps.astype(dtype) @ moved.reshape(len(moved), math.prod(moved.shape[1:]))
         result = np.moveaxis(product.reshape(taps.shape[0], *moved.shape[1:]), 0, dim)
     return np.moveaxis(result, (-2, -1), (0, 1))
