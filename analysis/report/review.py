@@ -18,6 +18,8 @@ def _outcome(pair: Row, threshold: float) -> str:
         return "no longer solved" if before in SOLVED else "unsolved"
     if before not in SOLVED:
         return "recovered" if before in FAILING else "new"
+    if pair["change"] is None and (pair["before_ms"] or pair["after_ms"]):
+        return "not compared"
     if pair["verdict"] == SpeedVerdict.INCONCLUSIVE and (pair["change"] or 0) >= 2 * threshold:
         return "possibly slower"
     return str(pair["verdict"])
@@ -50,6 +52,8 @@ class Review:
                 INCOMPLETE,
                 f"cannot judge: {counted(len(doubts), 'case')} looked slower, but not for certain",
             )
+        if missed := self.having("not compared"):
+            return INCOMPLETE, f"cannot judge: {counted(len(missed), 'case')} not timed on both sides"
         if not (self.comparison.changes or self.having("new", "recovered")):
             return INCOMPLETE, "cannot judge: nothing was timed on both sides"
         return FINE, "passed"
