@@ -67,7 +67,7 @@ def _pads_a_narrower_gradient(p: Any) -> bool:
     if p.is_forward:
         return False
     gradient, dst = (p.tensors()[name] for name in ("diff_src", "dst"))
-    return gradient.nbytes < dst.nbytes and gradient.layout.padded != gradient.dims
+    return bool(gradient.nbytes < dst.nbytes and gradient.layout.padded != gradient.dims)
 
 
 def _stores_bytes_in_another_layout(p: Any) -> bool:

@@ -134,7 +134,7 @@ def read_table(path: Path, rows: Rows, hints: Hints) -> Iterator[Reading]:
             time_ms = milliseconds(read_number(time, mark), unit) if time and status in SOLVED else None
             run = run_of(cells[0], cells[1], cells[5], cells[6])
             reading = Reading(line, run, source_of(cells[7:-2]), time_ms, status, _text(cells[4]))
-            yield _with_check(reading, *cells[-2:], mark) if cells[-2] or cells[-1] else reading
+            yield _with_check(reading, cells[-2], cells[-1], mark) if cells[-2] or cells[-1] else reading
         except InputError as error:
             raise InputError(f"{path}:{line}: {error}") from None
 
