@@ -45,7 +45,8 @@ class Precision:
             error += self.operands * (2 * l2_norm + size)  # `size` covers rounding by truncation
             # In an order that is blind to the signs. For a sorted one, this bound would refuse nothing.
             error += self.accumulator * (1 + walk) * (l2_norm + size + self.addend)
-        return np.nan_to_num(error, copy=False, posinf=0)  # an infinity or a NaN must match
+        error[~np.isfinite(error)] = 0  # an infinity or a NaN must match
+        return error
 
 
 def precision_of(problem: Multiplied, inputs: Mapping[str, Array]) -> Precision:

@@ -24,6 +24,12 @@ from .tolerance import BackwardData, BackwardWeights, Direction, bounded_sums, m
 
 @driver("conv")
 class ConvDriver(Conv, ProductData):
+    @property
+    def _rows(self) -> float:
+        """Windows overlap, so an infinity leaves more sums untouched than it would of a matrix's rows."""
+        taps = 1 if self.dir.startswith("BWD_W") else math.prod(self.shape.each("kernel"))
+        return super()._rows * math.sqrt(taps)
+
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         return super().fill(name.removeprefix("dw_"), tensor, rng)
 
@@ -96,6 +102,8 @@ def _forward(problem: Conv, precision: Precision, inputs: Mapping[str, Array]) -
         *factors, bias = (problem.per_channel(inputs[name]) if name in inputs else None for name in names)
         scales = [factor for factor in factors if factor is not None]
         values, bias = with_integer_bias(problem, sums, error, bias)
+        if bias is not None and not scales and np.ndim(error) and not stage:
+            values, bias = np.add(values, bias.astype(values.dtype), out=values), None  # the bound covers it
         zeros = _max_zeros(shape, "output")
         return finish(problem, inputs, values, error, factors=scales, bias=bias, max_zeros=zeros, stage=stage)
 

@@ -2,8 +2,8 @@
 
 Weights are dense and random. A layer's are as large as keeps the signal at its strength from layer to layer,
 and the recurrent ones are so small that an error fades by about half with each timestep.
-No data makes an activation function exact, so the first data set differs from the realistic one only in
-its numbers.
+No data makes an activation function exact. The first data set differs from the realistic one only in that
+its weights have few mantissa bits.
 """
 
 import math
@@ -43,7 +43,7 @@ def input_data(problem: Rnn, name: str, tensor: Tensor, data: DataSet) -> Array:
         scale = _weight_scale(problem, name == "projection_scales", largest_byte)
         return filled(tensor, scale * rng.uniform(1, 2, pool_size(tensor)))
     if name in MATRICES:
-        return _weights(problem, name, tensor, rng, largest_byte)
+        return _weights(problem, name, tensor, data, largest_byte)
     if name == "augru_attention":
         attention = filled(tensor, rng.uniform(0, 1, pool_size(tensor)))
         return plant(rng, attention, (0, 1), share=1 / 2) if data.kind is DataKind.EDGE else attention
@@ -98,13 +98,16 @@ def _weight_scale(problem: Rnn, of_projection: bool, largest_byte: int) -> float
     return largest_byte / max(_largest_weight(problem, name) for name in names)
 
 
-def _weights(problem: Rnn, name: str, tensor: Tensor, rng: np.random.Generator, largest_byte: int) -> Array:
+def _weights(problem: Rnn, name: str, tensor: Tensor, data: DataSet, largest_byte: int) -> Array:
     """Drawn afresh throughout: a matrix that repeats itself magnifies a few vectors far too much."""
-    largest = _largest_weight(problem, name)
+    rng, largest = data.rng(name), _largest_weight(problem, name)
     if is_integer(tensor.dtype):
         largest = max(largest * _weight_scale(problem, name == "weights_projection", largest_byte), 1)
     count = min(WEIGHT_CHOICES, 1 << tensor.size.bit_length())
     magnitudes = rng.uniform(2.0**-8, 1, count // 2)  # not 0, which would turn an infinity into NaN
-    choices = convert(largest * np.concatenate([magnitudes, -magnitudes]), tensor.dtype)
+    values = largest * np.concatenate([magnitudes, -magnitudes])
+    choices = convert(
+        values if data.kind is DataKind.REAL else convert(values, "bf16").astype(float), tensor.dtype
+    )
     bits = rng.bit_generator.random_raw(-(-tensor.size // 4)).view(np.uint16)[: tensor.size]
     return choices.take(bits & np.uint16(count - 1)).reshape(tensor.dims)

@@ -115,7 +115,8 @@ class _Layer:
         self._input = np.empty(0)
 
     def _matrix(self, name: str, scales: str) -> Array:
-        weights: Array = self.network.inputs[f"weights_{name}"][self.at].astype(np.float64)
+        stored = self.network.inputs[f"weights_{name}"][self.at]
+        weights: Array = stored.astype(np.float32 if _has_few_bits(stored) else np.float64, copy=False)
         if is_integer(self.problem.types.weights):
             weights /= self.network.inputs[scales].squeeze(0 if name == "projection" else ())
         return weights.reshape(len(weights), -1)
@@ -127,9 +128,10 @@ class _Layer:
         h, *c = (self.network.dequantised(f"src_{name}", self.at) for name in self.states)
         state, outputs = (self.network.requantised(h), *c), []
         parts = np.array_split(sequence, 1 + len(sequence) * problem.shape.mb // ROWS_AT_ONCE)
-        sums = (row for part in parts for row in np.tensordot(part, self.weights["layer"], 1))
+        sums = (row for part in parts for row in _product(part, self.weights["layer"]))
+        bias = self.bias[: problem.gates].ravel()
         for t, from_input in enumerate(sums):
-            state, back = cell(from_input + self.bias[: problem.gates].ravel(), state, t)
+            state, back = cell(from_input + bias, state, t)
             outputs.append(state[0])
             if problem.is_int8:
                 self.network.near_tie |= ties_below[t]
@@ -162,17 +164,19 @@ class _Layer:
         for (name, start), pairs in self._factors.items():
             left, right = map(np.concatenate, zip(*pairs, strict=True))
             matrix = self.gradients[f"weights_{name}"].reshape(self.weights[name].shape)
-            matrix[:, start : start + right.shape[1]] = left.T @ right
-        return np.tensordot(sums, self.weights["layer"].T, 1)
+            matrix[:, start : start + right.shape[1]] = _product(
+                left.T, right.astype(self.weights[name].dtype, copy=False)
+            )
+        return _product(sums, self.weights["layer"].T).astype(float, copy=False)
 
     def _matmul(self, x: Array, name: str, start: int = 0, stop: int | None = None) -> tuple[Array, Pullback]:
         matrix = self.weights[name][:, start:stop]
 
         def pull(gradient: Array) -> Array:
             self._factors[name, start].append((x, gradient))
-            return np.asarray(gradient @ matrix.T)
+            return _product(gradient, matrix.T)
 
-        return x @ matrix, pull
+        return _product(x, matrix), pull
 
     def _activation(self, name: str, gate: int, x: Array) -> tuple[Array, Pullback]:
         if self.problem.skip_nonlinear:
@@ -202,11 +206,13 @@ class _Layer:
     def _lstm(self, from_input: Array, state: State, t: int) -> tuple[State, CellPullback]:
         (from_state, pull_state), before, peephole = self._matmul(state[0], "iter"), state[1], self.peephole
         sum_i, sum_f, sum_g, sum_o = _split(from_input + from_state, 4)
-        i, pull_i = self._activation("LOGISTIC", 0, sum_i + peephole[0] * before)
-        f, pull_f = self._activation("LOGISTIC", 1, sum_f + peephole[1] * before)
+        if peeps := self.problem.with_peephole:
+            sum_i, sum_f = sum_i + peephole[0] * before, sum_f + peephole[1] * before
+        i, pull_i = self._activation("LOGISTIC", 0, sum_i)
+        f, pull_f = self._activation("LOGISTIC", 1, sum_f)
         g, pull_g = self._activation("TANH", 2, sum_g)
         c = f * before + i * g
-        o, pull_o = self._activation("LOGISTIC", 3, sum_o + peephole[2] * c)
+        o, pull_o = self._activation("LOGISTIC", 3, sum_o + peephole[2] * c if peeps else sum_o)
         tanh_c, pull_tanh_c = self._activation("TANH", 4, c)
         h = self.network.requantised(o * tanh_c)
         if self.problem.with_projection:
@@ -254,6 +260,23 @@ class _Layer:
             return sums, (after[0] * kept + dh + pull_state(sums[:, :two_gates]),)
 
         return (self.network.requantised(kept * before + (1 - kept) * o),), back
+
+
+def _has_few_bits(weights: Array) -> bool:
+    """Whether they have at most 16 bits, going by the first few.
+
+    Products in f32 are twice as quick, and far within any tolerance. Only the error that is measured on full
+    f32 weights needs f64.
+    """
+    if weights.itemsize != 4:
+        return weights.itemsize < 4
+    return not (weights.flat[:64].view(np.uint32) & 0xFFFF).any()
+
+
+def _product(rows: Array, matrix: Array) -> Array:
+    """In the type of the matrix."""
+    narrow = rows.astype(matrix.dtype, copy=False)
+    return narrow @ matrix if rows.ndim == 2 else np.tensordot(narrow, matrix, 1)
 
 
 def _split(sums: Array, gates: int) -> Array:
