@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from opsweep.records import Waiver
+
 from ..spec import dtypes
 from ..spec.attributes.algorithms import COMPARISONS
 from ..spec.attributes.attributed import Attributed
@@ -26,6 +28,7 @@ THRESHOLDS = (-2, -1, 0, 0.5, 1, 2, 3, 4)  # near to common results, so that som
 SLOPES = (-2, -0.5, 0.25, 0.5, 2)
 CONDITIONS = (0, 0, 0, 1, 1, 2)  # not negative: oneDNN's vector kernels take that as false
 MASKS = (-1, -1, 0)
+MODERATE = 2.0**14  # a product or quotient of a few such values stays finite
 MIXED_EDGES = 8000  # in each period of a large input
 LARGEST_INTEGER_FACTOR = 7  # on realistic data; edge values have the whole range of the type
 
@@ -124,6 +127,14 @@ class PointwiseData(AttributeData):
         if data.kind is not DataKind.EXACT or tensor.size <= PERIOD or not self.mixes_edges():
             return super().input_data(name, tensor, data)
         return self.mixed_data(name, tensor, data)
+
+    def safe_for_post_ops(self, edges: Array, data: DataSet) -> Array:
+        """Under the waiver of special values, no overflow or pole may hand the post-ops an infinity."""
+        if not (self.post_ops and Waiver.SPECIAL_VALUES in data.waivers):
+            return edges
+        dtype, wide = dtypes.type_name(edges.dtype), edges.astype(np.float64)
+        least, most = (1, np.inf) if dtypes.is_integer(dtype) else (1 / MODERATE, MODERATE)
+        return dtypes.convert(np.copysign(np.clip(np.abs(wide), least, most), wide), dtype)
 
     def mixed_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
         edges = self.edge_data(name, replace(tensor, dims=(MIXED_EDGES,)), replace(data, kind=DataKind.EDGE))

@@ -131,7 +131,9 @@ def _pow(x: Bounded, a: float, b: float) -> Bounded:
     """A logarithm, then exp."""
     power = _approximate(lambda x, a, b: np.float_power(x, b), lambda x, y, a: 2 * y)(x, a, b)
     scaled = power if a == 1 else power * constant(a)
-    return unless(has_no_agreed_power(x.values, b), scaled)
+    # The pole may be within reach. And at 0 itself, an odd power takes the sign that earlier ops left open.
+    at_pole = (b < 0) & (np.abs(x.values) <= x.error) & ((x.error != 0) | (b % 2 == 1))
+    return unless(at_pole | has_no_agreed_power(x.values, b), scaled)
 
 
 def has_no_agreed_power(x: Array, exponent: float) -> Array:

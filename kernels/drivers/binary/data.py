@@ -75,4 +75,4 @@ class BinaryData(Binary, PointwiseData):
             near = rest * (1 - draws.log_uniform(rng, count, 2**-26, 2**-4))
             rest = np.where(rng.random(count) < 0.5, near, draws.any_magnitude(rng, count, tensor.dtype))
             rest[np.abs(rest) < F32_TINY] = 1
-        return draws.edges_first(shared, tensor, data.index, edges, rest)
+        return self.safe_for_post_ops(draws.edges_first(shared, tensor, data.index, edges, rest), data)

@@ -87,7 +87,10 @@ class EltwiseData(Eltwise, PointwiseData):
             return draws.filled(tensor, draws.plant(rng, gradients, specials, share=1 / 32))
         if name != self.saved:
             return super().edge_data(name, tensor, data)
-        return draws.edges_first(rng, tensor, data.index, self._edges(), self._saved(self._sweep(rng, count)))
+        values = draws.edges_first(
+            rng, tensor, data.index, self._edges(), self._saved(self._sweep(rng, count))
+        )
+        return self.safe_for_post_ops(values, data)
 
     def _edges(self) -> Array:
         corners = convert(self._corners, "f32")
