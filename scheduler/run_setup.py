@@ -7,7 +7,7 @@ from functools import cache, partial
 from ..analysis.references import Reference, read_references
 from ..errors import InputError, Unavailable
 from ..records import ALL_THREADS, Case, CodeVersion, Mode
-from ..storage import controls, runs
+from ..storage import controls, runs, schema
 from ..storage.catalogue import Catalogue, store_defaults
 from ..storage.database import Database, Row
 from ..storage.levels import read_placements
@@ -58,6 +58,14 @@ class RunSetup:
             )
             raise InputError(f"{changed}; start a new run")
         return stored
+
+    def history_notice(self) -> str:
+        """Explains a force-push since the batch's last run."""
+        plan, run = self.plan, schema.run.c
+        earlier = runs.list_runs(self.database, run.main_line, run.batch == plan.name, limit=1)
+        if not (earlier and plan.repository and plan.revision.main_line):
+            return ""
+        return plan.repository.history_notice(earlier[0]["revision"] or "", plan.revision.name)
 
     def needs(self, connection: Connection, stored: runs.StoredPlan | None) -> Requirements:
         named = list(stored.machines) if stored else []

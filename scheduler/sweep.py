@@ -62,6 +62,8 @@ class Sweep:
         for id in runs.pull_back_future(self.database):
             self.observer.say(f"Run {id} is dated in the future. In history it now comes before this one.")
         stored = self._setup.stored_plan()
+        if notice := self._setup.history_notice():
+            self.observer.say(notice)
         with ExitStack() as stack:
             try:
                 if plan.build_failure:
@@ -80,7 +82,7 @@ class Sweep:
 
             run = (jobs := self._setup.begin(pool, stored)).run
             with Spool(self.database, run, self.observer.say) as spool:
-                self._sweep(pool, spool, jobs)
+                self._sweep(pool, spool, jobs, notice)
                 stack.close()  # the workers are free while we wait for the database
                 if not spool.flush(max(needs.wait, MIN_DATABASE_WAIT), lambda: bool(self.stop.signalled)):
                     return SweepEnding(run, False, earlier)
@@ -92,8 +94,8 @@ class Sweep:
     def _setup(self) -> RunSetup:
         return RunSetup(self.plan, self.database, self.baseline, self.resumed)
 
-    def _sweep(self, pool: WorkerPool, spool: Spool, jobs: RunJobs) -> None:
-        """This reads nothing from the database, which may be down meanwhile."""
+    def _sweep(self, pool: WorkerPool, spool: Spool, jobs: RunJobs, notice: str) -> None:
+        """This reads nothing from the database, which may be down. The run's message keeps `notice`."""
         self._announce(jobs, pool)
         confirmation, total = Confirmation(jobs, self.plan.thresholds.step), len(jobs.series)
         left, unsent, last_sent = total, Delivery(), 0.0
@@ -121,6 +123,7 @@ class Sweep:
         except Unavailable as error:
             ending = RunState.INTERRUPTED, str(error)
         finally:
+            ending = ending[0], "\n".join(filter(None, [ending[1], notice]))
             spool.send(replace(self._with_host_details(unsent, pool), ending=ending))
 
     def _announce(self, jobs: RunJobs, pool: WorkerPool) -> None:

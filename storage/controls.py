@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from ..records import CodeVersion, Loaded, RunState
-from .database import Database, insert_new
+from .database import Database, chunks, insert_new
 from .schema import code, control, host, loaded, result, run, snapshot
 
 
@@ -36,6 +36,19 @@ def read_snapshot(database: Database, digest: str) -> bytes | None:
     return next(
         iter(database.scalars(sa.select(snapshot.c.archive).where(snapshot.c.digest == digest))), None
     )
+
+
+def unneeded_snapshots(database: Database, before: datetime) -> set[str]:
+    """Those that no control needs, and no run since `before`."""
+    is_needed = (run.c.started >= before) | sa.exists().where(control.c.run_id == run.c.id)
+    descriptions = database.scalars(sa.select(code.c.description).join(run).where(is_needed))
+    needed = {digest for fields in descriptions for digest in CodeVersion.stored(fields).snapshots}
+    return set(database.scalars(sa.select(snapshot.c.digest))) - needed
+
+
+def remove_snapshots(connection: Connection, digests: Collection[str]) -> None:
+    for some in chunks(digests):
+        connection.execute(snapshot.delete().where(snapshot.c.digest.in_(some)))
 
 
 def control_runs(database: Database, ids: Collection[int], place: datetime) -> dict[int, int]:

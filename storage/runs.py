@@ -58,6 +58,8 @@ def begin_run(connection: Connection, new: NewRun) -> int:
     replaced = datetime.fromtimestamp(revision.replaced_at, UTC) if revision.replaced_at else new.started
     (after, before), place = new.between, min(new.started, replaced)
     place = max(place, after + TICK) if after else place
+    if before and place >= before:
+        _move_back(connection, place := before - TICK, run.ordered_at.between(place - SILENCE, place))
     values = {
         "uuid": new.uuid,
         "batch": clean(new.batch),
@@ -65,7 +67,7 @@ def begin_run(connection: Connection, new: NewRun) -> int:
         "state": RunState.RUNNING.value,
         "filtered": new.filtered,
         "started": new.started,
-        "ordered_at": min(place, before - TICK) if before else place,
+        "ordered_at": place,
         "revision": clean(revision.name),
         "branch": clean(revision.branch),
         "dirty": revision.dirty,
@@ -76,6 +78,16 @@ def begin_run(connection: Connection, new: NewRun) -> int:
         **_alive(),
     }
     return int(connection.execute(schema.run.insert().values(values).returning(run.id)).scalar_one())
+
+
+def _move_back(connection: Connection, limit: datetime, which: sa.ColumnElement[bool]) -> list[Row]:
+    """Move runs as little as it takes for them to come before `limit`. They keep their order."""
+    backwards = run.ordered_at.desc(), run.started.desc(), run.id.desc()
+    rows = rows_of(connection, sa.select(run.id, run.ordered_at).where(which).order_by(*backwards))
+    for row in rows:
+        if (limit := min(limit - TICK, row["ordered_at"])) != row["ordered_at"]:
+            _update(connection, row["id"], ordered_at=limit)
+    return rows
 
 
 def places_around(
@@ -94,10 +106,7 @@ def pull_back_future(database: Database) -> list[int]:
     """
     with database.write() as connection:
         now = datetime.now(UTC)
-        query = sa.select(run.id, run.ordered_at).where(run.ordered_at > now)
-        rows = rows_of(connection, query.order_by(run.ordered_at.desc(), run.id.desc()))
-        for count, row in enumerate(rows, 1):
-            _update(connection, row["id"], ordered_at=now - count * TICK)
+        rows = _move_back(connection, now, run.ordered_at > now)
     return [row["id"] for row in rows if row["ordered_at"] > now + SILENCE]
 
 

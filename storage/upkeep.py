@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from ..errors import InputError, quoted, unknown
 from ..records import RunState
 from ..units import counted
-from . import runs, schema
+from . import controls, runs, schema
 from .database import Database, Row, clean, insert_new, rows_of
 from .findings import IS_TRIAGED
 from .schema import SERIES_KEY, finding, machine, machine_alias, probe, result, retest, run, series, triage
@@ -131,6 +131,7 @@ def prune(database: Database, before: datetime) -> PendingChange:
     old = database.scalars(sa.select(run.c.id).where(run.c.started < before, schema.HAS_ENDED, ~run.c.pruned))
     has_rounds = result.c.rounds.is_not(None)
     count = sum(_count(database, result, result.c.run_id == id, has_rounds) for id in old)
+    snapshots = controls.unneeded_snapshots(database, before)
 
     def apply() -> Collection[int]:
         for id in old:  # a run at a time, so that a sweep can write in between
@@ -139,10 +140,14 @@ def prune(database: Database, before: datetime) -> PendingChange:
                     result.update().where(result.c.run_id == id, has_rounds).values(rounds=None)
                 )
                 connection.execute(run.update().where(run.c.id == id, schema.HAS_ENDED).values(pruned=True))
+        with database.write() as connection:  # asked again, as a sweep may have begun to use one
+            controls.remove_snapshots(connection, snapshots & controls.unneeded_snapshots(database, before))
         return ()
 
     return PendingChange(
         f"This removes the single rounds of {counted(count, 'result')} from before {before:%Y-%m-%d}. "
-        "Their times, intervals, fastest calls and means stay.",
+        "Their times, intervals, fastest calls and means stay."
+        + f" It also removes {counted(len(snapshots), 'snapshot')} of old code."
+        * bool(snapshots),
         apply,
     )

@@ -28,7 +28,7 @@ class Trends:
             if verdict is RetestVerdict.HOST and run in run_ids[1:]:
                 changes[run_ids.index(run) - 1] = 0
         if track.evidence.any():  # pairs give the change without the host's share
-            timed = np.isin(track.runs, run_ids)
+            timed = np.isin(track.runs, run_ids) if track.verdicts else np.isfinite(track.logs)
             paired = np.diff(track.normalised[timed])
             changes = np.where(track.is_free_of_host[timed][1:] & np.isfinite(paired), paired, changes)
         later = np.array(run_ids[1:], np.intp)

@@ -15,9 +15,10 @@ from .charts import COLOURS, GREY, LEGEND, SLOWER, Chart, date_axis, points_by
 PICKED = "point"
 KEY = (
     "Line and band: the level and its noise. Points: as measured. "
+    "Dotted line: from pairs, free of the host's drift. "
     "✕: a failure. Dashed rule: the host, a library or the plugin changed. Ring: the chosen run."
 )
-VALUES = ("time_ms", "level_ms", "band_low_ms", "band_high_ms")
+VALUES = ("time_ms", "level_ms", "band_low_ms", "band_high_ms", "normalised_ms")
 
 
 def series_name(row: Row) -> str:
@@ -79,6 +80,9 @@ def series_chart(
             y=y("band_low_ms"), y2="band_high_ms:Q", color=colour, detail="level_run:N"
         ),
         base.mark_line(interpolate="step-after", strokeWidth=1.5).encode(y=y("level_ms"), color=colour),
+        base.transform_filter("isValid(datum.normalised_ms)")
+        .mark_line(strokeDash=[2, 2], strokeWidth=1.5)
+        .encode(y=y("normalised_ms"), color=colour),
         own.transform_filter(alt.datum.changed != "")
         .mark_rule(color=GREY, strokeDash=[4, 3], strokeWidth=1.5)
         .encode(tooltip=["run:Q", "changed:N"]),

@@ -16,7 +16,7 @@ from ..components.series_chart import series_chart
 from ..components.tables import CASE_COLUMNS, MAX_ROWS, table
 from ..components.widgets import choose_many, link, number, problem_box, remember
 
-COLUMNS = ("finding", "kind", "change", "state", "off_main", *CASE_COLUMNS, "run")
+COLUMNS = ("finding", "kind", "change", "evidence", "state", "off_main", *CASE_COLUMNS, "run")
 
 
 def draw(database: Database) -> None:

@@ -18,7 +18,7 @@ from ..scheduler.cluster.control import stop_on_signals
 from ..scheduler.planning.notices import checkout_notice, revision_notices
 from ..scheduler.planning.plan import Request, SweepPlan, backfill_commits, make_plan
 from ..scheduler.sweep import Sweep, SweepEnding
-from ..storage import runs, schema
+from ..storage import runs
 from ..storage.database import Database, open_database
 from ..storage.filters import Filter
 from ..storage.read import queries
@@ -156,12 +156,6 @@ def _warnings(plan: SweepPlan, database: Database) -> Iterator[str]:
     ):
         yield unused
     yield from revision_notices(plan)
-    if plan.repository and plan.revision.main_line:
-        earlier = runs.list_runs(database, schema.run.c.main_line, schema.run.c.batch == plan.name, limit=1)
-        if earlier and (
-            notice := plan.repository.history_notice(earlier[0]["revision"] or "", plan.revision.name)
-        ):
-            yield notice
 
 
 def _request_to_resume(

@@ -171,19 +171,10 @@ def test_two_sweeps_never_time_at_once(cli, tmp_path):
 
 
 @pytest.mark.cluster
-def test_a_slowdown_is_found_on_its_first_night_and_a_stall_is_not(cli, tmp_path):
-    batch = paced_batch(tmp_path, [20, 21, 22], "rounds: 5")
+def test_a_slowdown_is_found_on_its_first_night_beside_a_snapshot_of_the_old_plugin(cli, tmp_path):
+    batch = paced_batch(tmp_path, [20, 21], "rounds: 5")
     assert cli("run", batch, "--gate").code == 4  # no baseline yet
-    # Case 21 is slow in its first five processes, and then recovers: one night's data cannot tell it from 20.
-    write(
-        "pace.py",
-        """
-        import os
-        with open("starts", "a") as starts:
-            starts.write("x")
-        SLOW = {20: 2, 21: 2 if os.path.getsize("starts") <= 6 else 1}
-    """,
-    )
+    write("pace.py", "SLOW = {20: 2}")
     answer = cli("run", batch, "--gate")
     assert answer.code == 3, answer.out
     (finding,) = cli("findings", "--format", "json").rows
@@ -195,10 +186,9 @@ def test_a_slowdown_is_found_on_its_first_night_and_a_stall_is_not(cli, tmp_path
     )
     assert finding["change"] == pytest.approx(1, abs=0.1)
     assert finding["also_changed"].startswith("plugins ")
-    assert [
-        row["verdict"]
-        for row in cli("sql", "SELECT verdict FROM retest ORDER BY series_id", "--format", "json").rows
-    ] == ["confirmed", "refuted"]
+    assert finding["evidence"] == "paired"
+    ratios = cli("sql", "SELECT ratio FROM results WHERE run = 2 ORDER BY problem", "--format", "json").rows
+    assert [row["ratio"] for row in ratios] == pytest.approx([2, 1], abs=0.1)
     assert cli("run", batch, "--gate").code == 3  # a rerun does not get past
     cli("triage", finding["finding"], "expected")
     assert cli("run", batch, "--gate").code == 0

@@ -8,7 +8,8 @@ from support.sweeps import Sweeps
 import opsweep
 from opsweep.analysis.detect.judge import reanalyse
 from opsweep.analysis.detect.series import WINDOW
-from opsweep.records import Revision, RunState, Thresholds
+from opsweep.records import CodeVersion, Launch, Revision, RunState, Thresholds
+from opsweep.storage.controls import read_snapshot, store_code, store_snapshot
 
 
 @pytest.fixture
@@ -215,3 +216,14 @@ def test_creep_against_a_pinned_run_leaves_out_the_host(tmp_path):
         for _ in range(8):
             lab.sweep(**drift, thresholds=Thresholds(step=0.3, pinned=1))
         assert lab.findings("basis", "evidence") == [("pinned", "paired")] * (name == "code")
+
+
+def test_pruning_keeps_the_snapshots_of_controls_and_of_recent_runs(db, cli):
+    lab = Sweeps(db)
+    for run, day in enumerate((0, 1, 99), 1):
+        lab.sweep(10, day=day)
+        with lab.database.write() as connection:
+            store_code(connection, run, {"numba": CodeVersion(Launch("numba", "numba"), kernels=f"k{run}")})
+            store_snapshot(connection, f"k{run}", b"archive")
+    assert "1 snapshot of old code" in cli("db", "prune", "--before", "30d", "--yes").err
+    assert [read_snapshot(lab.database, f"k{run}") for run in (1, 2, 3)] == [b"archive", None, b"archive"]

@@ -240,7 +240,7 @@ def test_all_threads_of_a_new_class_are_known_only_once_its_worker_has_come(lab,
     assert opsweep.results(db=tmp_path / "opsweep.db").threads.tolist() == [len(os.sched_getaffinity(0))] * 2
 
 
-def test_a_replacement_host_gives_a_notice_and_no_finding(lab, tmp_path, cli):
+def test_a_slower_replacement_host_gives_no_finding_and_hides_none(lab, tmp_path, cli):
     """The new host runs each revision slower, and the new revision also slows one case."""
     commit(tmp_path / "repo", paced_py=PACED_PLUGIN, pace_py="")
     batch = write(
@@ -265,7 +265,7 @@ def test_a_replacement_host_gives_a_notice_and_no_finding(lab, tmp_path, cli):
         worker.terminate()
         worker.wait(30)
         commit(tmp_path / "repo", pace_py="SLOW = {21: 2}")
-    assert re.search(r"new is (29|30|31)% slower than old on the 2 cases", answer.out)
+    assert "Timing 2 cases beside the older code" in answer.err
     assert [(row["kind"], row["problem"]) for row in cli("findings", "--format", "json").rows] == [
         ("slower", "--reorder 21")
     ]

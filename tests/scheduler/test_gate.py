@@ -1,0 +1,172 @@
+"""Ways in which a slow kernel might get past the gate, with real sweeps. Each CI job has a new host name."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from support import PACED_PLUGIN, commit, git, processes, wait_for, write
+
+import opsweep
+from opsweep.records import RunState
+from opsweep.scheduler.planning.plan import Request, make_plan
+from opsweep.scheduler.run_setup import RunSetup
+from opsweep.storage import runs, schema
+from opsweep.storage.database import open_database
+
+# Its pace comes from a module outside its folder, which is on both sides of any pair. A case's first five
+# rounds have a process each, so a sixth process is one that confirms.
+PLUGIN = """
+import os, pathlib, sys, time
+import opsweep
+
+HOME = pathlib.Path({home!r})
+sys.path.append(str(HOME / "library"))
+import pacer
+
+@opsweep.implementation("reorder", name="paced")
+def prepare(problem, tensors):
+    (HOME / f"{{os.getpid()}}.pid").touch()
+    fault = pacer.WHILE_CONFIRMING * (len(list(HOME.glob("*.pid"))) > 5)
+    while fault == "hang" and not (HOME / "go on").exists():
+        (HOME / "hanging").touch()
+        time.sleep(0.05)
+
+    def run():
+        end = time.perf_counter() + (1 if fault == "recover" else pacer.MS) / 1e3
+        tensors["dst"][...] = tensors["src"] + 1 if fault == "err" else tensors["src"]
+        while time.perf_counter() < end:
+            pass
+
+    return run
+"""
+CASES = "impl: paced\nrounds: 5\ncases: [{driver: reorder, shapes: [20]}]\n"
+
+
+@pytest.fixture
+def job(cli, monkeypatch, tmp_path):
+    numbers = itertools.count(1)
+
+    def run(*arguments):
+        for file in tmp_path.glob("*.pid"):
+            file.unlink()
+        monkeypatch.setenv("OPSWEEP_HOST", f"job-{next(numbers)}")
+        return cli("run", *arguments, "--gate")
+
+    return run
+
+
+def findings(*fields):
+    return [tuple(row) for row in opsweep.findings().sort_values("finding")[list(fields)].to_numpy()]
+
+
+@pytest.mark.cluster
+def test_a_slow_library_holds_the_gate_whatever_happens_to_the_runs(job, cli, tmp_path):
+    def library(ms, fault=""):
+        write("library/pacer.py", f"MS, WHILE_CONFIRMING = {ms}, {fault!r}")
+
+    write("plugin/paced.py", PLUGIN.format(home=str(tmp_path)))
+    batch = write("b.yaml", f"plugins: plugin/paced.py\n{CASES}")
+    library(1)
+    assert job(batch).code == 4  # there is no baseline yet
+
+    library(3, "hang")
+    for file in tmp_path.glob("*.pid"):
+        file.unlink()
+    with processes(tmp_path) as start:
+        start("run", batch, "--gate")
+        wait_for((tmp_path / "hanging").exists)
+    write("go on", "")
+    assert job("--resume", 2).code == 3
+    assert findings("kind", "evidence", "change") == [("slower", "environment", pytest.approx(2, abs=0.3))]
+    assert "the environment (pacer" in opsweep.findings().also_changed[0]
+
+    # An edit to the plugin gives a pair now, which must not acquit.
+    assert cli("db", "remove-run", 2, "--yes").code == 0
+    library(3)
+    write("plugin/notes.py", "")
+    assert job(batch).code == 3
+    [result] = opsweep.results().itertuples()
+    assert (result.evidence, result.ratio) == ("environment", pytest.approx(1, abs=0.1))
+
+
+@pytest.mark.cluster
+def test_what_confirmation_shows_counts(job, tmp_path):
+    write("plugin/paced.py", PLUGIN.format(home=str(tmp_path)))
+    batch = write("b.yaml", f"plugins: plugin/paced.py\n{CASES}")
+    codes = []
+    for settings in ("1, ''", "3, 'err'", "3, 'recover'"):
+        write("library/pacer.py", f"MS, WHILE_CONFIRMING = {settings}")
+        codes.append(job(batch).code)
+    assert codes == [4, 1, 0]
+    assert findings("kind", "run") == [("newly failing", 2), ("recovered", 3)]
+
+
+@pytest.mark.cluster
+def test_a_pair_tells_a_slow_build_from_a_slow_host(job, tmp_path, monkeypatch):
+    commit(tmp_path / "repo", paced_py=PACED_PLUGIN)
+
+    def batch(pace, shapes):
+        source = f"source: {{repo: repo, build: \"echo 'SLOW = dict([(20, {pace})])' > pace.py\"}}"
+        return write("b.yaml", f"{source}\nplugins: paced.py\n{CASES.replace('20', shapes)}")
+
+    assert job(batch(1, "20")).code == 4
+    with open_database() as database, database.write() as connection:  # that job's clock was wrong
+        next_year = datetime.now(UTC) + timedelta(days=365)
+        connection.execute(schema.run.update().values(started=next_year, ordered_at=next_year))
+
+    monkeypatch.setenv("OPENBLAS_TEST_PACE", "4")
+    commit(tmp_path / "repo")
+    answer = job(batch(1, "20, 21"))
+    assert answer.code == 0, answer.out  # neither the host nor the new case counts
+    assert "Run 1 is dated in the future" in answer.err
+    assert opsweep.runs().run.tolist() == [2, 1]
+
+    monkeypatch.setenv("OPENBLAS_TEST_PACE", "2")
+    assert job(batch(2, "20, 21")).code == 3
+    assert findings("kind", "evidence", "problem", "change") == [
+        ("slower", "paired", "--reorder 20", pytest.approx(1, abs=0.15))
+    ]
+
+
+@pytest.mark.cluster
+def test_a_merged_branch_and_a_force_push_leave_a_regression_open(job, tmp_path):
+    repo, batch = tmp_path / "repo", write("b.yaml", f"source: {{repo: repo}}\nplugins: paced.py\n{CASES}")
+    first = commit(repo, paced_py=PACED_PLUGIN, pace_py="")
+    job(batch)
+    git(repo, "switch", "--quiet", "--create", "topic")
+    inside = commit(repo, notes_txt="")
+    git(repo, "switch", "--quiet", "main")
+    commit(repo, pace_py="SLOW = {20: 3}")
+    git(repo, "merge", "--quiet", "--no-edit", "topic")
+    assert job(batch).code == 3
+    assert job(batch, "--revision", inside).code == 0
+
+    git(repo, "reset", "--quiet", "--hard", first)
+    commit(repo, "rewritten", pace_py="SLOW = {20: 3.0}")
+    git(repo, "reflog", "expire", "--expire=now", "--all")
+    git(repo, "gc", "--quiet", "--prune=now")
+    answer = job(batch)
+    assert answer.code == 3
+    assert "force-push" in opsweep.runs().message[0]  # and so in its report
+    assert "Judging 1 case from history" in answer.err
+    assert findings("kind", "run", "state")[0] == ("slower", 2, "open")
+
+
+@pytest.mark.parametrize("date", ["2001-01-01T00:00Z", "2099-01-01T00:00Z"])
+def test_history_follows_ancestry_whatever_the_dates_of_the_commits(cli, tmp_path, monkeypatch, date):
+    repo, batch = tmp_path / "repo", write("b.yaml", f"source: {{repo: repo}}\nplugins: paced.py\n{CASES}")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", date)
+
+    def sweep(revision):
+        plan = make_plan(Request((str(batch),), revision=revision))
+        new = RunSetup(plan, database, None, None).new_run()
+        with database.write() as connection:
+            runs.end_run(connection, runs.begin_run(connection, new), RunState.FINISHED)
+
+    with open_database(create=True) as database:
+        commits = [commit(repo, paced_py=PACED_PLUGIN, pace_py=""), commit(repo)]
+        sweep(commits[1])
+        commits += [commit(repo) for _ in range(3)]
+        for index in (4, 2, 0, 3):
+            sweep(commits[index])
+    assert opsweep.runs().sort_values("ordered_at").revision.tolist() == commits
