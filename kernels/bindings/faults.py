@@ -102,7 +102,7 @@ FAULTS = (
     Fault(
         "onednn",
         (3, 13),
-        "conv",
+        "conv ip matmul",
         "passes s32 results through f32, which rounds those beyond 2^24",
         lambda p: p.dt.dst == "s32" and p.terms * 255 * 128 > 2**24 and not (p.scales or p.post_ops),
     ),
@@ -139,6 +139,22 @@ FAULTS = (
     ),
     Fault("onednn", (3, 13), "lnorm", "does not zero the padding of its forward outputs", _has_padded_output),
     # matmul
+    Fault(
+        "onednn",
+        (3, 13),
+        "matmul",
+        "takes a src zero point off with the wrong batch's weights when src broadcasts",
+        lambda p: p.zero_points.of("src") and p.shape[0][:-2] != p.argument_dims("dst")[:-2],
+    ),
+    Fault(
+        "onednn",
+        (3, 13),
+        "matmul",
+        "crashes on a bf16 outer product with a post-op, if the batch dims of dst are not outermost",
+        lambda p: (
+            p.dt.src == "bf16" and p.terms == 1 and p.post_ops and p.tensors()["dst"].layout.tag[0] != "a"
+        ),
+    ),
     # pool
     # reduction
     # reorder

@@ -11,7 +11,11 @@ from .problem import InnerProduct
 
 
 def waivers(problem: InnerProduct) -> list[Waiver]:
-    return special_values("onednn", problem) + int8_saturation(problem)
+    # Going back, it fills the padding of a gradient by multiplying with zeros, so an infinity puts NaN there.
+    is_padded = any(one.layout.padded != one.dims for one in problem.tensors().values())
+    pads_k = problem.dt.wei == "bf16" and problem.terms == 1  # as in matmul
+    own = [Waiver.SPECIAL_VALUES] * (pads_k or (is_padded and not problem.is_forward))
+    return own + special_values("onednn", problem) + int8_saturation(problem)
 
 
 def prepare(problem: InnerProduct, tensors: Tensors) -> Callable[[], None]:

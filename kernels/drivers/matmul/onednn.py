@@ -11,7 +11,9 @@ from .problem import Matmul
 
 
 def waivers(problem: Matmul) -> list[Waiver]:
-    return special_values("onednn", problem) + int8_saturation(problem)
+    # In bf16 its GEMM pads a K of 1 with a zero, and multiplies an infinity by that.
+    pads_k = [Waiver.SPECIAL_VALUES] * (problem.dt.src == "bf16" and problem.terms == 1)
+    return pads_k + special_values("onednn", problem) + int8_saturation(problem)
 
 
 def prepare(problem: Matmul, tensors: Tensors) -> Callable[[], None]:

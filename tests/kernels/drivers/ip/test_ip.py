@@ -2,8 +2,9 @@ import random
 
 import numpy as np
 import pytest
+from support.judging import statuses
 
-from opsweep.errors import Invalid, Unsupported
+from opsweep.errors import Invalid
 from opsweep.kernels import tuning
 from opsweep.kernels.harness.check import check
 from opsweep.kernels.harness.registry import Registry
@@ -51,15 +52,9 @@ def test_an_empty_minibatch_has_zero_gradients(direction):
 @pytest.mark.parametrize(("name", "solvable"), [("onednn", 106), ("torch", 31)])
 def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
-    rng, prepare, passes = random.Random(1), REGISTRY.implementation("ip", name).prepare, 0
-    for problem in (random_problem(rng, rng.choice(("f32", "f32", "u8:s8:u8"))) for _ in range(120)):
-        try:
-            status = check(problem, prepare).status
-        except Unsupported:
-            continue
-        assert status is not Status.FAILED, problem.text
-        passes += status is Status.PASSED
-    assert passes >= solvable
+    rng = random.Random(1)
+    problems = (random_problem(rng, rng.choice(("f32", "f32", "u8:s8:u8"))) for _ in range(120))
+    assert statuses((problem.text for problem in problems), name)[Status.PASSED] >= solvable
 
 
 def by_numpy(fault):
