@@ -160,8 +160,8 @@ class ProductData(Multiplied, AttributeData):
         share = min(SPARSE_TERMS / self.terms, 1)
         pool = self._floats("left", tensor, rng) / math.sqrt(share) * (rng.random(pool_size(tensor)) < share)
         has_f32_range = "f16" not in (*self.dt, self.acc_mode) and self.fpmath == "strict"
-        if has_f32_range and not (self.post_ops or is_integer(self.dt.dst)):
-            pool *= 2**20  # beyond the range of f16
+        if has_f32_range and not (self.post_ops or "bia" in self.tensors() or is_integer(self.dt.dst)):
+            pool *= 2**20  # beyond the range of f16; it would hide anything that is added
         values = filled(tensor, pool)
         if self._rows >= MANY_SUMS:
             values.flat[-1:] = np.inf  # where a kernel's tail is

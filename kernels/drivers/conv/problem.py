@@ -146,8 +146,6 @@ class Conv(Weighted):
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = self.layer_tensors(self._strides())
-        if "wei" in tensors and not tensors["wei"].is_open:  # so that they cannot be packed ahead
-            tensors["wei"] = replace(tensors["wei"], role=Role.INPUT)
         if not self.is_forward:
             return tensors
         dst = tensors.pop("dst")

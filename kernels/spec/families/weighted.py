@@ -111,13 +111,13 @@ class Weighted(Multiplied, _Directed):
             )
         )
         biases = [Tensor(dst.dims[1:2], self.bias_dtype)] if self.bias_dtype else []
+        # Weights in a given layout may change from call to call, so they cannot be packed ahead.
+        weights = replace(wei, role=Role.PARAMETER) if wei.is_open else wei
         if self.is_forward:
-            constants = zip(("wei", "bia"), (wei, *biases), strict=False)
-            parameters = {name: replace(tensor, role=Role.PARAMETER) for name, tensor in constants}
-            return {"src": src, **parameters, "dst": dst}
+            bias = {"bia": replace(biases[0], role=Role.PARAMETER)} if biases else {}
+            return {"src": src, "wei": weights, **bias, "dst": dst}
         if self.dir == "BWD_D":
-            wei, src = replace(wei, role=Role.PARAMETER), replace(src, role=Role.OUTPUT)
-            return {"diff_src": src, "wei": wei, "diff_dst": dst}
+            return {"diff_src": replace(src, role=Role.OUTPUT), "wei": weights, "diff_dst": dst}
         gradients = zip(("diff_wei", "diff_bia"), (wei, *biases), strict=False)
         return {"src": src, **{name: replace(t, role=Role.OUTPUT) for name, t in gradients}, "diff_dst": dst}
 

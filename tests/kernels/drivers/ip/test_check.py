@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.judging import parse, status_of
 
+from opsweep.kernels.harness.check import check
 from opsweep.kernels.spec.dtypes import convert
 from opsweep.records import Status
 
@@ -52,3 +53,13 @@ def test_a_narrowed_input_fails(direction, inputs, shape):
     assert status_of(line, kernel("")) is Status.PASSED
     for name in inputs.split():
         assert status_of(line, kernel(name)) is Status.FAILED, name
+
+
+@pytest.mark.parametrize(("tag", "status"), [("any", Status.PASSED), ("ab", Status.FAILED)])
+def test_only_weights_tagged_any_may_be_packed_ahead(tag, status):
+    def prepare(problem, tensors):
+        packed = tensors["wei"].T.copy()
+        return lambda: np.matmul(tensors["src"], packed, out=tensors["dst"])
+
+    with np.errstate(all="ignore"):
+        assert check(parse(f"--ip --dir=FWD_I --wtag={tag} mb4ic9oc5"), prepare).status is status
