@@ -88,6 +88,10 @@ def _is_a_wide_bf16_gru(p: Any) -> bool:
     return p.cfg == "bf16" and p.resets_state and p.shape.dhc >= 32 and not infers_packed
 
 
+def _sums_16_bit_gradients(p: Any) -> bool:
+    return not p.is_forward and p.dt.src != "f32" and p.overlap > 1
+
+
 FAULTS = (
     # binary
     Fault(
@@ -156,6 +160,20 @@ FAULTS = (
         ),
     ),
     # pool
+    Fault(
+        "onednn",
+        (3, 13),
+        "pool",
+        "adds up the gradients of overlapping averages in the 16-bit type of diff_src",
+        lambda p: _sums_16_bit_gradients(p) and p.alg != "max",
+    ),
+    Fault(
+        "torch",
+        (2, 13),
+        "pool",
+        "adds up the gradients of overlapping windows in the 16-bit type of diff_src",
+        _sums_16_bit_gradients,
+    ),
     # reduction
     # reorder
     Fault(

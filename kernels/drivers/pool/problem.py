@@ -1,5 +1,6 @@
 """pool: its options and tensors."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -48,6 +49,11 @@ class Pool(Minibatched, Directed):
             if not all(map(axis.taps, (*suspects, axis.output - 1))):
                 return True
         return False
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that may share one input."""
+        return math.prod(min(axis.output, -(-axis.extent // axis.stride)) for axis in self.shape.axes)
 
     @property
     def only_pools(self) -> bool:

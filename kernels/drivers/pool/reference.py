@@ -178,7 +178,7 @@ def _gradient(problem: Pool, inputs: Mapping[str, Array]) -> Expected:
         shares = dy / _divisors(problem).astype(np.float64)
         dx = _pooled(problem, shares, np.add, 0, backward=True)
         magnitudes = _pooled(problem, np.abs(shares, dtype=np.float32), np.add, 0, backward=True)
-    overlap = math.prod(min(axis.output, -(-axis.extent // axis.stride)) for axis in problem.shape.axes)
+    overlap = problem.overlap
     is_copy = problem.alg == "max" and overlap == 1
     magnitudes *= 0 if is_copy else eps(accumulator(problem, *problem.dt)) * ulps_of_sum(overlap)
     # Most inputs may rightly get nothing, and windows that overlap may share their maximum.

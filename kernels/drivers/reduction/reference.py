@@ -21,7 +21,7 @@ from ...reference.groups.data import (
     sparse,
     with_element,
 )
-from ...reference.groups.sums import accumulator, add_up, exactly, finite, summed
+from ...reference.groups.sums import accumulator, add_up, exactly, finite, is_coarse, summed
 from ...reference.values import filled, integers
 from ...spec.data_sets import DataSet
 from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
@@ -160,7 +160,7 @@ def _reduced(problem: Reduction, x: Array) -> Bounded:
         return total / loaded(problem.terms) if problem.alg == "mean" else total
     p = float(np.float32(problem.p))
     powers = np.abs(x) ** p if p in (1, 2) else np.abs(x, dtype=np.float64) ** p
-    total = summed(powers, axes, dtype, few_values=problem.sdt != "f32" and p != 1)
+    total = summed(powers, axes, dtype, few_values=p != 1 and is_coarse(x))
     # A power may be exp(p * log(x)), whose argument is rounded. The largest terms are what counts.
     of_power = POWER_ERROR + (p not in (1, 2)) * F32_EPS * np.abs(np.log(total.values))
     total, floor = Bounded(total.values, total.error + finite(of_power * total.values)), constant(problem.eps)

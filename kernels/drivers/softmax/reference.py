@@ -22,7 +22,7 @@ from ...reference.groups.data import (
     whole_range,
     with_element,
 )
-from ...reference.groups.sums import accumulator, add_up, exactly, finite, summed
+from ...reference.groups.sums import accumulator, add_up, exactly, finite, is_coarse, summed
 from ...reference.values import integers, realistic
 from ...spec.attributes.attributed import spread
 from ...spec.data_sets import DataSet
@@ -124,7 +124,7 @@ def _forward(problem: Softmax, inputs: Mapping[str, Array]) -> dict[str, Expecte
     # The relaxed modes let a kernel keep intermediate values, and not only sums, in a narrow type.
     interim = accumulator(problem, problem.sdt, problem.ddt)
     of_interim = 0 if interim == "f32" else 2 * eps(interim)
-    total = summed(powers, (problem.axis,), interim, inputs["src"].itemsize < 4)
+    total = summed(powers, (problem.axis,), interim, is_coarse(x))
     of_total = EXP_ERROR + F32_EPS * math.log(length or 1) + total.error / total.values
     if problem.is_log:
         y -= (offset := np.log(total.values))
@@ -156,7 +156,7 @@ def _backward(problem: Softmax, inputs: Mapping[str, Array]) -> Expected:
         error *= F32_EPS
         error += y * (total.error + (EXP_ERROR + 4 * F32_EPS) * np.abs(total.values)).astype(np.float32)
     else:
-        total = summed(products := dy * y, axes, dtype)
+        total = summed(products := dy * y, axes, dtype, is_coarse(y))
         of_total = total.error + F32_EPS * (add_up(np.abs(products), axes) + 2 * np.abs(total.values))
         dx = dy - total.values
         dx *= y

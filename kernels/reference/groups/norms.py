@@ -15,7 +15,7 @@ from ..bounds import Bounded
 from ..compare import F32_TINY
 from ..finish import finish
 from .norm_data import NormalisationData
-from .sums import accumulator, add_up, exactly, finite, group_dims, summed, ulps_of_sum
+from .sums import accumulator, add_up, exactly, finite, group_dims, is_coarse, summed, ulps_of_sum
 
 FORMULA_ERROR = 4 * F32_EPS  # of a term: a subtraction, a root, a reciprocal, and a few products and sums
 # Of the spread of a group. A running mean, or sums about a pivot, round more often than two passes do.
@@ -72,7 +72,7 @@ def _centre(problem: Normalisation, inputs: Mapping[str, Array]) -> tuple[Array,
     size, dtype = group_size(x.shape, problem.axes), _accumulator(problem)
     first = Bounded(mean) if problem.has("M") else _average(x, problem.axes, dtype)
     centred, level = x - first.values, np.abs(first.values)
-    second = _average(np.square(centred, dtype=np.float32), problem.axes, dtype, inputs["src"].itemsize < 4)
+    second = _average(np.square(centred, dtype=np.float32), problem.axes, dtype, is_coarse(x))
     variance, deviation = second.values, np.sqrt(second.values)
     # Running statistics round at every element, even where a plain sum is exact.
     drift = np.minimum(eps(dtype) * math.sqrt(size) * level, deviation / 2)
@@ -133,7 +133,7 @@ def _backward(problem: Normalisation, inputs: Mapping[str, Array]) -> dict[str, 
     def sums(weights: Array, over: Axes) -> tuple[Bounded, Bounded]:
         """Of the weights, and of their products with h."""
         plain = summed(weights, over, dtype)
-        moment = summed(np.multiply(weights, h, dtype=np.float32), over, dtype)
+        moment = summed(np.multiply(weights, h, dtype=np.float32), over, dtype, is_coarse(inputs["src"]))
         rounding = FORMULA_ERROR * add_up(np.abs(weights) * reach, over)
         return plain, Bounded(moment.values, moment.error + finite(rounding))
 

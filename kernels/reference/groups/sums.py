@@ -13,6 +13,8 @@ from ..compare import F32_TINY
 SIX_SIGMA = 6 / math.sqrt(12)  # of one rounding, in ULPs
 SPARE_ULPS = 2  # for roundings that carry a small error up through several binades
 FEW_TERMS = 16  # up to here the worst case is no larger than six standard deviations
+SAMPLE = 61
+LOW_BITS = 0xFF  # of an f32
 
 
 def group_dims(dims: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
@@ -29,6 +31,12 @@ def accumulator(problem: Attributed, *dtypes: str) -> str:
 def exactly(values: Array) -> Array:
     """In f32 if that holds every value of their type, as it is faster, and else in f64."""
     return values.astype(np.float64 if values.dtype == np.int32 else np.float32, copy=False)
+
+
+def is_coarse(values: Array) -> bool:
+    """Whether a sample has short mantissas, as exact data and the narrow types have, and so few values."""
+    sample = values.flat[:: values.size // SAMPLE + 1].astype(np.float32)
+    return not (sample.view(np.uint32) & LOW_BITS).any()
 
 
 def ulps_of_sum(terms: Error) -> Error:
@@ -48,7 +56,7 @@ def summed(terms: Array, axes: Axes, dtype: str = "f32", few_values: bool = Fals
 
     An addition loses at most the term's distance from a multiple of the largest partial sum's ULP. So zeros
     lose nothing, and nor does exact data. In a long sum most of those losses cancel, unless the terms take
-    `few_values`, as a function of a 16-bit input does.
+    `few_values`, as a function of coarse data does.
     """
     count, work = group_size(terms.shape, axes), np.abs(terms)
     total = terms.sum(axes, np.float64, keepdims=True)

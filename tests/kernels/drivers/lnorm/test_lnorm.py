@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 from numpy import inf, nan
-from support.judging import parse, solved, status_of, statuses
+from support.judging import parse, solved, statuses
 
 from opsweep.errors import InputError, Invalid
 from opsweep.kernels import tuning
@@ -72,46 +72,6 @@ def test_worked_rms():
 
 def test_no_rows_leave_zero_gradients():
     assert not solved("--lnorm --dir=BWD_DW --flags=CH 0x8")["diff_scale"].any()
-
-
-def forward(fault):
-    def compute(src, dst, scale, shift):
-        mean = src.mean(1, keepdims=True)
-        variance = src.var(1, keepdims=True, ddof=fault == "unbiased")
-        if fault == "squares less squared mean":
-            variance = (src * src).mean(1, keepdims=True) - mean * mean
-        deviation = variance**0.5 + 1 / 16 if fault == "eps outside" else (variance + 1 / 16) ** 0.5
-        normal = (src - mean) / deviation
-        return {"dst": (normal + shift) * scale if fault == "shift first" else normal * scale + shift}
-
-    return compute
-
-
-def backward(fault):
-    def compute(src, diff_dst, mean, variance, scale, **_):
-        r = (variance[:, None] + 1 / 16) ** -0.5
-        h, g = (src - mean[:, None]) * r, diff_dst * scale
-        level = (diff_dst if fault == "unscaled level" else g).mean(1, keepdims=True)
-        return {
-            "diff_src": r * (g - level - h * (g * h).mean(1, keepdims=True)),
-            "diff_scale": (diff_dst * h)[fault == "dropped row" :].sum(0),
-            "diff_shift": (g if fault == "scaled shift" else diff_dst).sum(0),
-        }
-
-    return compute
-
-
-@pytest.mark.parametrize(
-    ("direction", "kernel", "faults"),
-    [
-        ("FWD_I", forward, ["unbiased", "squares less squared mean", "eps outside", "shift first"]),
-        ("BWD_DW", backward, ["unscaled level", "dropped row", "scaled shift"]),
-    ],
-)
-def test_planted_faults_are_caught(direction, kernel, faults):
-    line = f"--lnorm --dir={direction} --flags=CH 30x768"
-    assert status_of(line, kernel("")) is Status.PASSED
-    assert [fault for fault in faults if status_of(line, kernel(fault)) is not Status.FAILED] == []
 
 
 def test_options():

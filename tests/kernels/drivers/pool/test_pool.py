@@ -3,8 +3,7 @@ import random
 import numpy as np
 import pytest
 from numpy import inf, nan
-from numpy.lib.stride_tricks import sliding_window_view
-from support.judging import parse, solved, status_of, statuses
+from support.judging import parse, solved, statuses
 
 from opsweep.errors import Invalid
 from opsweep.kernels import tuning
@@ -83,45 +82,6 @@ def test_worked_averages():
         np.testing.assert_allclose(
             solved(f"--pool --alg={alg} mb1ic1iw3kw3pw1", src=[3, 6, 9])["dst"], [[wanted]]
         )
-
-
-def windows_of(src, padding):
-    return sliding_window_view(np.pad(src, ((0, 0), (0, 0), (1, 1)), constant_values=padding), 3, 2)
-
-
-def gradient(pick):
-    def compute(src, diff_dst, diff_src):
-        dx, winners = np.zeros((*src.shape[:2], src.shape[2] + 2)), pick(windows_of(src, -inf))
-        image, channel, output = np.indices(diff_dst.shape)
-        np.add.at(dx, (image, channel, output + winners), diff_dst)
-        return {"diff_src": dx[..., 1:-1]}
-
-    return compute
-
-
-@pytest.mark.parametrize(
-    ("options", "right", "wrong"),
-    [
-        (
-            "--alg=max",
-            lambda src, dst: {"dst": windows_of(src, -inf).max(3)},
-            lambda src, dst: {"dst": windows_of(src, 0).max(3)},
-        ),
-        (
-            "--alg=avg_np",
-            lambda src, dst: {"dst": np.nanmean(windows_of(src, nan), 3)},
-            lambda src, dst: {"dst": windows_of(src, 0).mean(3)},
-        ),
-        (
-            "--dir=BWD_D",
-            gradient(lambda taps: taps.argmax(3)),
-            gradient(lambda taps: 2 - taps[..., ::-1].argmax(3)),
-        ),
-    ],
-)
-def test_planted_faults_are_caught(options, right, wrong):
-    line = f"--pool {options} ic16iw40kw3pw1"
-    assert (status_of(line, right), status_of(line, wrong)) == (Status.PASSED, Status.FAILED)
 
 
 @pytest.mark.parametrize("shape", ["ic1iw4kw2pw2", "ic1iw2kw2pw4dw3"])

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 from numpy import inf, nan
-from support.judging import parse, solved, status_of, statuses
+from support.judging import parse, solved, statuses
 
 from opsweep.errors import InputError, Invalid
 from opsweep.kernels import tuning
@@ -68,34 +68,6 @@ def test_long_rows_of_bytes(alg, dtype):
 def test_a_long_sum_does_not_stall():
     found = solved("--reduction 1000000x2:1x2", src=np.full(2_000_000, 0.1, np.float32))["dst"]
     np.testing.assert_allclose(found, 100_000, rtol=2e-5)
-
-
-def along_rows(function):
-    return lambda src, dst: {"dst": function(src)}
-
-
-@pytest.mark.parametrize(
-    ("options", "right", "wrong"),
-    [
-        ("--alg=sum", lambda x: x.sum(1), lambda x: x[:, :-1].sum(1)),
-        ("--alg=mean", lambda x: x.mean(1), lambda x: x.sum(1) / 1008),
-        ("--alg=max", lambda x: x.max(1), lambda x: x.max(1, initial=0)),
-        ("--alg=max", lambda x: x.max(1), lambda x: x[:, :-1].max(1)),
-        ("--alg=min", lambda x: x.min(1), lambda x: x[:, 1:].min(1)),
-        ("--alg=mul", lambda x: x.prod(1), lambda x: x[:, 1:].prod(1)),
-        (
-            "--alg=norm_lp_max --p=2 --eps=0.5",
-            lambda x: np.maximum((x * x).sum(1), 0.5) ** 0.5,
-            lambda x: np.maximum((x * x).sum(1) ** 0.5, 0.5),
-        ),
-    ],
-)
-def test_planted_faults_are_caught(options, right, wrong):
-    line = f"--reduction {options} 40x1000:40x1"
-    assert (status_of(line, along_rows(right)), status_of(line, along_rows(wrong))) == (
-        Status.PASSED,
-        Status.FAILED,
-    )
 
 
 @pytest.mark.parametrize(

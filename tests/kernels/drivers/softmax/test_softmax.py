@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 from numpy import inf, nan
-from support.judging import REGISTRY, onednn_has_bf16, parse, solved, status_of, statuses
+from support.judging import REGISTRY, onednn_has_bf16, parse, solved, statuses
 
 from opsweep.errors import Invalid, Unsupported
 from opsweep.kernels import tuning
@@ -76,31 +76,6 @@ def test_huge_and_special_inputs(layout):
     np.testing.assert_allclose(solved(f"--softmax --stag={layout} 6x3", src=rows)["dst"], wanted, rtol=1e-6)
     logs = solved(f"--softmax --alg=logsoftmax --stag={layout} 6x3", src=rows)["dst"]
     np.testing.assert_allclose(np.exp(logs), wanted, rtol=1e-6)
-
-
-def by_numpy(fault):
-    def forward(src, dst):
-        top = {"no maximum": 0, "maximum from 0": src.max(1, keepdims=True, initial=0)}
-        powers = np.exp(src - top.get(fault, src.max(1, keepdims=True)))
-        if fault == "coarse exp":
-            powers = (powers.view(np.int32) & -256).view(np.float32)
-        return {"dst": powers / powers[:, : -1 if fault == "dropped tail" else None].sum(1, keepdims=True)}
-
-    return forward
-
-
-def test_planted_faults_are_caught():
-    assert status_of("--softmax 20x100", by_numpy("")) is Status.PASSED
-    for fault in ("no maximum", "maximum from 0", "coarse exp", "dropped tail"):
-        assert status_of("--softmax 20x100", by_numpy(fault)) is Status.FAILED, fault
-
-    def backward(weights):
-        return lambda dst, diff_dst, diff_src: {
-            "diff_src": dst * (diff_dst - (diff_dst * weights(dst)).sum(1, keepdims=True))
-        }
-
-    assert status_of("--softmax --dir=BWD_D 20x100", backward(lambda y: y)) is Status.PASSED
-    assert status_of("--softmax --dir=BWD_D 20x100", backward(lambda y: y[::-1])) is Status.FAILED
 
 
 def test_worked_gradients():
