@@ -129,7 +129,7 @@ def _maxima(problem: Pool, src: Array) -> tuple[Array, Array | float]:
         error = finite(F32_EPS * np.abs(maxima) * (np.abs(maxima) > EXACT_IN_F32))
     # Libraries differ on a window that holds NaN, or only -inf.
     if (open_ := ~(maxima > -np.inf)).any():
-        error = np.where(open_ & (_live_taps(problem) > 0), np.inf, error)
+        error = np.where(open_ & (_live_taps(problem) > 0), np.float32(np.inf), error)
         maxima[open_] = limits(problem.dt.dst)[0]
     return maxima, error
 
@@ -161,13 +161,16 @@ def _routed(problem: Pool, src: Array, dy: Array) -> tuple[Array, Array]:
     """The sum of the gradients of the windows whose first maximum each input is, and of their magnitudes."""
     maxima = _pooled(problem, src, np.fmax, -np.inf)
     unclaimed = maxima > limits(problem.dt.dst)[0]
-    places, winners = np.arange(src.size).reshape(src.shape), np.full(dy.shape, src.size)
+    # Places count from 1, which leaves 0 for a window without a maximum.
+    places = np.arange(1, src.size + 1, dtype=np.min_scalar_type(src.size + 1)).reshape(src.shape)
+    winners = np.zeros(dy.shape, places.dtype)
     for outputs, read in _taps(problem):
         wins = (src[read] == maxima[outputs]) & unclaimed[outputs]
         unclaimed[outputs] ^= wins
-        np.copyto(winners[outputs], places[read], where=wins)
-    dx, magnitudes = (np.bincount(winners.ravel(), part.ravel(), src.size + 1) for part in (dy, np.abs(dy)))
-    return dx[:-1].reshape(src.shape), magnitudes[:-1].reshape(src.shape)
+        winners[outputs] += places[read] * wins
+    bins = winners.ravel().astype(np.intp)
+    dx, magnitudes = (np.bincount(bins, part.ravel(), src.size + 1) for part in (dy, np.abs(dy)))
+    return dx[1:].reshape(src.shape), magnitudes[1:].reshape(src.shape)
 
 
 def _gradient(problem: Pool, inputs: Mapping[str, Array]) -> Expected:

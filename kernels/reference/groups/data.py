@@ -36,8 +36,13 @@ def one_of_each_group(rng: np.random.Generator, dims: tuple[int, ...], axes: Axe
 
 def from_rows(rows: Array, dims: tuple[int, ...], axes: Axes) -> Array:
     """A tensor whose groups are these rows, over and over."""
-    order = [dim for dim in range(len(dims)) if dim not in axes] + list(axes)
-    return np.ascontiguousarray(repeat(rows, tuple(dims[dim] for dim in order)).transpose(np.argsort(order)))
+    others = tuple(dim for dim in range(len(dims)) if dim not in axes)
+    turns = np.arange(group_size(dims, others)) % max(len(rows), 1)
+    if len(dims) - 1 in axes:
+        order, matrix = others + axes, rows.take(turns, 0)
+    else:  # transposing the few rows is cheaper than transposing the tensor
+        order, matrix = axes + others, rows.T.take(turns, 1)
+    return np.ascontiguousarray(matrix.reshape([dims[dim] for dim in order]).transpose(np.argsort(order)))
 
 
 def noise(rng: np.random.Generator, dims: tuple[int, ...], dtype: str = "f32") -> Array:

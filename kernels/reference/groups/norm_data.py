@@ -24,6 +24,7 @@ from .data import (
     sparse,
     with_element,
 )
+from .sums import group_dims
 
 DEVIATIONS = (-4, -3, -2, -1, 1, 2, 3, 4)
 MEANS = (-3, -2, -1, 1, 2, 3)
@@ -55,7 +56,7 @@ class NormalisationData(Normalisation, AttributeData):
     def _mirrored(self, tensor: Tensor, rng: np.random.Generator) -> Array:
         """Groups whose sums are exact in any order, since the second half of each mirrors the first."""
         dims, size = tensor.dims, group_size(tensor.dims, self.axes)
-        half = draw(rng, Tensor((tensor.size // max(size, 1), size // 2)), DEVIATIONS)
+        half = draw(rng, Tensor((Tensor(group_dims(dims, self.axes)).size, size // 2)), DEVIATIONS)
         rows = np.concatenate([half, np.zeros((len(half), size % 2), np.float32), -half], 1)
         x = from_rows(rows, dims, self.axes)
         x += for_each_group(rng, dims, self.axes, np.array(MEANS) + 8 * (tensor.dtype == "u8"))

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ...spec.attributes.attributed import Attributed
 from ...spec.dtypes import Array, eps, is_integer, limits
@@ -15,6 +16,7 @@ SPARE_ULPS = 2  # for roundings that carry a small error up through several bina
 FEW_TERMS = 16  # up to here the worst case is no larger than six standard deviations
 SAMPLE = 61
 LOW_BITS = 0xFF  # of an f32
+EXPONENT_BITS = 0x7FF << 52  # of an f64
 
 
 def group_dims(dims: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
@@ -44,11 +46,11 @@ def ulps_of_sum(terms: Error) -> Error:
     return SPARE_ULPS + np.minimum(terms / 2, SIX_SIGMA * np.sqrt(terms * (1 + terms / PERIOD)))
 
 
-def add_up(terms: Array, axes: Axes) -> Array:
-    """Each group's sum in the terms' own type. `einsum` is much faster than `sum` on short groups."""
+def add_up(terms: Array, axes: Axes, dtype: DTypeLike | None = None) -> Array:
+    """Each group's sum, added in `dtype` or the terms' own. `einsum` is much faster than `sum` on short groups."""
     dims = range(terms.ndim)
-    sums = np.einsum(terms, dims, [dim for dim in dims if dim not in axes])
-    return np.reshape(sums, group_dims(terms.shape, axes)).astype(np.float64)
+    sums = np.einsum(terms, dims, [dim for dim in dims if dim not in axes], dtype=dtype)
+    return np.reshape(sums, group_dims(terms.shape, axes)).astype(np.float64, copy=not axes)
 
 
 def summed(terms: Array, axes: Axes, dtype: str = "f32", few_values: bool = False) -> Bounded:
@@ -59,9 +61,9 @@ def summed(terms: Array, axes: Axes, dtype: str = "f32", few_values: bool = Fals
     `few_values`, as a function of coarse data does.
     """
     count, work = group_size(terms.shape, axes), np.abs(terms)
-    total = terms.sum(axes, np.float64, keepdims=True)
-    largest = (work.sum(axes, np.float64, keepdims=True) + np.abs(total)) / 2
-    ulp = np.maximum(np.ldexp(eps(dtype), np.frexp(largest)[1] - 1), F32_TINY)
+    total = add_up(terms, axes, np.float64)
+    largest = (add_up(work, axes, np.float64) + np.abs(total)) / 2
+    ulp = np.maximum((largest.view(np.int64) & EXPONENT_BITS).view(np.float64) * eps(dtype), F32_TINY)
     work *= (1 / ulp).astype(work.dtype)
     losses = np.rint(work)
     np.abs(np.subtract(losses, work, out=losses), out=losses)
