@@ -105,8 +105,10 @@ class NormalisationData(Normalisation, AttributeData):
 
     def _patterns(self) -> list[Pattern]:
         """The edge values of src, or backward of diff_dst. The most telling come first."""
-        if not self.is_forward:  # NaN keeps to one place, so that it leaves most of lnorm's diff_scale finite
-            return [sparse(), with_element(0, np.nan, sparse())]
+        if not self.is_forward:
+            # NaN keeps to one place, so that it leaves most of lnorm's diff_scale finite. Under a relu's mask
+            # it would be kept by a product and dropped by a select, and both are right.
+            return [sparse()] if self.has("RA") else [sparse(), with_element(0, np.nan, sparse())]
         src = self.tensors()["src"]
         low, high = limits(src.dtype)
         if self.has("G"):

@@ -36,11 +36,16 @@ def test_random_problems(monkeypatch):
     assert statuses(random_lines(0, 70), threads=(1, 2, 3))[Status.PASSED] > 55
 
 
-@pytest.mark.parametrize(("name", "solvable"), [("onednn", 125), ("torch", 62)])
+@pytest.mark.parametrize(("name", "solvable"), [("onednn", 117), ("torch", 62)])
 def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
     # oneDNN mishandles the padding of blocks in this driver.
     assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] >= solvable
+
+
+def test_onednn_has_a_known_fault_in_the_gradient_of_an_rms_norm(onednn):
+    lines = [f"--lnorm --dir=BWD_D --flags={flags} 8x100" for flags in ("M", "GM")]
+    assert statuses(lines, "onednn") == {Status.UNSUPPORTED: 1, Status.PASSED: 1}
 
 
 def test_onednn_reads_operands_rightly_beside_a_dim_of_1(onednn):

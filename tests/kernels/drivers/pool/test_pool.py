@@ -63,7 +63,10 @@ def test_a_window_with_more_taps_than_a_byte_counts():
 @pytest.mark.parametrize(("name", "solvable"), [("onednn", 116), ("torch", 46)])
 def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
-    assert statuses(random_lines(1, 150, tame=0.7), name)[Status.PASSED] >= solvable
+    counts = statuses(random_lines(1, 150, tame=0.7), name)
+    # Whether the known fault in 16-bit gradients shows depends on the processor.
+    assert counts[Status.PASSED] + counts[Status.UNSUPPORTED] >= solvable
+    assert counts[Status.UNSUPPORTED] <= 3
 
 
 @pytest.mark.parametrize("shape", ["ic1iw10kw2sw2", "ic5iw2kw2"])

@@ -3,12 +3,11 @@ import random
 import numpy as np
 import pytest
 from numpy import inf, nan
-from support.judging import REGISTRY, onednn_has_bf16, parse, solved, statuses
+from support.judging import onednn_has_bf16, parse, solved, statuses, verdict_of
 
-from opsweep.errors import Invalid, Unsupported
+from opsweep.errors import Invalid
 from opsweep.kernels import tuning
 from opsweep.kernels.groups import walk
-from opsweep.kernels.harness.check import check
 from opsweep.kernels.spec.problem import checked_tensors
 from opsweep.records import Status
 
@@ -63,10 +62,11 @@ def test_others_agree_with_the_reference(name, solvable, request):
     assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] >= solvable
 
 
-def test_onednn_is_kept_from_writing_past_a_narrow_gradient(onednn):
-    problem = parse("--softmax --dir=BWD_D --sdt=bf16 --stag=aBx16b --axis=2 1x9x3")
-    with pytest.raises(Unsupported, match="past its end" if onednn_has_bf16() else "has no softmax"):
-        check(problem, REGISTRY.implementation("softmax", "onednn").prepare)
+def test_onednn_writing_past_a_narrow_gradient_is_a_known_fault(onednn):
+    line = "--softmax --dir=BWD_D --sdt=bf16 --stag=aBx16b --axis=2 1x9x3"
+    if not onednn_has_bf16():
+        pytest.skip("oneDNN has no bf16 softmax on this processor")
+    assert "past its end" in verdict_of(line, "onednn").reason
 
 
 @pytest.mark.parametrize("layout", ["ab", "ba"])
