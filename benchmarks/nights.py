@@ -101,7 +101,12 @@ def batch(sizes, threshold):
         {"driver": "reorder", "shapes": sizes[1::2]},
         {"driver": "eltwise", "alg": "relu", "shapes": sizes[::2]},
     ]
-    settings = {"plugins": "plugin.py", "impl": "c", "threads": [1, "all"], "threshold": threshold}
+    settings = {
+        "plugins": "plugin.py",
+        "impl": "c",
+        "threads": [1, "all"],
+        "findings": {"threshold": threshold},
+    }
     return json.dumps({"source": {"repo": "repo", "build": BUILD}, **settings, "cases": cases})
 
 

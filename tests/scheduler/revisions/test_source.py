@@ -5,7 +5,9 @@ from types import SimpleNamespace
 import pytest
 from support import PACED_PLUGIN, commit, git, write
 
-from opsweep.records import Case, Kind
+from opsweep.analysis.verdict import speed_verdict
+from opsweep.errors import Unavailable
+from opsweep.records import Case, Kind, Pair, Result, Status
 from opsweep.scheduler.planning.plan import Request, make_plan
 from opsweep.scheduler.revisions.bisect import bisect, search
 from opsweep.scheduler.worker import code
@@ -180,14 +182,15 @@ def test_a_run_is_not_resumed_at_another_commit(repo, cli):
     assert cli("run", "--resume", 1).code == 0
 
 
-def test_bisect_by_time_skips_what_has_no_time_and_is_not_misled_by_a_drifting_host():
-    times = {"good": 1.0, "a": 1.0, "b": 1.0, "broken": None, "c": 1.2, "bad": 1.2}
-    drift = iter([1, 1.3, 1.6, 1.9, 2.2])
+def bisect_simulated(times, kind, change):
+    """Among commits with these times, which pairs measure to within 1%."""
 
-    def measure(cases, commits, rounds):
-        pace = next(drift)
-        timings = [times[name] and SimpleNamespace(time_ms=times[name] * pace) for name in commits]
-        return [[SimpleNamespace(timing=timing, status="crashed", reason="")] for timing in timings]
+    def measure(cases, commit, control, threshold):
+        pair = None
+        if times[commit]:
+            interval = [times[commit] / times[control] * error for error in (1, 0.99, 1.01)]
+            pair = Pair(speed_verdict(*interval, threshold), *interval, times[control])
+        return [Result(cases[0], "zen5", "a", Status.PASSED if pair else Status.CRASHED, pair=pair)]
 
     bench = SimpleNamespace(
         measure=measure,
@@ -196,10 +199,19 @@ def test_bisect_by_time_skips_what_has_no_time_and_is_not_misled_by_a_drifting_h
         cases=[],
         observer=SimpleNamespace(say=print),
     )
-    assert bisect(bench, Case("--reorder 20", "paced", 1, "none", driver="reorder"), Kind.SLOWER, "good") == [
-        "broken",
-        "c",
-    ]
+    return bisect(bench, Case("--reorder 20", "paced"), kind, "good", change)
+
+
+@pytest.mark.parametrize(("kind", "after"), [(Kind.SLOWER, 1.2), (Kind.FASTER, 0.8)])
+def test_bisect_by_time_skips_what_has_no_time(kind, after):
+    times = {"good": 1.0, "a": 1.03, "b": 0.97, "broken": None, "c": after, "bad": after}
+    assert bisect_simulated(times, kind, after - 1) == ["broken", "c"]
+
+
+@pytest.mark.parametrize(("bad", "told"), [(197, r"\+7.1% .* the finding has \+45.9%"), (90, "-51"), (None, "crashed")])
+def test_bisect_says_so_when_its_ends_do_not_reproduce_the_finding(bad, told):
+    with pytest.raises(Unavailable, match=f"does not show here: beside good, bad gives {told}"):
+        bisect_simulated({"good": 184, "a": 184, "bad": bad}, Kind.SLOWER, 197 / 135 - 1)
 
 
 @pytest.mark.parametrize("first_bad", range(32))
