@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from ..records import SpeedVerdict
 
-CONFIDENCE = 0.99  # high, as a sweep has many cases and looks at each after every round
-TRIMMED_SHARE = 0.15  # of the rounds at each end, so that a few stalled ones cannot hold a verdict up
+CONFIDENCE = 0.95
+TRIMMED_SHARE = 0.2  # of the rounds at each end, so that a few stalled ones cannot hold a verdict up
 
 
-def ratio_interval(ratios: Sequence[float]) -> tuple[float, float, float]:
+def ratio_interval(ratios: Sequence[float], confidence: float = CONFIDENCE) -> tuple[float, float, float]:
     """The ratio that several rounds agree on, and the ends of its interval. One round gives no interval.
 
     It is the trimmed mean of their logarithms, with Tukey and McLaughlin's t interval.
@@ -24,7 +24,7 @@ def ratio_interval(ratios: Sequence[float]) -> tuple[float, float, float]:
     kept = logs[trimmed : count - trimmed]
     winsorised = [kept[0]] * trimmed + kept + [kept[-1]] * trimmed
     error = math.sqrt(statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1)))
-    mean, margin = statistics.fmean(kept), error * stdtrit(len(kept) - 1, (1 + CONFIDENCE) / 2)
+    mean, margin = statistics.fmean(kept), error * stdtrit(len(kept) - 1, (1 + confidence) / 2)
     return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
 
 

@@ -1,9 +1,9 @@
 """One case on one machine, from its first visit to its result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...analysis.detect.intervals import MIN_ROUNDS, summarise
-from ...analysis.verdict import ratio_interval, speed_verdict
+from ...analysis.verdict import CONFIDENCE, ratio_interval, speed_verdict
 from ...records import (
     SOLVED,
     Case,
@@ -29,9 +29,12 @@ MAX_ROUNDS = 11
 # Pairs of (ms, rounds): a case that has cost this much stops after this many rounds, even if it is noisy.
 COST_LIMITS = ((60_000, 3), (10_000, MIN_ROUNDS))
 PAIRED_ROUNDS_FACTOR = 3  # a pair that stays undecided gets this many times the rounds of a case alone
+MIN_ROUNDS_FOR_SAME = 3
+# A sweep has many cases and looks at each after every round, so it takes this much to stop early at a change.
+EARLY_CONFIDENCE = 0.99
 # The least and the most that a paired round lasts. Starting its two processes costs more than either, so a
 # pair that its first rounds have left undecided gets longer ones.
-FIRST_ROUND_SECONDS, LATER_ROUND_SECONDS = (0.012, 0.04), (0.03, 0.25)
+FIRST_ROUND_SECONDS, LATER_ROUND_SECONDS = (0.006, 0.025), (0.015, 0.25)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,13 +113,16 @@ class Measurement:
 
     def _is_pair_done(self, rounds: int) -> bool:
         most = PAIRED_ROUNDS_FACTOR * self.job.max_rounds
-        is_decided = self._estimate()[0] is not SpeedVerdict.INCONCLUSIVE
         if any(self.cost_ms > cost_ms and rounds >= count for cost_ms, count in COST_LIMITS):
-            return is_decided or rounds >= min(most, USUAL_ROUNDS)
-        return rounds >= most or (is_decided and rounds >= min(most, MIN_ROUNDS))
+            most = min(most, USUAL_ROUNDS)
+        if rounds >= most:
+            return True
+        if self._estimate()[0] is SpeedVerdict.SAME:
+            return rounds >= MIN_ROUNDS_FOR_SAME
+        return rounds >= MIN_ROUNDS and self._estimate(EARLY_CONFIDENCE)[0] is not SpeedVerdict.INCONCLUSIVE
 
-    def _estimate(self) -> tuple[SpeedVerdict, float, float, float]:
-        estimate = ratio_interval([outcome.ratio for outcome in self.outcomes if outcome.ratio])
+    def _estimate(self, confidence: float = CONFIDENCE) -> tuple[SpeedVerdict, float, float, float]:
+        estimate = ratio_interval([outcome.ratio for outcome in self.outcomes if outcome.ratio], confidence)
         return speed_verdict(*estimate, self.job.threshold), *estimate
 
     @property
@@ -134,6 +140,7 @@ class Measurement:
         elif timing and last.control:
             speed, ratio, low, high = self._estimate()
             pair = Pair(speed, ratio, low, high, timing.time_ms / ratio, last.control.loaded)
+            timing = replace(timing, noisy=speed is SpeedVerdict.INCONCLUSIVE)
         return Result(
             self.job.case,
             self.job.machine,

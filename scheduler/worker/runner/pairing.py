@@ -1,7 +1,8 @@
 """Time one round of a case beside its control.
 
-The two runners take turns of about a millisecond on the same cores, in the order ABBA, and the one that waits
-is stopped. The ratio of two adjacent turns is then free of the clock rate and of what else the host is doing.
+The two runners take turns of under a millisecond, or of one call, on the same cores and in the order ABBA.
+The one that waits is stopped. The ratio of two adjacent turns is then free of the clock rate, and of what
+else the host is doing.
 """
 
 import statistics
@@ -15,9 +16,10 @@ from opsweep.records import RIGHT, SOLVED, Round
 from .handle import Runner, memory_file
 from .messages import Outcome, Signal, Visit, Window
 
-FIRST_TURN = Window(0.001, min_calls=1)
+FIRST_TURN = Window(0.0005, min_calls=1, warm_up=0.001)
 TURN = replace(FIRST_TURN, warm_up=0.0002)  # the other side has just had the caches
 LONG_CALL_MS = 20  # beside this, refilling the caches costs too little to be worth a call of warm-up
+MAX_SETUP_SECONDS = 0.25
 ONE_CALL = Window(exact_calls=1, warm_up=0)
 
 
@@ -50,7 +52,9 @@ def paired_round(
         if last.status not in SOLVED or (last := control.share(file, shared.blocks)).status not in SOLVED:
             return _alone(runner, visit, last)
 
-    turns, last, failed = _take_turns(runner, control, effort)
+    # Where filling the tensors is what costs, longer rounds are cheaper than more of them.
+    setup_seconds = min(2 * last.cost_ms / 1e3, MAX_SETUP_SECONDS)
+    turns, last, failed = _take_turns(runner, control, replace(effort, most=max(effort.most, setup_seconds)))
     if failed is control:
         return _alone(runner, visit, last)
     if failed:

@@ -6,7 +6,7 @@ from itertools import cycle
 
 import pytest
 
-from opsweep.analysis.verdict import ratio_interval, speed_verdict
+from opsweep.analysis.verdict import CONFIDENCE, ratio_interval, speed_verdict
 from opsweep.records import Case, Host, Launch, Round, Status
 from opsweep.scheduler.cluster.measurement import Control, Job, Measurement
 from opsweep.scheduler.worker.code import Package
@@ -50,16 +50,17 @@ def test_the_verdict_of_an_interval(ratio, low, high, verdict):
 def test_the_interval_holds_the_true_ratio_as_often_as_it_says(rounds):
     rng = random.Random(rounds)
     draws = ([1.1 * math.exp(rng.gauss(0, 0.02)) for _ in range(rounds)] for _ in range(2000))
-    assert 8 <= sum(not low <= 1.1 <= high for _, low, high in map(ratio_interval, draws)) <= 36
+    held = sum(low <= 1.1 <= high for _, low, high in map(ratio_interval, draws)) / 2000
+    assert held == pytest.approx(CONFIDENCE, abs=0.025)
 
 
 @pytest.mark.parametrize(
     ("ratios", "rounds", "verdict"),
     [
-        ([1.0, 1.001], 5, "same"),
+        ([1.0, 1.001], 3, "same"),
         ([1.08, 1.081], 5, "slower"),
         ([0.5, 0.51], 5, "faster"),
-        ([2.0, *[1.0] * 20], 7, "same"),  # one stalled round
+        ([2.0, *[1.0] * 20], 5, "same"),  # one stalled round
         ([0.8, 1.3], 33, "inconclusive"),
     ],
 )

@@ -208,7 +208,9 @@ def test_bisect_by_time_skips_what_has_no_time(kind, after):
     assert bisect_simulated(times, kind, after - 1) == ["broken", "c"]
 
 
-@pytest.mark.parametrize(("bad", "told"), [(197, r"\+7.1% .* the finding has \+45.9%"), (90, "-51"), (None, "crashed")])
+@pytest.mark.parametrize(
+    ("bad", "told"), [(197, r"\+7.1% .* the finding has \+45.9%"), (90, "-51"), (None, "crashed")]
+)
 def test_bisect_says_so_when_its_ends_do_not_reproduce_the_finding(bad, told):
     with pytest.raises(Unavailable, match=f"does not show here: beside good, bad gives {told}"):
         bisect_simulated({"good": 184, "a": 184, "bad": bad}, Kind.SLOWER, 197 / 135 - 1)
