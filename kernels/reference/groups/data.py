@@ -16,7 +16,8 @@ from .sums import group_dims
 Pattern = Callable[[np.random.Generator, Array], Array]
 
 SPARSE_TERMS = 6
-SMALL = 2**18  # elements; a larger problem gets one set of edge values, however few its groups
+SMALL = 2**18  # elements; a larger problem with few groups is sure of only the first patterns
+FIRST_PATTERNS = 2
 MEANS = (0.5, -8, 2, -0.1, 30, -3, 0.02)  # of successive groups of realistic data, in standard deviations
 
 
@@ -75,7 +76,8 @@ def moments(data: DataSet, dims: tuple[int, ...], axes: Axes, low: float, high: 
 def sets_for(patterns: Sequence[Pattern], dims: tuple[int, ...], axes: Axes) -> list[DataSet]:
     """The usual data sets, with enough edge sets for each pattern to come up in some group."""
     groups, size = Tensor(group_dims(dims, axes)).size, Tensor(dims).size
-    return data_sets(edge=-(-len(patterns) // groups) if 0 < size <= SMALL else 1)
+    wanted = len(patterns) if size <= SMALL else min(len(patterns), FIRST_PATTERNS)
+    return data_sets(edge=-(-wanted // groups) if size else 1)
 
 
 def patterned(patterns: Sequence[Pattern], name: str, tensor: Tensor, axes: Axes, data: DataSet) -> Array:

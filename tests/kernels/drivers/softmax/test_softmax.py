@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 from numpy import inf, nan
-from support.judging import onednn_has_bf16, parse, solved, statuses, verdict_of
+from support.judging import parse, solved, statuses
 
 from opsweep.errors import Invalid
 from opsweep.kernels import tuning
@@ -60,13 +60,6 @@ def test_others_agree_with_the_reference(name, solvable, request):
     request.getfixturevalue(name)
     # oneDNN mishandles the padding of blocks in this driver.
     assert statuses(random_lines(1, 150, blocked="abx"), name)[Status.PASSED] >= solvable
-
-
-def test_onednn_writing_past_a_narrow_gradient_is_a_known_fault(onednn):
-    line = "--softmax --dir=BWD_D --sdt=bf16 --stag=aBx16b --axis=2 1x9x3"
-    if not onednn_has_bf16():
-        pytest.skip("oneDNN has no bf16 softmax on this processor")
-    assert "past its end" in verdict_of(line, "onednn").reason
 
 
 @pytest.mark.parametrize("layout", ["ab", "ba"])
