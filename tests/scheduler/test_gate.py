@@ -32,7 +32,7 @@ def prepare(problem, tensors):
         time.sleep(0.05)
 
     def run():
-        end = time.perf_counter() + (1 if fault == "recover" else pacer.MS) / 1e3
+        end = time.perf_counter() + (1 if fault == "recover" else pacer.PACE) * 2e-4
         tensors["dst"][...] = tensors["src"] + 1 if fault == "err" else tensors["src"]
         while time.perf_counter() < end:
             pass
@@ -61,8 +61,8 @@ def findings(*fields):
 
 @pytest.mark.cluster
 def test_a_slow_library_holds_the_gate_whatever_happens_to_the_runs(job, cli, tmp_path):
-    def library(ms, fault=""):
-        write("library/pacer.py", f"MS, WHILE_CONFIRMING = {ms}, {fault!r}")
+    def library(pace, fault=""):
+        write("library/pacer.py", f"PACE, WHILE_CONFIRMING = {pace}, {fault!r}")
 
     write("plugin/paced.py", PLUGIN.format(home=str(tmp_path)))
     batch = write("b.yaml", f"plugins: plugin/paced.py\n{CASES}")
@@ -95,7 +95,7 @@ def test_what_confirmation_shows_counts(job, tmp_path):
     batch = write("b.yaml", f"plugins: plugin/paced.py\n{CASES}")
     codes = []
     for settings in ("1, ''", "3, 'err'", "3, 'recover'"):
-        write("library/pacer.py", f"MS, WHILE_CONFIRMING = {settings}")
+        write("library/pacer.py", f"PACE, WHILE_CONFIRMING = {settings}")
         codes.append(job(batch).code)
     assert codes == [4, 1, 0]
     assert findings("kind", "run") == [("newly failing", 2), ("recovered", 3)]
