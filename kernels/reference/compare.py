@@ -14,7 +14,7 @@ F32_BELOW_S32_MAX = 2_147_483_520  # where a conversion that clamps in f32 tops 
 F32_TINY = 2.0**-126  # results below this may be flushed to zero
 MIN_SIZE_TO_MISTRUST = 10
 SAMPLE = 32  # enough elements to tell that an output is not exact
-BLOCK = 8192  # elements judged at a time, so that the wide copies of them stay in cache
+BLOCK = 16_000  # elements judged at a time, so that the wide copies of them stay in cache
 
 
 class Comparison(NamedTuple):
@@ -44,7 +44,9 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
     )
     with blocks, np.errstate(invalid="ignore", over="ignore"):
         for stored, values, absolute, outside in blocks:
-            found, wide = stored.astype(np.float64), values.astype(np.float64, copy=False)
+            # f32 holds the difference of two close f32 values exactly.
+            common = np.float32 if values.dtype == np.float32 and dtype != "s32" else np.float64
+            found, wide = stored.astype(common, copy=False), values.astype(common, copy=False)
             right = np.clip(wide, *limits(dtype)) if is_integer(dtype) else wide
             gap = np.abs(found - right)
             # A quick test that most elements pass. The full one allows for the conversion to `dtype`.
@@ -53,24 +55,33 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
             else:
                 outside[...] = ~(gap <= absolute) if dtype == "f32" else stored != convert(values, dtype)
             if len(doubtful := np.flatnonzero(outside)):
-                rest = replace(expected, values=wide[doubtful], absolute=absolute[doubtful])
+                rest = replace(
+                    expected, values=wide[doubtful].astype(np.float64), absolute=absolute[doubtful]
+                )
                 outside[doubtful] = ~(
                     _tolerated(found[doubtful], rest, dtype) | (nan_is_waived & np.isnan(rest.values))
                 )
             if expected.signed_zeros and not is_integer(dtype):
                 outside |= (wide == 0) & (np.signbit(wide) != np.signbit(found))
-            if not np.isfinite(gap.max() + absolute.max()):
+            squares = _sum_of_squares(gap), _sum_of_squares(right)
+            if not math.isfinite(sum(squares) + absolute.max()):
                 counted = np.isfinite(gap + absolute)
-                gap, right = gap[counted], right[counted]
-            squared_error += np.einsum("i,i", gap, gap)  # `dot` would wake the threads of BLAS
-            squared_size += np.einsum("i,i", right, right)
-    error = math.sqrt(float(squared_error) / float(squared_size or 1))
+                squares = (
+                    _sum_of_squares(gap[counted].astype(float)),
+                    _sum_of_squares(right[counted].astype(float)),
+                )
+            squared_error, squared_size = squared_error + squares[0], squared_size + squares[1]
+    error = math.sqrt(squared_error / (squared_size or 1))
     if wrong.any():
         if not _are_finite(got, expected, wrong):
             return Comparison(np.nonzero(wrong), math.inf)
         if not expected.norm or error > expected.norm:
             return Comparison(np.nonzero(wrong), error)
     return Comparison((np.empty(0, np.intp),) * got.ndim, error)
+
+
+def _sum_of_squares(values: Array) -> float:
+    return float(np.einsum("i,i", values, values))  # `dot` would wake the threads of BLAS
 
 
 @np.errstate(invalid="ignore")  # widening a signalling NaN warns

@@ -26,6 +26,7 @@ class Precision:
     operands: float = 0.0  # the epsilon of the type that `attr-fpmath` lets operands be rounded to
     accumulator: float = 0.0  # that of the accumulator, where `attr-acc-mode` allows one narrower than f32
     addend: float = 0.0  # the largest bias or old dst that the accumulator may start from
+    is_f32_result: bool = True
 
     @property
     def is_reduced(self) -> bool:
@@ -63,7 +64,10 @@ def precision_of(problem: Multiplied, inputs: Mapping[str, Array]) -> Precision:
     accumulator = {"f16": eps("f16"), "relaxed": narrowest, "any": narrowest}.get(problem.acc_mode, 0.0)
     integer = src in BYTES and wei in BYTES and problem.acc_mode in ("strict", "s32")
     integer &= all(abs(point.value or 0) < 2**14 for point in problem.zero_points)  # or s32 could overflow
-    return Precision(integer, operands, accumulator * (not are_integers), _addend(problem, inputs))
+    result = (wei if "src" in inputs else src) if "diff_dst" in inputs else dst
+    return Precision(
+        integer, operands, accumulator * (not are_integers), _addend(problem, inputs), result == "f32"
+    )
 
 
 def _addend(problem: Multiplied, inputs: Mapping[str, Array]) -> float:
@@ -106,13 +110,20 @@ def product(
 
     `offsets` are the largest zero points that have been taken off each side. A kernel may multiply them out.
     """
+    sparse = is_sparse(left)
+    if sparse and left.size < right.size:  # a few sparse rows use only a few rows of the other side
+        used = np.flatnonzero(left.any(tuple(range(left.ndim - 1))))
+        if 0 < 2 * len(used) < left.shape[-1] and not any(offsets):
+            left, right = left[..., used], right[..., used, :]
+    if precision.integer:
+        return _integer_product(left, right), 0.0
     left, right = (side if side.itemsize >= 4 else side.astype(np.float32) for side in (left, right))
     terms = left.shape[-1]
     if not precision.is_reduced and are_exact(terms, left, right, unit):
         return left.astype(np.float32, copy=False) @ right.astype(np.float32, copy=False), 0.0
-    sums = left.astype(np.float64, copy=False) @ right.astype(np.float64, copy=False)
-    if precision.integer:
-        return sums, 0.0
+    # The error of BLAS in f32 is far within the bound, but would blur the measured error of an f32 result.
+    wide = np.float64 if precision.is_f32_result and not sparse else np.float32
+    sums = left.astype(wide, copy=False) @ right.astype(wide, copy=False)
     if any(offsets):
         left, right = (
             np.abs(side) + np.float32(2 * offset) for side, offset in zip((left, right), offsets, strict=True)
@@ -120,7 +131,7 @@ def product(
     # Hölder's inequality bounds each sum from its row and its column, at no cost of a second product.
     magnitude = _norms(left, -1) * _norms(right, -2)
     nonzero: Error = terms
-    if is_sparse(left):
+    if sparse:
         nonzero = np.count_nonzero(left, -1, keepdims=True)
         largest_right = np.maximum(right.max(-2, keepdims=True), -right.min(-2, keepdims=True))
         magnitude = np.minimum(magnitude, np.abs(left).sum(-1, keepdims=True) * largest_right)
@@ -130,6 +141,18 @@ def product(
             _norms(np.square(left, dtype=float), -1) * _norms(np.square(right, dtype=float), -2)
         )
     return sums, precision.error(nonzero, sums, magnitude, l2_norm)
+
+
+def _integer_product(left: Array, right: Array) -> Array:
+    """Exact, from parts of K that are short enough for f32, in which BLAS is twice as fast as in f64."""
+    length = int(EXACT_IN_F32 // max(largest(left) * largest(right), 1))
+    if length < 128:
+        return left.astype(np.float64) @ right.astype(np.float64)
+    parts = (
+        left[..., k : k + length].astype(np.float32) @ right[..., k : k + length, :].astype(np.float32)
+        for k in range(0, max(left.shape[-1], 1), length)
+    )
+    return next(parts) if left.shape[-1] <= length else sum(parts, np.zeros(1))
 
 
 def _norms(values: Array, axis: int) -> Array:

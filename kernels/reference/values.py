@@ -1,10 +1,12 @@
 """Realistic and special values of any type, from which drivers make their data."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..spec.dtypes import NUMPY, Array, convert, is_integer, limits
-from ..spec.tensors import Tensor, pool_size, repeat
+from ..spec.tensors import PERIOD, Tensor, pool_size, repeat
 
 NON_FINITE = (np.inf, -np.inf, np.nan)
 # Quiet and signalling, of both signs. Rounding carries some into the sign bit, and truncation makes
@@ -33,7 +35,15 @@ def integers(rng: np.random.Generator, tensor: Tensor, low: float = -np.inf, hig
 
 def normal(rng: np.random.Generator, count: int, mean: float = 0.0, deviation: float = 1.0) -> Array:
     """In f64, because NumPy's f32 draws leave the last bits of small values 0."""
-    return rng.normal(mean, deviation, count)
+    if not PERIOD // 16 < count <= PERIOD:
+        return rng.normal(mean, deviation, count)
+    start = rng.integers(len(_normals()) - count)  # a random stretch of one long draw is ten times as quick
+    return _normals()[start : start + count] * deviation + mean
+
+
+@cache
+def _normals() -> Array:
+    return np.random.default_rng(0).standard_normal(8 * PERIOD)
 
 
 def log_uniform(rng: np.random.Generator, count: int, low: float, high: float, signed: bool = False) -> Array:
