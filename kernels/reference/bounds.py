@@ -28,8 +28,8 @@ def operation(function: Operation) -> Operation:
 
     @wraps(function)
     def checked(*arguments: Any) -> "Bounded":
-        result, unknown, overflows = function(*arguments), np.False_, np.False_
-        in_f32 = list(arguments)
+        result, in_f32 = function(*arguments), list(arguments)
+        unknown = overflows = np.zeros((), bool)
         for place, operand in enumerate(arguments):
             if isinstance(operand, Bounded) and not operand.is_ordinary:
                 reach = np.abs(operand.values) + operand.error

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from opsweep.errors import Unsupported
 from opsweep.records import Waiver
 
+from ...bindings.onednn.api import has_isa
 from ...bindings.onednn.binding import Binding
 from ...bindings.onednn.memory import descriptor, size_of, with_compensation
 from ...harness.workspace import Tensors
@@ -18,7 +19,9 @@ def waivers(problem: Reorder) -> list[Waiver]:
         return []
     layouts = [problem.tensors()[name].layout for name in ("src", "dst")]
     is_ragged = any(layout.padded != layout.dims for layout in layouts)
-    is_plain = "f16" in (problem.sdt, problem.ddt) or problem.runtime_dim_mask or is_ragged
+    types = (problem.sdt, problem.ddt)
+    lacks_type = "f16" in types or ("bf16" in types and not has_isa("avx512_core"))
+    is_plain = lacks_type or problem.runtime_dim_mask or is_ragged
     return [Waiver.SPECIAL_VALUES] if is_plain else []
 
 

@@ -117,7 +117,7 @@ def _neighbours(axis: Axis) -> Any:
 
 def _along_each_axis(matrices: list[Any], data: Array, dtype: type = np.float64) -> Array:
     """Works with images and channels last, so that each product moves whole rows."""
-    result = np.moveaxis(data, (0, 1), (-2, -1)).astype(dtype, order="C")
+    result: Array = np.moveaxis(data, (0, 1), (-2, -1)).astype(dtype, order="C")
     for dim, taps in enumerate(matrices):
         moved = np.moveaxis(result, dim, 0)
         product = taps.astype(dtype) @ moved.reshape(len(moved), math.prod(moved.shape[1:]))
