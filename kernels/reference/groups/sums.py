@@ -1,9 +1,9 @@
 """Sums over groups, with their error bounds. A group is the elements that differ only along its `axes`."""
 
 import math
+from string import ascii_lowercase
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ...spec.attributes.attributed import Attributed
 from ...spec.dtypes import Array, eps, is_integer, limits
@@ -46,10 +46,11 @@ def ulps_of_sum(terms: Error) -> Error:
     return SPARE_ULPS + np.minimum(terms / 2, SIX_SIGMA * np.sqrt(terms * (1 + terms / PERIOD)))
 
 
-def add_up(terms: Array, axes: Axes, dtype: DTypeLike | None = None) -> Array:
-    """Each group's sum, added in `dtype` or the terms' own. `einsum` is much faster than `sum` on short groups."""
-    dims = range(terms.ndim)
-    sums = np.einsum(terms, dims, [dim for dim in dims if dim not in axes], dtype=dtype)
+def add_up(terms: Array, axes: Axes, dtype: type[np.float64] | None = None) -> Array:
+    """Each group's sum, added in `dtype` or the terms' own. On short groups `einsum` is faster than `sum`."""
+    letters = ascii_lowercase[: terms.ndim]
+    kept = "".join(letter for dim, letter in enumerate(letters) if dim not in axes)
+    sums = np.einsum(f"{letters}->{kept}", terms, dtype=dtype)
     return np.reshape(sums, group_dims(terms.shape, axes)).astype(np.float64, copy=not axes)
 
 
