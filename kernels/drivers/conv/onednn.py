@@ -23,7 +23,9 @@ def waivers(problem: Conv) -> list[Waiver]:
     # An infinity then leaves NaN in a layout's padding, in another group, or in place of itself.
     shape, is_bf16 = problem.shape, problem.dt.src == "bf16"
     has_tail = any(channels // problem.groups % WIDEST_BLOCK for channels in (shape.ic, shape.oc))
-    if (has_tail and (is_bf16 or not problem.is_forward)) or (is_bf16 and problem.dir.startswith("BWD_W")):
+    dst = problem.tensors().get("dst")
+    is_plain_forward = dst and not (is_bf16 or dst.is_open or dst.layout.padded != dst.dims)
+    if (has_tail and not is_plain_forward) or (is_bf16 and problem.dir.startswith("BWD_W")):
         return [Waiver.SPECIAL_VALUES]
     return special_values("onednn", problem)
 
