@@ -88,7 +88,6 @@ class Timing:
     low_ms: float | None = None  # an interval for `time_ms`
     high_ms: float | None = None
     noisy: bool = False
-    calibration_ms: float | None = None  # of a fixed loop beside each round: how fast the host was just then
     rounds: tuple[Round, ...] = ()
 
 

@@ -23,7 +23,7 @@ def median_interval(values: Sequence[float]) -> tuple[float, float]:
     return ordered[trimmed], ordered[-1 - trimmed]
 
 
-def summarise(rounds: Sequence[Round], calibrations: Sequence[float] = ()) -> Timing:
+def summarise(rounds: Sequence[Round]) -> Timing:
     medians = [one.median_ms for one in rounds]
     low, high = median_interval(medians)
     return Timing(
@@ -33,6 +33,5 @@ def summarise(rounds: Sequence[Round], calibrations: Sequence[float] = ()) -> Ti
         low_ms=low,
         high_ms=high,
         noisy=len(rounds) < MIN_ROUNDS or high > low * (1 + SETTLED_WIDTH),
-        calibration_ms=median(calibrations) if calibrations else None,
         rounds=tuple(rounds),
     )

@@ -56,7 +56,6 @@ class Job:
     host: str | None = None  # the preferred host
     only_on_host: bool = False  # if that host is gone, drop the job rather than move it
     cost_ms: float | None = None  # how long the case took in its previous run
-    min_rounds: int = USUAL_ROUNDS
     max_rounds: int = MAX_ROUNDS
     control: Control | None = None
     threshold: float = Thresholds.step  # a pair is sampled until its verdict at this threshold is in
@@ -109,7 +108,7 @@ class Measurement:
             return True
         if any(self.cost_ms > cost_ms and len(rounds) >= count for cost_ms, count in COST_LIMITS):
             return True
-        return len(rounds) >= self.job.min_rounds and not summarise(rounds).noisy
+        return len(rounds) >= USUAL_ROUNDS and not summarise(rounds).noisy
 
     def _is_pair_done(self, rounds: int) -> bool:
         most = PAIRED_ROUNDS_FACTOR * self.job.max_rounds

@@ -142,14 +142,6 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self._taken = len(self.probes), len(self.environments)
         return details
 
-    def probe_again(self, names: Collection[str]) -> None:
-        by_host = {worker.queue.host.name: worker for worker in self._workers.values() if worker.ready}
-        for worker in (by_host[name] for name in names if name in by_host):
-            worker.ready = False
-            self._submit(worker, tasks.prepare, Task(self._sweep, worker.queue.host, probe=True))
-        while not self.should_stop() and not self._all_ready():
-            self._advance()
-
     def _advance(self, *, strict: bool = False) -> list[Measurement]:
         if running := self._tasks():
             futures.wait(running, POLL_SECONDS, futures.FIRST_COMPLETED)

@@ -1,10 +1,11 @@
 """Ways in which a slow kernel might get past the gate, with real sweeps. Each CI job has a new host name."""
 
 import itertools
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support import PACED_PLUGIN, commit, git, processes, wait_for, write
+from support import PACED_PLUGIN, ROOT, commit, git, processes, wait_for, write
 
 import opsweep
 from opsweep.records import RunState
@@ -38,6 +39,11 @@ def prepare(problem, tensors):
             pass
 
     return run
+"""
+THRICE = """
+def prepare(problem, tensors, prepare_once=prepare):
+    run = prepare_once(problem, tensors)
+    return lambda: (run(), run(), run())
 """
 CASES = "impl: paced\nrounds: 5\ncases: [{driver: reorder, shapes: [20]}]\n"
 
@@ -150,6 +156,24 @@ def test_a_merged_branch_and_a_force_push_leave_a_regression_open(job, tmp_path)
     assert "force-push" in opsweep.runs().message[0]  # and so in its report
     assert "Judging 1 case from history" in answer.err
     assert findings("kind", "run", "state")[0] == ("slower", 2, "open")
+
+
+@pytest.mark.cluster
+def test_a_slow_built_in_kernel_is_paired_with_its_snapshot(cli, tmp_path):
+    copy = shutil.copytree(
+        ROOT / "opsweep", tmp_path / "copy/opsweep", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    batch = write("b.yaml", "rounds: 5\ncases: [{driver: reorder, shapes: [256x256]}]")
+    with processes(tmp_path) as start:
+
+        def job(host):
+            return start("run", batch, "--gate", env={"PYTHONPATH": str(copy.parent), "OPSWEEP_HOST": host})
+
+        assert job("job-1").wait(300) == 4
+        with (copy / "kernels/drivers/reorder/kernel.py").open("a") as file:
+            file.write(THRICE)
+        assert job("job-2").wait(300) == 3
+    assert findings("kind", "evidence") == [("slower", "paired")]
 
 
 @pytest.mark.parametrize("date", ["2001-01-01T00:00Z", "2099-01-01T00:00Z"])

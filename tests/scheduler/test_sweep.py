@@ -15,7 +15,10 @@ from opsweep.scheduler.worker.cores import usable_cores
 @pytest.mark.cluster
 def test_the_smoke_batch_from_yaml_to_history(cli):
     swept = cli("run", "smoke")
-    assert (swept.code, swept.out) == (0, "Run 1 (smoke) finished: 18 passed\n")
+    assert (swept.code, swept.out) == (
+        0,
+        f"Revision {opsweep.__version__}\nRun 1 (smoke) finished: 18 passed\n",
+    )
     (run,) = cli("runs", "--format", "json").rows
     assert (run["run"], run["state"], run["revision"], run["dirty"]) == (
         1,
@@ -77,8 +80,8 @@ def test_each_round_has_a_process_of_its_own_and_an_explicit_environment(cli, tm
     write("b.yaml", "plugins: spy.py\nimpl: spy\nrounds: 3\ncases: [{driver: reorder, shapes: [20, 30]}]")
     assert cli("run", "b.yaml").code == 0
     visits = [line.split() for line in (tmp_path / "visits").read_text().splitlines()]
-    assert [visit[0] for visit in visits] == ["20", "30"] * 3  # interleaved
-    assert len({tuple(visit[:2]) for visit in visits}) == 6
+    rounds = dict.fromkeys(tuple(visit[:2]) for visit in visits)  # a check prepares several times
+    assert [size for size, _ in rounds] == ["20", "30"] * 3  # interleaved, and each in its own process
     assert {tuple(visit[2:]) for visit in visits} == {("1", "1", "0")}
 
 
