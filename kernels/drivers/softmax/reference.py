@@ -1,7 +1,7 @@
 """softmax in NumPy, with its test data and its tolerance."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -37,6 +37,7 @@ SPREAD = 4  # of a row of exact data around its level
 LEVELS = (0, 100, -120, 2, -8)
 FAR = 30_000  # a level below the -10000 that some kernels take for minus infinity, yet within f16
 EXP_RANGE = 110  # exp underflows in f32 before its argument falls this low
+SLAB = 2**16  # elements
 
 EXP_ERROR = 8 * F32_EPS  # relative
 
@@ -106,7 +107,10 @@ class SoftmaxDriver(Softmax, AttributeData):
         ]
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-        return _forward(self, inputs) if self.is_forward else {"diff_src": _backward(self, inputs)}
+        if self.is_forward:
+            return _forward(self, inputs)
+        dx, error = _in_slabs(_gradient, self, inputs["dst"], inputs["diff_dst"])
+        return {"diff_src": Expected(dx, absolute=error)}
 
 
 def _first_half_masked(rows: Array) -> Array:
@@ -114,8 +118,23 @@ def _first_half_masked(rows: Array) -> Array:
     return rows
 
 
-def _forward(problem: Softmax, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    length, x = problem.shape[problem.axis], exactly(inputs["src"])
+def _in_slabs(
+    formula: Callable[..., tuple[Array, Array]], problem: Softmax, *arrays: Array
+) -> tuple[Array, Array]:
+    """A formula's values and bounds, a few indices of dim 0 at a time, so that temporaries stay in cache."""
+    size, height = arrays[0].size, len(arrays[0])
+    if problem.axis == 0 or size <= SLAB:
+        return formula(problem, *map(exactly, arrays))
+    values, error = np.empty(arrays[0].shape), np.empty(arrays[0].shape, np.float32)
+    rows = max(SLAB * height // size, 1)
+    for start in range(0, height, rows):
+        slab = slice(start, start + rows)
+        values[slab], error[slab] = formula(problem, *(exactly(array[slab]) for array in arrays))
+    return values, error
+
+
+def _softmax(problem: Softmax, x: Array) -> tuple[Array, Array]:
+    length = problem.shape[problem.axis]
     y = x - x.max(problem.axis, keepdims=True, initial=-np.inf).astype(np.float64)
     # f32 is enough for the bounds. Below the floor exp is 0 to f32, and takes NumPy ten times as long.
     floored = np.maximum(y, -EXP_RANGE)
@@ -136,6 +155,11 @@ def _forward(problem: Softmax, inputs: Mapping[str, Array]) -> dict[str, Expecte
         error += (of_total + EXP_ERROR + of_interim).astype(np.float32)
         error = error * y
         error += F32_TINY
+    return y, finite(error)
+
+
+def _forward(problem: Softmax, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    length, (y, error) = problem.shape[problem.axis], _in_slabs(_softmax, problem, inputs["src"])
     # A logarithm is 0 for a row of one, and is never positive. Other rows have few large elements.
     max_zeros = (
         max(Expected.max_zeros, 1 - 0.25 / max(length, 1)) if problem.ddt != "f32" else Expected.max_zeros
@@ -143,11 +167,10 @@ def _forward(problem: Softmax, inputs: Mapping[str, Array]) -> dict[str, Expecte
     if problem.is_log and (length == 1 or problem.ddt == "u8"):
         max_zeros = 1
     factors = [spread(inputs, "src_scales", y.shape, 1)]
-    return finish_with_dropout(problem, inputs, y, finite(error), factors, None, max_zeros)
+    return finish_with_dropout(problem, inputs, y, error, factors, None, max_zeros)
 
 
-def _backward(problem: Softmax, inputs: Mapping[str, Array]) -> Expected:
-    y, dy = exactly(inputs["dst"]), exactly(inputs["diff_dst"])
+def _gradient(problem: Softmax, y: Array, dy: Array) -> tuple[Array, Array]:
     axes, dtype = (problem.axis,), accumulator(problem, problem.sdt, problem.ddt)
     error = np.abs(dy)
     if problem.is_log:
@@ -163,4 +186,4 @@ def _backward(problem: Softmax, inputs: Mapping[str, Array]) -> Expected:
         error *= 2 * F32_EPS
         error += of_total.astype(np.float32)
         error *= np.abs(y)
-    return Expected(dx, absolute=finite(error))
+    return dx, finite(error)
