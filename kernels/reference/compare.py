@@ -31,8 +31,8 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
     # The data of a pointwise driver repeats, and so does a right result: then one period says it all.
     arrays = (np.asarray(expected.values), np.asarray(expected.absolute), got)
     if got.size > 2 * PERIOD and all(repeats(array, got.shape) for array in arrays):
-        right, bound, period = (array.flat[:PERIOD] for array in arrays)
-        first = compare(period, replace(expected, values=right, absolute=bound), dtype, nan_is_waived)
+        first_values, bound, period = (array.flat[:PERIOD] for array in arrays)
+        first = compare(period, replace(expected, values=first_values, absolute=bound), dtype, nan_is_waived)
         if not len(first.wrong[0]):
             return Comparison(first.wrong * got.ndim, first.error)
     wrong, squared_error, squared_size = np.empty_like(got, bool), 0.0, 0.0
