@@ -47,7 +47,7 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
             # f32 holds the difference of two close f32 values exactly.
             common = np.float32 if values.dtype == np.float32 and dtype != "s32" else np.float64
             found, wide = stored.astype(common, copy=False), values.astype(common, copy=False)
-            right = np.clip(wide, *limits(dtype)) if is_integer(dtype) else wide
+            right: Array = np.clip(wide, *limits(dtype)) if is_integer(dtype) else wide
             gap = np.abs(found - right)
             # A quick test that most elements pass. The full one allows for the conversion to `dtype`.
             if is_integer(dtype):
