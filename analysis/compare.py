@@ -70,18 +70,35 @@ def _margin(row: Row) -> float:
     return max(math.log(high / low) / 2, MIN_MARGIN) if low and high > low else UNKNOWN_MARGIN
 
 
+def _ratio_from_pairs(before: Row, after: Row) -> tuple[float, float, float] | None:
+    """With its interval, if `before` was the control of `after`, or if the two had the same control."""
+    if after.get("evidence") != Evidence.PAIRED:
+        return None
+    ratio, low, high = after["ratio"], after["ratio_low"], after["ratio_high"]
+    if after["control_run"] == before["run"]:
+        return ratio, low, high
+    if (before["evidence"], before["control_run"]) != (Evidence.PAIRED, after["control_run"]):
+        return None
+    margin = math.exp(
+        math.hypot(math.log(high / low), math.log(before["ratio_high"] / before["ratio_low"])) / 2
+    )
+    ratio /= before["ratio"]
+    return ratio, ratio / margin, ratio * margin
+
+
+def _ratio_from_times(before: Row, after: Row) -> tuple[float, float, float]:
+    ratio, margin = (
+        after["time_ms"] / before["time_ms"],
+        math.exp(math.hypot(_margin(before), _margin(after))),
+    )
+    return ratio, ratio / margin, ratio * margin
+
+
 def _judge(before: Row, after: Row, threshold: float) -> tuple[str, float | None, float | None, float | None]:
-    """The verdict, the change and its interval. They are the pair's, if `before` was the control."""
+    """The verdict, the change and its interval."""
     if not (before["time_ms"] and after["time_ms"]):
         return SpeedVerdict.INCONCLUSIVE.value, None, None, None
-    if after.get("evidence") == Evidence.PAIRED and after["control_run"] == before.get("run"):
-        ratio, low, high = after["ratio"], after["ratio_low"], after["ratio_high"]
-    else:
-        ratio, margin = (
-            after["time_ms"] / before["time_ms"],
-            math.exp(math.hypot(_margin(before), _margin(after))),
-        )
-        low, high = ratio / margin, ratio * margin
+    ratio, low, high = _ratio_from_pairs(before, after) or _ratio_from_times(before, after)
     return speed_verdict(ratio, low, high, threshold).value, ratio - 1, low - 1, high - 1
 
 

@@ -13,7 +13,6 @@ from ...storage.database import Database, Row
 from ...storage.filters import EVERYTHING, Filter
 from ...storage.findings import open_regressions_of_batch
 from ...storage.levels import read_trends
-from ...storage.read import hosts
 from ..detect.groups import FindingGroup, groups_of
 from .content import nightlies
 
@@ -28,7 +27,6 @@ class Overview:
     overdue_by: timedelta | None
     open_findings: int
     groups: list[FindingGroup]  # of open regressions: the latest run's first, and the worst first
-    notices: list[str]
     trends: list[Row]  # `change` since the run before, and `total_change` since the first
 
     @property
@@ -69,9 +67,8 @@ def overview(database: Database, batch: str) -> Overview:
         key=lambda one: all(latest["run"] not in (row["run"], row["found_in"]) for row in one.findings)
     )
     overdue = overdue_by(starts, datetime.now(UTC)) if starts and latest["origin"] != "import" else None
-    notices = [row["notice"] for row in hosts.probes(database, Filter(run=[latest["run"]])) if row["notice"]]
     trends = read_trends(database, Filter(since=history[-1]["started"], main_line=True)) if history else []
-    return Overview(latest, overdue, count, groups, notices, _chained(trends))
+    return Overview(latest, overdue, count, groups, _chained(trends))
 
 
 def _chained(trends: Sequence[Row]) -> list[Row]:

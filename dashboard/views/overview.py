@@ -100,9 +100,6 @@ def _warnings(state: Overview) -> None:
 
 def _findings(state: Overview) -> None:
     st.subheader("What broke or slowed", anchor=False)
-    for notice in state.notices:
-        with _card(":blue-badge[⌂ Host]", f"{notice}.\nFindings about the code allow for that."):
-            link("machines", "Hosts")
     for group in state.groups[:SHOWN_GROUPS]:
         _group(group, state.latest["run"])
     if not state.groups:

@@ -75,7 +75,7 @@ def test_the_demo_leaves_real_results_alone(tmp_path):
 def test_from_the_overview_to_a_finding_its_series_and_triage(served, page, demo):
     visit(page, served[0])
     expect(page.get_by_text("✓ finished")).to_be_visible()
-    expect(page.get_by_text("Findings about the code allow for that")).to_be_visible()
+    expect(page.get_by_text("the environment (numba)").first).to_be_visible()
     expect(page.get_by_text("all numba conv with wei=s8 on zen5, +18")).to_be_visible()
     page.get_by_role("link", name="Open").nth(1).click()
     expect(page.get_by_role("heading", name="slower +1")).to_be_visible()

@@ -39,7 +39,7 @@ def test_a_pair_finds_a_slowdown_through_a_busy_host_and_blames_no_code_for_the_
     frame = opsweep.normalised(COPY)
     assert frame.normalised_ms.tolist() == approx([10] * 16 + [10.8], rel=0.01)
     assert (frame.normalised_low_ms < frame.normalised_high_ms)[1:].all()
-    assert opsweep.compare(1, 17).change[0] == approx(0.08, abs=0.006)
+    assert [opsweep.compare(run, 17).change[0] for run in (1, 16)] == approx([0.08, 0.08], abs=0.01)
     assert [lab.sweep(10.8), lab.sweep(10, host=3)] == [3, 0]
     assert lab.findings("kind", "state") == [("slower", "fixed"), ("faster", "fixed")]
 
