@@ -135,6 +135,8 @@ class ProductData(Multiplied, AttributeData):
             channels = values.swapaxes(0, self.weights_channel_dim)
             if len(channels) > 1:
                 channels[-1] = values.max()
+            elif values.sum() < 0:  # a lone channel must not leave a u8 dst all zeros
+                values = convert(-values.astype(np.int16), tensor.dtype)
         return values
 
     @property
