@@ -7,7 +7,8 @@ A tensor starts on a cache line, so some bytes lie between it and a guard page. 
 
 import ctypes
 import mmap
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum, StrEnum, auto
 
@@ -23,12 +24,18 @@ TIMED_MARGIN = 1024
 # Timed tensors start this far apart within a page: in the same place in every process, and not all in one
 # cache set.
 STAGGER = 9 * CACHE_LINE
+# They also follow each other from this address on, far from all else, so that both sides of a pair meet the
+# same conflicts in the TLB and in whatever else goes by virtual address.
+TIMED_ADDRESS = 1 << 44
 NAN_BYTE = 0xFF  # NaN in every float type, which spreads to any result that it enters, even times 0
 FINITE_BYTE = 0xC3
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mincore.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mincore.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
+libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
+libc.mmap.restype = ctypes.c_ssize_t
+libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+libc.madvise.argtypes = libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class Placement(Enum):
@@ -46,14 +53,25 @@ class Side(StrEnum):
 class GuardedBlock:
     """`data`, with the `margins` of poison and the guard pages around it. It lies within `pages`.
 
-    `slack` bytes after the data may be read, and hold finite numbers. `position` sets the stagger.
+    `slack` bytes after the data may be read, and hold finite numbers. `position` sets the stagger, and
+    `earlier` are the case's blocks so far.
     """
 
-    def __init__(self, nbytes: int, placement: Placement, position: int, poison: int, slack: int = 0) -> None:
+    def __init__(
+        self,
+        nbytes: int,
+        placement: Placement,
+        position: int,
+        poison: int,
+        slack: int = 0,
+        earlier: "Iterable[GuardedBlock]" = (),
+    ) -> None:
         self.poison, self._guards, readable = poison, dict[Side, Array](), nbytes + slack
         if placement is Placement.TIMED:
             skipped, length = (position * STAGGER - TIMED_MARGIN) % 4096, readable + 2 * TIMED_MARGIN
-            self.pages = _timed_pages(skipped + length)
+            self.pages = _timed_pages(
+                skipped + length, max((one._end for one in earlier), default=TIMED_ADDRESS)
+            )
             body, start = self.pages[skipped : skipped + length], TIMED_MARGIN
         else:
             self.pages = body = self._map(readable + -readable % mmap.PAGESIZE)
@@ -61,6 +79,12 @@ class GuardedBlock:
         self.data, self._slack = body[start : start + nbytes], body[start + nbytes : start + readable]
         self.margins = {Side.AFTER: body[start + readable :], Side.BEFORE: body[:start]}
         self.poison_margins()
+
+    @property
+    def _end(self) -> int:
+        """Past its pages, and the spare one that aligned them."""
+        spare = HUGE_PAGE if len(self.pages) >= HUGE_PAGES_FROM else mmap.PAGESIZE
+        return int(self.pages.ctypes.data) + len(self.pages) + spare
 
     def poison_margins(self) -> None:
         self._slack[:] = FINITE_BYTE
@@ -79,7 +103,7 @@ class GuardedBlock:
         self._mapping = memory.ctypes.data, len(memory)
         if self.touched():  # locked memory and some sandboxes hide accesses, so make them crash
             for guard in self._guards.values():
-                _libc.mprotect(guard.ctypes.data, GUARD_BYTES, 0)
+                libc.mprotect(guard.ctypes.data, GUARD_BYTES, 0)
             self._guards = {}
         return memory[GUARD_BYTES:-GUARD_BYTES]
 
@@ -87,7 +111,7 @@ class GuardedBlock:
         """A side on which a guard page has been read or written."""
         if not self._guards:
             return None
-        if _libc.mincore(*self._mapping, self._residency):
+        if libc.mincore(*self._mapping, self._residency):
             raise OSError(ctypes.get_errno(), "mincore failed on a guard page")
         pages, count = self._residency.raw, GUARD_BYTES // mmap.PAGESIZE
         return Side.AFTER if 1 in pages[-count:] else Side.BEFORE if 1 in pages[:count] else None
@@ -108,16 +132,22 @@ class GuardedBlock:
         return next((side for side, held in self.margins.items() if not _holds_only(held, self.poison)), None)
 
 
-def _timed_pages(nbytes: int) -> Array:
-    """Whole pages that hold nothing else, so that another process's can be mapped in their place."""
+def _timed_pages(nbytes: int, address: int) -> Array:
+    """Whole pages that hold nothing else, so that another process's can be mapped in their place.
+
+    They begin near `address`, unless that is in use.
+    """
     page = HUGE_PAGE if nbytes >= HUGE_PAGES_FROM else mmap.PAGESIZE
     nbytes += -nbytes % page
-    pages = mmap.mmap(-1, nbytes + page, mmap.MAP_PRIVATE)
+    length, flags = nbytes + page, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    start = libc.mmap(address, length, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+    if start == -1:
+        raise MemoryError(f"no room for a tensor of {nbytes:,} bytes")
+    pages = (ctypes.c_uint8 * length).from_address(start)
+    weakref.finalize(pages, libc.munmap, start, length).atexit = False
     if page == HUGE_PAGE:
-        with suppress(OSError):  # Linux may be built without huge pages
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    memory = np.frombuffer(pages, np.uint8)
-    return memory[-memory.ctypes.data % page :][:nbytes]
+        libc.madvise(start, length, mmap.MADV_HUGEPAGE)  # which fails where Linux has none
+    return np.frombuffer(pages, np.uint8)[-start % page :][:nbytes]
 
 
 def _holds_only(memory: Array, byte: int) -> bool:

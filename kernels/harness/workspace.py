@@ -68,7 +68,9 @@ class Tensors(Mapping[str, Array]):
         # Two poisons, so that a copy which runs too far changes the output's margin.
         poison = NAN_BYTE if role in (Role.INPUT, Role.PARAMETER) else FINITE_BYTE
         slack = OVERREAD_BYTES if self._may_overread and role is not Role.OUTPUT else 0
-        return GuardedBlock(nbytes, self._placement, list(self.specs).index(name), poison, slack)
+        return GuardedBlock(
+            nbytes, self._placement, list(self.specs).index(name), poison, slack, self.blocks.values()
+        )
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:

@@ -32,9 +32,9 @@ PAIRED_ROUNDS_FACTOR = 3  # a pair that stays undecided gets this many times the
 MIN_ROUNDS_FOR_SAME = 3
 # A sweep has many cases and looks at each after every round, so it takes this much to stop early at a change.
 EARLY_CONFIDENCE = 0.99
-# The least and the most that a paired round lasts. Starting its two processes costs more than either, so a
-# pair that its first rounds have left undecided gets longer ones.
-FIRST_ROUND_SECONDS, LATER_ROUND_SECONDS = (0.006, 0.025), (0.015, 0.25)
+# The least and the most seconds of a paired round, and how many rounds one pair of processes times. The few
+# cases that are undecided after their first rounds bear all the cost of starting processes, so they get more.
+FIRST_ROUNDS, LATER_ROUNDS = (0.006, 0.025, 1), (0.015, 0.15, 3)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +88,11 @@ class Measurement:
         visit = Visit(case.problem, case.mode is not Mode.PERF, window, case.cache, digest, case.timeout)
         pairing = None
         if job.control and self.is_paired:
-            least, most = FIRST_ROUND_SECONDS if len(self.outcomes) < MIN_ROUNDS else LATER_ROUND_SECONDS
+            least, most, repeats = FIRST_ROUNDS if len(self.outcomes) < MIN_ROUNDS else LATER_ROUNDS
             effort = Effort(least, most, job.threshold / 2)
-            pairing = Pairing(job.control.launch, job.control.package.code, effort, check=not self.outcomes)
+            pairing = Pairing(
+                job.control.launch, job.control.package.code, effort, not self.outcomes, repeats
+            )
         return Assignment(job.launch, job.package.code, case.threads, visit, pairing)
 
     @property

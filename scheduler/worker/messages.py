@@ -18,6 +18,7 @@ class Pairing:
     code: Code
     effort: Effort
     check: bool
+    repeats: int  # how many rounds of the case the same two processes may time
 
 
 @dataclass(frozen=True)

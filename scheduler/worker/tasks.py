@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -31,21 +32,23 @@ class WorkerState:
         self.stopping = False
         self.broken: dict[object, Exception] = {}  # code that did not build, and runners that did not start
         self.idle: threading.Timer | None = None
-        self._runners: dict[tuple[RunnerSpec, bool], tuple[Runner, set[Visit]]] = {}
+        self._runners: dict[tuple[RunnerSpec, bool], tuple[Runner, Counter[Visit]]] = {}
 
-    def runner(self, spec: RunnerSpec, visit: Visit | None = None, is_control: bool = False) -> Runner:
+    def runner(
+        self, spec: RunnerSpec, visit: Visit | None = None, repeats: int = 1, is_control: bool = False
+    ) -> Runner:
         role = spec, is_control  # code may be timed beside itself
-        runner, timed = self._runners.pop(role, None) or (Runner(spec), set())
+        runner, timed = self._runners.pop(role, None) or (Runner(spec), Counter())
         self._runners[role] = runner, timed  # last, as the most recently used
         if len(self._runners) > MAX_RUNNERS:
             self._runners.pop(next(iter(self._runners)))[0].close()
-        # The addresses that a process gets for its code and data bias all of its times. So a process never
-        # times a case twice, which makes each round an independent sample.
+        # The addresses that a process gets for its code and data bias all of its times. So a process times a
+        # case once, which makes each round an independent sample, unless the visit allows more `repeats`.
         if visit and visit.window:
-            if (visit := replace(visit, digest=None)) in timed:
+            if timed[visit := replace(visit, digest=None)] >= repeats:
                 runner.close()
                 timed.clear()
-            timed.add(visit)
+            timed[visit] += 1
         worker = get_worker()
         key = worker.get_current_task()
         runner.should_stop = lambda: (
@@ -162,7 +165,8 @@ def _started(
     spec = assignment.spec(host)
     if error := state.broken.get(assignment.code) or state.broken.get(spec):
         return cannot_run(error)
-    runner = state.runner(spec, assignment.visit, is_control)
+    repeats = assignment.pairing.repeats if assignment.pairing else 1
+    runner = state.runner(spec, assignment.visit, repeats, is_control)
     try:
         runner.start()
     except InputError as cannot_start:

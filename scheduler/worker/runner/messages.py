@@ -19,7 +19,7 @@ class Window:
     seconds: float = 0.005
     min_calls: int = 3
     exact_calls: int = 0  # if set, this replaces `seconds` and `min_calls`
-    warm_up: float = 0.002  # seconds of calls before them; 0 is only for `exact_calls`
+    warm_up: float = 0.002  # seconds of calls before them
 
 
 @dataclass(frozen=True)

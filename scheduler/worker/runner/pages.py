@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opsweep.kernels.harness.guards import HUGE_PAGE, HUGE_PAGES_FROM
+from opsweep.kernels.harness.guards import HUGE_PAGE, HUGE_PAGES_FROM, libc
 from opsweep.kernels.harness.workspace import Tensors
 from opsweep.kernels.spec.dtypes import Array
 from opsweep.kernels.spec.tensors import Role
@@ -22,11 +22,6 @@ from opsweep.kernels.spec.tensors import Role
 from .messages import SharedBlock
 
 MAP_FIXED, MADV_COLLAPSE = 0x10, 25
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
-_libc.mmap.restype = ctypes.c_void_p
-_libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 def move_to_file(tensors: Tensors, file: int) -> tuple[SharedBlock, ...]:
@@ -79,7 +74,7 @@ def _allocate_huge_pages(file: int, offset: int, nbytes: int) -> None:
 
 def _map_over(pages: Array, file: int, offset: int, *, writable: bool) -> None:
     address, protection = pages.ctypes.data, mmap.PROT_READ | mmap.PROT_WRITE * writable
-    if _libc.mmap(address, len(pages), protection, mmap.MAP_SHARED | MAP_FIXED, file, offset) != address:
+    if libc.mmap(address, len(pages), protection, mmap.MAP_SHARED | MAP_FIXED, file, offset) != address:
         raise OSError(ctypes.get_errno(), "a tensor cannot be mapped from shared memory")
     if len(pages) >= HUGE_PAGES_FROM:
-        _libc.madvise(address, len(pages), MADV_COLLAPSE)  # before Linux 6.1 this fails, and pages stay small
+        libc.madvise(address, len(pages), MADV_COLLAPSE)  # before Linux 6.1 this fails, and pages stay small

@@ -16,8 +16,8 @@ from opsweep.records import RIGHT, SOLVED, Round
 from .handle import Runner, memory_file
 from .messages import Outcome, Signal, Visit, Window
 
-FIRST_TURN = Window(0.0005, min_calls=1, warm_up=0.001)
-TURN = replace(FIRST_TURN, warm_up=0.0002)  # the other side has just had the caches
+WARM_UP = Window(0.002, min_calls=1, warm_up=0)
+TURN = Window(0.0005, min_calls=1, warm_up=0.0002)  # the other side has just had the caches
 LONG_CALL_MS = 20  # beside this, refilling the caches costs too little to be worth a call of warm-up
 MAX_SETUP_SECONDS = 0.25
 ONE_CALL = Window(exact_calls=1, warm_up=0)
@@ -53,7 +53,7 @@ def paired_round(
             return _alone(runner, visit, last)
 
     # Where filling the tensors is what costs, longer rounds are cheaper than more of them.
-    setup_seconds = min(2 * last.cost_ms / 1e3, MAX_SETUP_SECONDS)
+    setup_seconds = min(last.cost_ms / 1e3, MAX_SETUP_SECONDS)
     turns, last, failed = _take_turns(runner, control, replace(effort, most=max(effort.most, setup_seconds)))
     if failed is control:
         return _alone(runner, visit, last)
@@ -81,11 +81,15 @@ def _take_turns(
     The runner has the last turn, so that the outputs which it is judged on are its own.
     """
     turns: dict[Runner, list[Outcome]] = {runner: [], control: []}
+    windows = {}
+    for side in (runner, control):  # filling the tensors has left the caches cold
+        if not (turn := side.ask(WARM_UP)).round:
+            return turns, turn, side
+        windows[side] = ONE_CALL if turn.round.median_ms > LONG_CALL_MS else TURN
     start = time.monotonic()
     while True:
         for side in (runner, control, control, runner):
-            window = _next_window(turns[side])
-            if (turn := side.ask(window)).status not in SOLVED:
+            if (turn := side.ask(windows[side])).status not in SOLVED:
                 return turns, turn, side
             turns[side].append(turn)
         low, high = median_interval(_ratios(turns[runner], turns[control]))
@@ -95,12 +99,6 @@ def _take_turns(
 
 def _rounds(turns: Sequence[Outcome]) -> list[Round]:
     return [turn.round for turn in turns if turn.round]
-
-
-def _next_window(turns: Sequence[Outcome]) -> Window:
-    if not turns:
-        return FIRST_TURN
-    return ONE_CALL if _rounds(turns[:1])[0].median_ms > LONG_CALL_MS else TURN
 
 
 def _ratios(turns: Sequence[Outcome], control_turns: Sequence[Outcome]) -> list[float]:

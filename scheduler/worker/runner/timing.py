@@ -27,7 +27,7 @@ def time_round(
     gc.disable()
     try:
         estimate = _warm_up(run, window.warm_up)
-        loops = 1 if flush_caches or window.exact_calls else math.ceil(MIN_SAMPLE_SECONDS / estimate)
+        loops = 1 if flush_caches or window.exact_calls else math.ceil(MIN_SAMPLE_SECONDS / estimate) or 1
         at_least = window.exact_calls or (1 if estimate > LONG_CALL_SECONDS else window.min_calls)
         deadline = 0 if window.exact_calls else perf_counter() + window.seconds
         samples: list[float] = []
@@ -48,7 +48,7 @@ def time_round(
 
 
 def _warm_up(run: Callable[[], object], seconds: float) -> float:
-    """Call for a moment, and return the seconds of the fastest call."""
+    """Call for a moment, and return the seconds of the fastest call, or infinity if it made none."""
     fastest, start = math.inf, perf_counter()
     deadline = start + seconds
     while start < deadline:
