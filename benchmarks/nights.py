@@ -1,16 +1,17 @@
-"""Real nightly sweeps of C kernels with planted slowdowns: what is found, what is found falsely, and the cost.
+"""Real nightly sweeps of C kernels with planted slowdowns: what is found, rightly or not, and at what cost.
 
     python benchmarks/nights.py FOLDER [--trials 5] [--sizes 24] [--nights 10]
 
-The kernels are a copy and a ReLU, from a third of L1 to twice all the caches, at one thread and at all. Each night is a
-new commit, which is built and swept. The machine code never changes: a table tells a kernel to spin for a
-share of its own time after its work, so a slowdown has a known size. A trial has two histories:
+The kernels are a copy and a ReLU, from a third of L1 to twice all the caches, at one thread and at all.
+Each night is a new commit, which is built and swept. The machine code never changes: a table tells a kernel
+to spin for a share of its own time after its work, so a slowdown has a known size. A trial has two
+histories:
 
     threshold 5%   an eighth of the cases slow by 1% a night; the others by 8%, on one of the last two nights
     threshold 2%   two nights, on each of which a third of the cases slow by 3%
 
-On every fourth night, from the second, a neighbour copies memory on the first core. FOLDER keeps each history's
-database and figures, so an interrupted benchmark goes on where it was, and more trials add to earlier ones.
+On every fourth night, from the second, a neighbour copies memory on the first core. FOLDER keeps each
+history's database and figures, so an interrupted benchmark goes on from its last whole history.
 """
 
 import argparse
@@ -59,7 +60,8 @@ void run(const struct job *job) {
     {
         long lines = job->n / 16, thread = omp_get_thread_num();
         long first = lines * thread / job->threads * 16, last = lines * (thread + 1) / job->threads * 16;
-        for (long i = 0; i < job->passes; i++) pass(job->src + first, job->dst + first, last - first, job->relu);
+        for (long i = 0; i < job->passes; i++)
+            pass(job->src + first, job->dst + first, last - first, job->relu);
     }
     double end = start + (now() - start) * (1 + job->slowdown);
     while (now() < end) {}

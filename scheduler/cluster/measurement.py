@@ -1,5 +1,6 @@
 """One case on one machine, from its first visit to its result."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from ...analysis.detect.intervals import MIN_ROUNDS, summarise
@@ -32,6 +33,7 @@ PAIRED_ROUNDS_FACTOR = 3  # a pair that stays undecided gets this many times the
 MIN_ROUNDS_FOR_SAME = 3
 # A sweep has many cases and looks at each after every round, so it takes this much to stop early at a change.
 EARLY_CONFIDENCE = 0.99
+FUTILITY = 1.5  # a noisy pair near 1 stops once it has ruled out a change of this many thresholds
 # The least and the most seconds of a paired round, and how many rounds one pair of processes times. The few
 # cases that are undecided after their first rounds bear all the cost of starting processes, so they get more.
 FIRST_ROUNDS, LATER_ROUNDS = (0.006, 0.025, 1), (0.015, 0.15, 3)
@@ -118,9 +120,16 @@ class Measurement:
             most = min(most, USUAL_ROUNDS)
         if rounds >= most:
             return True
-        if self._estimate()[0] is SpeedVerdict.SAME:
+        speed, ratio, low, high = self._estimate()
+        if speed is SpeedVerdict.SAME:
             return rounds >= MIN_ROUNDS_FOR_SAME
-        return rounds >= MIN_ROUNDS and self._estimate(EARLY_CONFIDENCE)[0] is not SpeedVerdict.INCONCLUSIVE
+        if rounds < MIN_ROUNDS:
+            return False
+        # Stop for futility: more rounds would most likely say `same`, at several times the cost so far.
+        limit = math.log1p(self.job.threshold)
+        if abs(math.log(ratio)) < limit / 2 and max(math.log(high), -math.log(low)) < FUTILITY * limit:
+            return True
+        return self._estimate(EARLY_CONFIDENCE)[0] is not SpeedVerdict.INCONCLUSIVE
 
     def _estimate(self, confidence: float = CONFIDENCE) -> tuple[SpeedVerdict, float, float, float]:
         estimate = ratio_interval([outcome.ratio for outcome in self.outcomes if outcome.ratio], confidence)

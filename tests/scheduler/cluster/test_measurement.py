@@ -61,6 +61,7 @@ def test_the_interval_holds_the_true_ratio_as_often_as_it_says(rounds):
         ([1.08, 1.081], 5, "slower"),
         ([0.5, 0.51], 5, "faster"),
         ([2.0, *[1.0] * 20], 5, "same"),  # one stalled round
+        ([1.02, 0.98, 1.04, 1.0, 1.03], 5, "inconclusive"),  # noisy, and unlikely to be a change
         ([0.8, 1.3], 33, "inconclusive"),
     ],
 )
