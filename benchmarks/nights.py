@@ -208,7 +208,7 @@ def summarise(name, trials, nights):
         costs = [(has_neighbour(int(night)), cost) for one in own for night, cost in one["seconds"].items()]
         parts = [
             f"{counts['found']} of {counts['planted']} slowdowns of {step:.0%} found on their night",
-            f"{sum(len(one['false']) for one in own)} false findings in {counts['unchanged']} unchanged pairs",
+            f"{sum(len(one['false']) for one in own)} false in {counts['unchanged']} unchanged pairs",
             f"{counts['paired']} of {counts['cases']} cases paired, {counts['cheap']} under {CHEAP_MS} ms",
             f"{counts['seconds'] / counts['cases']:.2f} s a case, of the sweeps' whole wall time",
         ]

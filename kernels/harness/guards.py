@@ -147,7 +147,7 @@ def _timed_pages(nbytes: int, address: int) -> Array:
     weakref.finalize(pages, libc.munmap, start, length).atexit = False
     if page == HUGE_PAGE:
         libc.madvise(start, length, mmap.MADV_HUGEPAGE)  # which fails where Linux has none
-    return np.frombuffer(pages, np.uint8)[-start % page :][:nbytes]
+    return np.frombuffer(memoryview(pages), np.uint8)[-start % page :][:nbytes]
 
 
 def _holds_only(memory: Array, byte: int) -> bool:

@@ -38,7 +38,7 @@ class WorkerState:
         self, spec: RunnerSpec, visit: Visit | None = None, repeats: int = 1, is_control: bool = False
     ) -> Runner:
         role = spec, is_control  # code may be timed beside itself
-        runner, timed = self._runners.pop(role, None) or (Runner(spec), Counter())
+        runner, timed = self._runners.pop(role) if role in self._runners else (Runner(spec), Counter())
         self._runners[role] = runner, timed  # last, as the most recently used
         if len(self._runners) > MAX_RUNNERS:
             self._runners.pop(next(iter(self._runners)))[0].close()

@@ -27,7 +27,7 @@ def mapping(array):
         span, permissions, offset, _, inode, *_ = line.split()
         start, end = (int(text, 16) for text in span.split("-"))
         if start <= array.ctypes.data < end:
-            return permissions, int(inode), int(offset, 16) + array.ctypes.data - start
+            return permissions, int(inode), int(offset, 16) + array.ctypes.data - start, array.ctypes.data
 
 def state_of(side):
     threads = pathlib.Path(f"/proc/{(NOTES / side).read_text()}/task").glob("*/stat")
@@ -120,7 +120,7 @@ def test_the_ratio_is_of_the_new_time_to_the_controls(paired):
 
 
 @pytest.mark.parametrize("size", [1001, 1_200_000])  # on small pages, and on huge ones
-def test_both_sides_have_their_tensors_on_the_same_pages(paired, notes, size):
+def test_both_sides_have_their_tensors_on_the_same_pages_and_addresses(paired, notes, size):
     assert paired(size).ratio
     new, control = seen_by("new", notes), seen_by("control", notes)
     assert new["dst"] == control["dst"]
