@@ -155,6 +155,8 @@ def tally(folder, seconds, planted, creeping=()):
     found = {(case_of(row), row.run - 1, row.kind) for row in opsweep.findings(db=db).itertuples()}
     wanted = {(case, night, "slower") for case, night in planted.items()}
     reported = {one for one in found if one[0] in creeping and one[2] == "slower"}
+    # A slowdown that is missed on its night and found on a later one counts as missed, and not as false too.
+    late = {(case, night + 1, kind) for case, night, kind in wanted - found}
     for row in results.itertuples():
         case, night = case_of(row), row.run - 1
         counts["cases"] += 1
@@ -170,7 +172,7 @@ def tally(folder, seconds, planted, creeping=()):
     return {
         "counts": counts,
         "missed": missed,
-        "false": list(map(str, found - wanted - reported)),
+        "false": list(map(str, found - wanted - reported - late)),
         "seconds": {
             night: one * (len(seconds) - 1) / len(results) for night, one in enumerate(seconds) if night
         },
