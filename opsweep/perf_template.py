@@ -2,7 +2,7 @@
 
 import re
 
-FIELD = re.compile(r"%([-0+]?)([KMG]?)(\w+)%")  # a statistic, a unit and a name
+FIELD = re.compile(r"%([-0+]?)([KMG]?)(ctx-\w+|\w+)%")  # a statistic, a unit and a name
 UNITS = {"": 1.0, "K": 1e3, "M": 1e6, "G": 1e9}
 MEASURED = (
     *("time", "ops", "flops", "ibytes", "obytes", "iobytes", "bw", "clocks", "freq"),

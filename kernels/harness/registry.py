@@ -21,6 +21,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 DRIVERS_PACKAGE = "opsweep.kernels.drivers"
 _DRIVERS_FOLDER = Path(__file__).parents[1] / "drivers"
 BUILT_IN_DRIVERS = sorted(path.parent.name for path in _DRIVERS_FOLDER.glob("*/problem.py"))
+OTHER_BENCHDNN_DRIVERS = (
+    *("brgemm", "concat", "deconv", "gnorm", "graph", "lrn"),
+    *("prelu", "sdpa", "self", "shuffle", "sum", "zeropad"),
+)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,8 @@ class Registry:
             return self.drivers[name]
         if name.lower() in BUILT_IN_DRIVERS:
             return _built_in_driver(name.lower())
+        if name.lower() in OTHER_BENCHDNN_DRIVERS:
+            raise InputError(f"opsweep lacks benchdnn's driver {name}; it has {', '.join(self.driver_names)}")
         raise InputError(unknown("driver", name, self.driver_names))
 
     def option_defaults(self, drivers: Iterable[str]) -> dict[str, dict[str, str]]:

@@ -1,5 +1,6 @@
 """Element types, and the reference conversion to each."""
 
+import re
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -48,6 +49,11 @@ EXACT_IN_F32 = 2**24  # f32 holds every whole number up to this
 
 dtype = Choice("data type", *DATA_TYPES)
 dtype_or_undef = Choice("data type", *dtype.words, "undef")
+
+
+def run_together(text: str) -> list[str]:
+    """The types in an older `cfg`, such as `u8s8f32`. Some versions put colons between them."""
+    return re.split(r":|(?<=[0-9])(?=[bfsu])", text) if text else []
 
 
 def _library(name: str) -> Any:

@@ -56,8 +56,8 @@ class Choice:
     """A parser of one word out of several, in any letter case."""
 
     def __init__(self, kind: str, *words: str, aliases: Mapping[str, str] | None = None) -> None:
-        self.kind, self.words = kind, words
-        spellings = {word: word for word in words} | dict(aliases or {})
+        self.kind, self.words, self.aliases = kind, words, dict(aliases or {})
+        spellings = {word: word for word in words} | self.aliases
         self._by_lower = {spelling.lower(): word for spelling, word in spellings.items()}
 
     def __call__(self, text: str) -> str:

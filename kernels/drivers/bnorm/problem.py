@@ -1,7 +1,9 @@
 """bnorm: its options and tensors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 from opsweep.errors import Invalid
 
@@ -11,6 +13,7 @@ from ...spec.descriptors import DimsList
 from ...spec.dtypes import dtype
 from ...spec.families.normalisation import Normalisation, flag_letters
 from ...spec.options import boolean, option
+from ...spec.problem import Respelling
 from ...spec.spatial import Minibatched, Spatial, spatial
 from ...spec.tags import tag
 from ...spec.tensors import Axes, Tensor
@@ -18,6 +21,11 @@ from ...spec.tensors import Axes, Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class BatchNorm(Minibatched, Normalisation):
+    # These two steer only benchdnn's own check.
+    older: ClassVar[Mapping[str, Respelling]] = {
+        **Normalisation.older,
+        **dict.fromkeys(("check-alg", "debug-check-ws"), lambda _: {}),
+    }
     csv_fields = ("dir", "dt", "tag", "flags")
     desc_fields = "mb ic I eps"
     takes_post_ops = (Eltwise,)

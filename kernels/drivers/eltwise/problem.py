@@ -1,5 +1,6 @@
 """eltwise: its options and tensors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,10 +11,20 @@ from ...spec.attributes.attributed import Attributed
 from ...spec.attributes.postops import POINTWISE, Binarization, Sum
 from ...spec.descriptors import Dims
 from ...spec.dtypes import dtype, is_integer
-from ...spec.options import boolean, direction, number, option
+from ...spec.options import Choice, boolean, direction, number, option
 from ...spec.spatial import Minibatched
 from ...spec.tags import OPEN, tag
 from ...spec.tensors import Role, Tensor
+
+_algorithm = Choice(
+    eltwise_algorithm.kind,
+    *eltwise_algorithm.words,
+    aliases={
+        **eltwise_algorithm.aliases,
+        # From before version 3; `expanded` respells them.
+        **{"brelu": "brelu", "bounded_relu": "brelu", "logsigmoid": "logsigmoid"},
+    },
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +37,7 @@ class Eltwise(Attributed, Minibatched):
     dir: str = option(direction, "FWD_D")
     dt: str = option(dtype, "f32")
     tag: str = option(tag, "abx")
-    alg: str = option(eltwise_algorithm, "relu", always=True)
+    alg: str = option(_algorithm, "relu", always=True)
     alpha: float = option(number, "0", always=True)
     beta: float = option(number, "0", always=True)
     inplace: bool = option(boolean, "false")
@@ -39,6 +50,13 @@ class Eltwise(Attributed, Minibatched):
     def saved(self) -> str:
         """The tensor that the function, or its derivative, is taken at."""
         return "dst" if self.alg.endswith("_dst") and not self.is_forward else "src"
+
+    def expanded(self) -> Iterator[Self]:
+        for problem in super().expanded():
+            if self.alg == "brelu":
+                yield replace(problem, alg="clip", alpha=0.0, beta=self.alpha)
+            else:
+                yield replace(problem, alg="soft_relu", alpha=-1.0) if self.alg == "logsigmoid" else problem
 
     def canonical(self) -> Self:
         used = parameter_count(self.alg)

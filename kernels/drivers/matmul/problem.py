@@ -13,7 +13,7 @@ from ...spec.attributes.quantisation import masked_dims, policy_mask
 from ...spec.descriptors import DimsList
 from ...spec.dtypes import dtype_or_undef, is_integer
 from ...spec.families.weighted import Multiplied, Types
-from ...spec.options import natural, option, word
+from ...spec.options import boolean, natural, option, word
 from ...spec.tags import OPEN, tag
 from ...spec.tensors import Role, Tensor
 
@@ -29,9 +29,27 @@ class RuntimeMasks(NamedTuple):
 
 
 def runtime_masks(text: str) -> RuntimeMasks:
-    if text.count(":") != 1:
+    """As in benchdnn, a mask that is left out is 0, and dst's follows from the other two."""
+    if text.count(":") > 2:
         raise InputError(f"{quoted(text)} is not two masks, SRC:WEI")
-    return RuntimeMasks(*map(natural, text.split(":")))
+    src, wei, *_ = (natural(mask or "0") for mask in f"{text}:".split(":"))
+    return RuntimeMasks(src, wei)
+
+
+def _switch(text: str) -> str:
+    """A truth value that no reproducer prints while it is false."""
+    return "true" if text and boolean(text) else ""
+
+
+def _shapes(text: str) -> str:
+    """Version 1 wrote `mb2m3n5k4` for 2x3x4:2x4x5."""
+    if not text[:1].isalpha():
+        return text
+    sizes = descriptors.keyed(text, ("mb", "m", "n", "k"))
+    if not sizes.keys() >= set("mnk"):
+        raise InputError(f"{quoted(text)} needs m, n and k")
+    batch = f"{sizes['mb']}x" if "mb" in sizes else ""
+    return f"{batch}{sizes['m']}x{sizes['k']}:{batch}{sizes['k']}x{sizes['n']}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,15 +70,26 @@ class Matmul(Multiplied):
     # Features that we lack.
     encoding: str = option(word, "")
     grouped: str = option(word, "")
+    ld_src: str = option(word, "", name="ld_src")
+    ld_wei: str = option(word, "", name="ld_wei")
+    ld_dst: str = option(word, "", name="ld_dst")
+    # Version 1's way to say `runtime_dims_masks`; `expanded` respells them.
+    runtime_mb: str = option(_switch, "", name="runtime_mb")
+    runtime_m: str = option(_switch, "", name="runtime_m")
+    runtime_n: str = option(_switch, "", name="runtime_n")
+    runtime_k: str = option(_switch, "", name="runtime_k")
 
     @classmethod
     def parse_shape(cls, text: str) -> DimsList:
-        if text.count(":") != 1:
+        if (text := _shapes(text)).count(":") not in (1, 2):
             raise InputError(f"{quoted(text)} is not two shapes, as in 8x4:4x2")
-        src, wei = map(descriptors.dims, text.split(":"))
+        src, wei, *dst = map(descriptors.dims, text.split(":"))
         if len(src) < 2:
             raise InputError(f"in {quoted(text)}, src needs two dims at least")
-        return DimsList((src, wei)) if len(wei) > len(src) else descriptors.dims_list(text)
+        shapes = DimsList((src, wei)) if len(wei) > len(src) else descriptors.dims_list(f"{src}:{wei}")
+        if dst and dst[0] != cls(shape=shapes).argument_dims("dst"):  # version 2 printed it too
+            raise InputError(f"in {quoted(text)}, the third shape is not that of the product")
+        return shapes
 
     @property
     def rank(self) -> int:
@@ -90,7 +119,18 @@ class Matmul(Multiplied):
         return ("bia_mask",) if self.bia_dt == "undef" else ()
 
     def expanded(self) -> Iterator[Self]:
-        yield replace(self, bia_mask=Matmul.bia_mask) if self.idle_fields() else self
+        problem = replace(self, bia_mask=Matmul.bia_mask) if self.idle_fields() else self
+        is_older = self.runtime_mb or self.runtime_m or self.runtime_n or self.runtime_k
+        yield problem._with_runtime_masks() if is_older else problem
+
+    def _with_runtime_masks(self) -> Self:
+        """The versions that had a switch for each dim had plain layouts by default."""
+        batch, rows, columns = int(bool(self.runtime_mb) and self.rank == 3), self.rank - 2, self.rank - 1
+        m, n, k = map(bool, (self.runtime_m, self.runtime_n, self.runtime_k))
+        masks = RuntimeMasks(batch | m << rows | k << columns, batch | k << rows | n << columns)
+        stag, wtag, dtag = ("abx" if one in OPEN else one for one in (self.stag, self.wtag, self.dtag))
+        plain = replace(self, runtime_mb="", runtime_m="", runtime_n="", runtime_k="")
+        return replace(plain, runtime_dims_masks=masks, stag=stag, wtag=wtag, dtag=dtag)
 
     def canonical(self) -> Self:
         every = 1 << self.rank
@@ -103,6 +143,8 @@ class Matmul(Multiplied):
     def validate(self) -> None:
         if self.encoding.strip(":") or self.grouped:
             raise Unsupported("sparse or grouped matrices")
+        if self.ld_src or self.ld_wei or self.ld_dst:
+            raise Unsupported("leading dimensions; give `strides` instead")
         src, wei = self.shape
         if len(wei) != len(src):
             raise Invalid(f"src has {len(src)} dims, but the weights have {len(wei)}")

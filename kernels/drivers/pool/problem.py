@@ -8,6 +8,7 @@ from typing import ClassVar
 from opsweep.errors import Invalid
 
 from ...spec.attributes.postops import POINTWISE
+from ...spec.dtypes import run_together
 from ...spec.families.directed import Directed, TypePair, output, type_pair
 from ...spec.options import Choice, option
 from ...spec.problem import Respelling
@@ -25,7 +26,10 @@ _algorithm = Choice("algorithm", *LONG_NAMES, aliases={long: short for short, lo
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Minibatched, Directed):
-    older: ClassVar[Mapping[str, Respelling]] = {**Directed.older, "cfg": lambda text: {"dt": text}}
+    older: ClassVar[Mapping[str, Respelling]] = {
+        **Directed.older,
+        "cfg": lambda text: {"dt": ":".join(run_together(text))},
+    }
     csv_fields = ("dir", "sdt", "tag", "alg")
     desc_fields = "mb ic I O K S P D"
     takes_post_ops = POINTWISE

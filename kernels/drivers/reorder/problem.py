@@ -1,5 +1,6 @@
 """reorder: its options and tensors."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -37,6 +38,8 @@ class Compensations(tuple[Compensation, ...]):
 
 def compensations(text: str) -> Compensations:
     flags = {}
+    if older := re.findall(r"(?:^|:)(g?)conv_(s8s8|zp)(?:_comp)?(?=:|$)", text):  # with `g`, for groups
+        text = "+".join(f"{kind}_comp:{3 if grouped else 1}" for grouped, kind in older)
     for item in [] if text.lower() in ("", "none") else text.split("+"):
         kind, _, mask = item.partition(":")
         if not mask:
@@ -57,6 +60,7 @@ class Reorder(Attributed):
         **Attributed.older,
         "dt": lambda text: {"sdt": text, "ddt": text},
         "fmt": lambda text: {"stag": text, "dtag": text},
+        "alg": lambda _: {},  # it chose benchdnn's way of checking
     }
     csv_fields = ("sdt", "ddt", "stag", "dtag", "flags")
     takes_scales = ("src", "dst")
@@ -72,6 +76,7 @@ class Reorder(Attributed):
     strides: DimsList = option(descriptors.strides, "")
     oflag: Compensations = option(compensations, "")
     runtime_dim_mask: int = option(natural, "0")
+    cross_engine: str = option(Choice("transfer", "", "cpu2gpu", "gpu2cpu", aliases={"none": ""}), "")
     # Older ways to say several problems at once; `expanded` spells them out.
     both_dir_dt: bool = option(boolean, "false")
     both_dir_fmt: bool = option(boolean, "false")
@@ -109,6 +114,8 @@ class Reorder(Attributed):
 
     def validate(self) -> None:
         super().validate()
+        if self.cross_engine:
+            raise Unsupported("a transfer to or from a GPU")
         if self.stag in OPEN or self.dtag in OPEN:
             raise Invalid("a reorder needs both of its layouts")
         if len(self.strides) > 2:

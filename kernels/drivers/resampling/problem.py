@@ -1,6 +1,8 @@
 """resampling: its options and tensors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from opsweep.errors import Invalid
 
@@ -8,6 +10,7 @@ from ...spec.attributes.attributed import Attributed
 from ...spec.attributes.postops import POINTWISE, Binarization, Sum
 from ...spec.dtypes import dtype
 from ...spec.options import Choice, direction, option
+from ...spec.problem import Respelling
 from ...spec.spatial import Minibatched, Spatial, spatial
 from ...spec.tags import OPEN, tag
 from ...spec.tensors import Role, Tensor
@@ -22,6 +25,10 @@ _algorithm = Choice(
 
 @dataclass(frozen=True, kw_only=True)
 class Resampling(Attributed, Minibatched):
+    older: ClassVar[Mapping[str, Respelling]] = {
+        **Attributed.older,
+        "dt": lambda text: {"sdt": text, "ddt": text},
+    }
     csv_fields = ("dir", "sdt", "ddt", "tag", "alg")
     desc_fields = "mb ic I O"
     takes_post_ops = (Sum, *POINTWISE, Binarization)

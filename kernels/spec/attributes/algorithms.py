@@ -22,7 +22,7 @@ eltwise_algorithm = Choice(
     aliases={
         **{f"eltwise_{name}": name for name in PARAMETER_COUNTS},
         **{f"eltwise_{name}_use_dst_for_bwd": f"{name}_dst" for name in _FROM_OUTPUT},
-        **{"srelu": "soft_relu", "gelu": "gelu_tanh"},
+        **{"srelu": "soft_relu", "soft_relu_v2": "soft_relu", "gelu": "gelu_tanh"},
     },
 )
 binary_algorithm = Choice("binary algorithm", *_BINARY, aliases={f"binary_{name}": name for name in _BINARY})

@@ -18,7 +18,7 @@ from . import postops, quantisation
 from .algorithms import parameter_count
 from .dropout import Dropout, dropout
 from .operands import operand_tensors, validate_chain
-from .postops import Binarization, Binary, Depthwise, Eltwise, PostOp, PostOps, Prelu, operand
+from .postops import Binarization, Binary, Depthwise, Eltwise, Lacking, PostOp, PostOps, Prelu, operand
 from .quantisation import (
     NAMED_MASKS,
     SCALE_POLICIES,
@@ -33,9 +33,13 @@ _fpmath = Choice(
     "fpmath mode",
     *_FPMATH,
     *(f"{mode}:true" for mode in _FPMATH),
-    aliases={f"{mode}:false": mode for mode in _FPMATH},
+    aliases={
+        f"{mode}:{truth}": mode + meant
+        for mode in _FPMATH
+        for truth, meant in (("false", ""), ("0", ""), ("1", ":true"))
+    },
 )
-_older_attribute = Choice("attribute", "irmode", "oscale", "post_ops")
+_older_attribute = Choice("attribute", "irmode", "oscale", "post_ops", "scales", "zero_points")
 
 
 def _respell_attr(text: str) -> dict[str, str]:
@@ -46,15 +50,24 @@ def _respell_attr(text: str) -> dict[str, str]:
         name, equals, value = part.partition("=")
         if not equals:
             raise InputError(f"{quoted(part)} is not NAME=VALUE")
-        settings[names[_older_attribute(name)]] = value.strip("'").replace(";", "+")
+        name, value = _older_attribute(name), value.strip("'")
+        spelt = quantisation.with_common_policy(value) if name == "zero_points" else value
+        settings[names.get(name, f"attr-{name}")] = spelt
     return settings
+
+
+def _kernel_names(text: str) -> str:
+    return re.sub("[\"']", "", word(text))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Attributed(Problem):
     """A problem with attributes. Its driver says which it takes; any other makes the problem invalid."""
 
-    older: ClassVar[Mapping[str, Respelling]] = {"attr": _respell_attr}
+    older: ClassVar[Mapping[str, Respelling]] = {
+        "attr": _respell_attr,
+        "scratchpad": lambda text: {"attr-scratchpad": text},
+    }
     takes_scales: ClassVar[tuple[str, ...]] = ()  # arguments
     takes_zero_points: ClassVar[tuple[str, ...]] = ()
     takes_post_ops: ClassVar[tuple[type, ...]] = ()
@@ -79,8 +92,8 @@ class Attributed(Problem):
         name="attr-acc-mode",
     )
     deterministic: bool = option(boolean, "false", name="attr-deterministic")
-    skip_impl: str = option(lambda text: word(text).strip('"'), "", whole=True)
-    only_impl: str = option(word, "", name="impl", whole=True, aliases=("only-impl",))
+    skip_impl: str = option(_kernel_names, "", whole=True)
+    only_impl: str = option(_kernel_names, "", name="impl", whole=True, aliases=("only-impl",))
 
     def argument_dims(self, arg: str) -> tuple[int, ...]:
         """The dims that the masks of an argument refer to."""
@@ -185,6 +198,8 @@ class Attributed(Problem):
     def _validate_post_ops(self) -> None:
         chain = self.post_ops
         for post_op in chain:
+            if isinstance(post_op, Lacking):
+                raise Unsupported(f"post-op {post_op}")
             if not isinstance(post_op, self.takes_post_ops):
                 raise Invalid(f"{self.driver} takes no post-op {post_op}")
         validate_chain(chain)

@@ -6,12 +6,12 @@ from functools import cached_property
 
 from opsweep.errors import InputError, quoted, unknown
 
-from ..descriptors import keyed
+from ..descriptors import dims, keyed
 from ..dtypes import dtype
 from ..options import Choice, integer, natural, number, show
 from ..tags import tag
 from .algorithms import binary_algorithm, eltwise_algorithm
-from .quantisation import policy
+from .quantisation import output_scale, policy
 
 
 def _printed(kind: str, *fields: tuple[object, object], joint: str = ":") -> str:
@@ -107,7 +107,17 @@ class Binarization:
         return "binarization"
 
 
-PostOp = Sum | Eltwise | Binary | Prelu | Depthwise | FusedConv | Binarization
+@dataclass(frozen=True)
+class Lacking:
+    """A post-op that benchdnn takes and we cannot run. Its problem is listed, and ends as unsupported."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+PostOp = Sum | Eltwise | Binary | Prelu | Depthwise | FusedConv | Binarization | Lacking
 POINTWISE = (Eltwise, Binary, Prelu, Depthwise)  # these change neither the shape nor the role of the output
 
 
@@ -166,18 +176,22 @@ def _eltwise(kind: str, text: str) -> Eltwise:
     return Eltwise(eltwise_algorithm(kind), alpha, beta, scale)
 
 
-def _binary(algorithm: str, text: str) -> Binary:
-    syntax = f"{algorithm}:TYPE[:POLICY[:TAG]]"
+def _binary(algorithm: str, text: str) -> Binary | Lacking:
+    syntax, condition, operand_text = f"{algorithm}:TYPE[:POLICY[:TAG[:STRIDES]]]", "", text
     if algorithm == "select":
-        syntax = "select:TYPE[.POLICY[.TAG]]"
-        _fields(text, syntax, None)  # a further colon would describe the condition, which is always whole
-        text = text.replace(".", ":")
-    element, varies, layout = _fields(text, syntax, None, "", "any")
-    return Binary(algorithm, dtype(element), varies and policy(varies), tag(layout))
+        syntax = "select:TYPE[.POLICY[.TAG]][:POLICY[.TAG]]"
+        written, condition = _fields(text, syntax, None, "")
+        operand_text = f"select:{written.replace('.', ':')}"
+    element, varies, layout, strides = _fields(operand_text, syntax, None, "", "any", "")
+    is_grouped = layout == "grouped"  # it follows the groups of a grouped matmul
+    plain = Binary(algorithm, dtype(element), varies and policy(varies), "any" if is_grouped else tag(layout))
+    is_strided = strides and dims(strides)
+    has_own_condition = condition and policy(condition.partition(".")[0])
+    return Lacking(text) if is_grouped or is_strided or has_own_condition else plain
 
 
-def _fused_conv(text: str) -> FusedConv:
-    shape, element = _fields(text, "dw:kKsSpP[:TYPE]", None, "f32")
+def _fused_conv(text: str) -> FusedConv | Lacking:
+    shape, element, *scale = _fields(text, "dw:kKsSpP[:TYPE]", None, "f32", "", "")
     given = keyed(shape, [key + axis for key in "ksp" for axis in ("", "h", "w")])
 
     def pair(key: str) -> tuple[int, int]:
@@ -186,7 +200,9 @@ def _fused_conv(text: str) -> FusedConv:
             raise InputError(f"{quoted(text)} needs {key}, or else {key}h and {key}w")
         return natural(height), natural(width)
 
-    return FusedConv(pair("k"), pair("s"), pair("p"), dtype(element))
+    fused = FusedConv(pair("k"), pair("s"), pair("p"), dtype(element))
+    # Before version 3, an output scale of its own could follow.
+    return Lacking(text) if output_scale(":".join(scale)) else fused
 
 
 def _post_op(text: str) -> PostOp:
@@ -194,6 +210,7 @@ def _post_op(text: str) -> PostOp:
     kind = text.partition(":")[0].lower()
     match kind:
         case "sum":
+            text = re.sub(r"^([^:]*:[^:]*):(?=[a-z]\w+$)", r"\1:0:", text)  # version 1 had no zero point
             scale, zero_point, element = _fields(text, "sum[:SCALE[:ZERO_POINT[:TYPE]]]", "1", "0", "undef")
             return Sum(number(scale), integer(zero_point), "" if element == "undef" else dtype(element))
         case "prelu":
@@ -202,6 +219,8 @@ def _post_op(text: str) -> PostOp:
             return Depthwise(_depthwise_algorithm(*_fields(text, "depthwise:ALGORITHM", None)))
         case "dw":
             return _fused_conv(text)
+        case "mul_inplace" | "binary_mul_inplace":
+            return Lacking(f"mul_inplace:{dtype(*_fields(text, 'mul_inplace:TYPE', None))}")
         case "binarization":
             _fields(text, "binarization")
             return Binarization()
@@ -222,7 +241,8 @@ def _is_one_of(choice: Choice, word: str) -> bool:
 
 
 def post_ops(text: str) -> PostOps:
-    if text.lower() in ("", "none"):
+    """`sum+relu`, or in older versions `'sum;relu'`."""
+    if (text := text.strip("\"'").removesuffix(";")).lower() in ("", "none"):
         return PostOps()
     # A plus sign separates two post-ops, unless it is in an exponent.
-    return PostOps(map(_post_op, re.split(r"(?<![0-9.][eE])\+", text)))
+    return PostOps(map(_post_op, re.split(r";|(?<![0-9.][eE])\+", text)))

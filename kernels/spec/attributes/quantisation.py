@@ -7,7 +7,7 @@ from opsweep.errors import InputError, quoted
 
 from ..descriptors import Dims, dims
 from ..dtypes import dtype
-from ..options import Choice, integer, number, show
+from ..options import Choice, number, show
 
 # Bit j of a mask says that the value varies along dim j.
 NAMED_MASKS = {"common": 0, "per_dim_0": 1, "per_dim_1": 2, "per_dim_01": 3, "per_dim_2": 4, "per_dim_3": 8}
@@ -69,13 +69,15 @@ def _quantity(text: str, is_scale: bool) -> Quantity:
     arg, kind, value = _argument(arg), policy(fields.pop(0)), None
     if is_common(kind):
         written = fields.pop(0).removesuffix("*") if fields else str(int(is_scale))
-        value = number(written) if is_scale else float(integer(written))
+        value = number(written)
+        if not (is_scale or value.is_integer()):
+            raise InputError(f"the zero point in {quoted(text)} is not a whole number")
         if is_scale and value < 0:
             raise InputError(f"the scale in {quoted(text)} is negative")
         if not is_scale and not -(2**31) <= value < 2**31:
             raise InputError(f"the zero point in {quoted(text)} does not fit in s32")
     elif fields and not fields[0][:1].isalpha():
-        raise InputError(f"in {quoted(text)}, only a common policy takes a value; the others generate theirs")
+        number(fields.pop(0).removesuffix("*"))  # older versions generated their test data around this
     if len(fields) > 2:
         raise InputError(f"{quoted(text)} has more fields than ARG:POLICY:VALUE:TYPE:GROUPS")
     element = dtype(fields[0]) if fields else ""
@@ -85,20 +87,29 @@ def _quantity(text: str, is_scale: bool) -> Quantity:
 
 
 def _quantities(text: str, is_scale: bool) -> Quantities:
-    if text.lower() in ("", "none"):
+    """Version 1 joined them with underscores. As in benchdnn, the last one of an argument counts."""
+    if (text := text.strip("\"'")).lower() in ("", "none"):
         return Quantities()
-    parsed = [_quantity(item, is_scale) for item in re.split(r"(?<![0-9][eE])\+", text)]
-    if len({quantity.arg for quantity in parsed}) < len(parsed):
-        raise InputError(f"{quoted(text)} names an argument twice")
-    return Quantities(sorted(parsed, key=lambda quantity: ARGUMENTS.index(quantity.arg)))
+    items = re.split(r"(?<![0-9][eE])\+|_(?=(?:src[01]?|wei|dst):)(?<!_dw_)", text)
+    parsed = {
+        quantity.arg: quantity
+        for quantity in (_quantity(item, is_scale) for item in items if not item.endswith(":none"))
+    }
+    return Quantities(parsed[arg] for arg in ARGUMENTS if arg in parsed)
 
 
 def scales(text: str) -> Quantities:
     return _quantities(text, is_scale=True)
 
 
+def with_common_policy(text: str) -> str:
+    """Zero points as version 1 wrote them, `src:1_dst:-2*`, with the policy that it took for granted."""
+    return re.sub(r"(src|wei|dst):(?=-?[0-9]+\*?(?:_|$))", r"\1:common:", text)
+
+
 def zero_points(text: str) -> Quantities:
-    return _quantities(text, is_scale=False)
+    is_older = re.search(r"\*|:-|[0-9]_[swd]", text)  # without one of these signs, `src:1` gives a mask
+    return _quantities(with_common_policy(text) if is_older else text, is_scale=False)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 from opsweep.errors import InputError, Invalid, quoted
 
 from ..attributes.attributed import Attributed
-from ..dtypes import dtype, dtype_or_undef, is_integer
+from ..dtypes import dtype, dtype_or_undef, is_integer, run_together
 from ..options import direction, option
 from ..problem import Respelling
 from ..spatial import Minibatched
@@ -35,8 +35,8 @@ def types(text: str) -> Types:
 
 def respell_cfg(text: str) -> dict[str, str]:
     """The older `cfg`: one type, or src, wei and dst run together, perhaps with the accumulator's after."""
-    parts = re.findall(r"b?[fsu][0-9]+", name := text.lower().removesuffix("_wino").removesuffix("_full"))
-    if "".join(parts) != name or len(parts) not in (0, 1, 3, 4):
+    parts = run_together(re.sub("_(wino|full|no_limits)$", "", text.lower()))
+    if len(parts) not in (0, 1, 3, 4):
         raise InputError(f"{quoted(text)} is not a configuration such as f32 or u8s8u8")
     return {"dt": ":".join(parts[:3])}
 

@@ -155,6 +155,7 @@ def _run(arguments: Sequence[str]) -> int:
                 if form != printed_form:
                     print(*template.headers(printed_form := form), sep="\n")
                 texts = {"engine": "cpu", "idx": str(index), "prb": reproducer, "mb": str(mb)}
+                texts |= dict.fromkeys(("ctx-init", "ctx-exe"), "auto")
                 texts["impl"] = outcome.kernel or chosen.implementation
                 fields = template.text_fields(problem, label) | texts
                 print(template.render(form, outcome, fields, hertz), flush=True)
@@ -165,6 +166,8 @@ def _run(arguments: Sequence[str]) -> int:
 def _visit(runner: Runner, problem: Problem, settings: GlobalOptions, timeout: float) -> Outcome:
     if settings.engine != "cpu":
         return Outcome(Status.UNSUPPORTED, f"engine {settings.engine}")
+    if settings.mode == "B":
+        return Outcome(Status.UNSUPPORTED, "mode B, which compares two runs bit by bit")
     request = Visit(problem.text, "C" in settings.mode, settings.window, settings.cold_cache, timeout=timeout)
     with hold(usable_cores(), exclusive=settings.window is not None):
         outcome = runner.visit(request)

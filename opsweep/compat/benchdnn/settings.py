@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ...errors import InputError, at
-from ...kernels.spec.options import Choice, boolean, natural, number
+from ...errors import at
+from ...kernels.spec.options import Choice, boolean, integer, natural, number
 from ...scheduler.planning.batches.benchdnn_file import Word
 from ...scheduler.planning.batches.grid import benchdnn_cold_cache
 from ...scheduler.worker.runner.messages import Window
@@ -14,7 +14,7 @@ FAST_MS, MIN_MS, MAX_MS = 10, 10, 60_000
 MIN_CALLS = 5
 
 _mode = Choice(
-    "mode", "C", "P", "F", "R", "L", "I", "S", "CP", aliases={"corr": "C", "perf": "P", "PC": "CP"}
+    "mode", "C", "P", "F", "R", "L", "I", "S", "B", "CP", aliases={"corr": "C", "perf": "P", "PC": "CP"}
 )
 
 
@@ -58,6 +58,8 @@ _BY_TYPE: dict[object, Parser] = {str: str, int: natural, float: number, bool: b
 _PARSERS: dict[str, Parser] = {
     **{field.name.replace("_", "-"): _BY_TYPE[field.type] for field in fields(GlobalOptions)},
     "mode": _mode,
+    "repeats-per-prb": lambda text: max(integer(text), 1),
+    "fix-times-per-prb": lambda text: max(integer(text), 0),
     "cold-cache": benchdnn_cold_cache,
     "engine": lambda text: Choice("engine", "cpu", "gpu")(text.partition(":")[0]),
 }
@@ -70,7 +72,4 @@ def parse_settings(words: Mapping[str, Word]) -> GlobalOptions:
         if name in _PARSERS and word.text:
             with at(f"{word.place}: {name}"):
                 values[name.replace("-", "_")] = _PARSERS[name](word.text)
-    settings = GlobalOptions(**values)
-    if settings.repeats_per_prb < 1:
-        raise InputError(f"{words['repeats-per-prb'].place}: repeats-per-prb must be at least 1")
-    return settings
+    return GlobalOptions(**values)

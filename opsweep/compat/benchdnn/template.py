@@ -11,7 +11,7 @@ from ...scheduler.worker.runner.messages import Outcome
 TEXT = (
     *("engine", "driver", "impl", "idx", "name", "prb", "desc", "DESC", "attr", "dir", "prop", "cfg", "dt"),
     *("sdt", "ddt", "tag", "stag", "wtag", "dtag", "stat_tag", "alg", "activation", "direction", "axis"),
-    *("group", "flags", "mb"),
+    *("group", "flags", "mb", "ctx-init", "ctx-exe"),
 )
 
 

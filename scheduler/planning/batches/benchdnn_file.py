@@ -10,7 +10,7 @@ from typing import Any
 
 from opsweep.errors import InputError, at, quoted
 from opsweep.files import read_text
-from opsweep.kernels.harness.registry import Registry
+from opsweep.kernels.harness.registry import OTHER_BENCHDNN_DRIVERS, Registry
 from opsweep.kernels.spec.problem import Problem, parse_descriptor
 from opsweep.patterns import regular_expression
 
@@ -26,6 +26,7 @@ GLOBALS = {
     *("start", "canonical", "check-ref-impl", "engine", "summary", "global-impl", "global-skip-impl"),
     *("allow-enum-tags-only", "allow-unimpl", "verbose", "mem-check", "fast-ref", "fast-ref-gpu"),
     *("cpu-isa-hints", "mode-modifier", "ctx-init", "ctx-exe", "memory-kind", "stream-kind", "num-streams"),
+    *("attr-same-pd-check", "execution-mode", "buffer-prefix"),
 }
 # Each of these pairs is one filter, so the later option wins.
 _OPPOSITE_FILTERS = {"skip_impl": "only_impl", "only_impl": "skip_impl"}
@@ -103,6 +104,7 @@ class Reader:
     globals: Mapping[str, Word] = field(default_factory=dict)
     unused: Word | None = None  # the first option since the last descriptor
     _values: dict[str, list[Any]] = field(default_factory=dict)
+    _set_by: dict[str, str] = field(default_factory=dict)  # the option that last set each field
     _axes: tuple[Axis, ...] | None = None  # made from `_values`, and shared until they change
     _match: re.Pattern[str] | None = None
     _files: dict[Path, list[list[Word]]] = field(default_factory=dict)  # split at each `--batch`
@@ -181,7 +183,7 @@ class Reader:
         return None
 
     def _choose_driver(self, name: str) -> None:
-        if self.driver and name not in self.registry.driver_names:
+        if self.driver and name not in (*self.registry.driver_names, *OTHER_BENCHDNN_DRIVERS):
             field_values(self.driver, name, [""])  # raises for an unknown option
             raise InputError(f"--{name} needs a value, as in --{name}=VALUE")
         chosen = self.registry.driver(name)
@@ -199,4 +201,7 @@ class Reader:
             values = field_values(driver, name, split_list(driver, name, text))
             for rival in values.keys() & _OPPOSITE_FILTERS.keys():
                 self._values.pop(_OPPOSITE_FILTERS[rival], None)
-            self._values.update(values)
+            # A new `--attr` replaces all of the one before, even the parts that it does not name.
+            kept = {field: old for field, old in self._values.items() if self._set_by[field] != name}
+            self._values = kept | values
+            self._set_by |= dict.fromkeys(values, name)

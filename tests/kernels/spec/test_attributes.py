@@ -122,7 +122,7 @@ def test_spellings_share_one_key(written, canonical):
         ("add", "not of the form add:TYPE"),
         ("relu:1:2:3:4", "not of the form relu"),
         ("relu:x", "not a finite number"),
-        ("select:f32:per_oc", "not of the form select"),
+        ("select:f32:per_oc:abx", "not of the form select"),
         ("dw:k3s1", "needs p"),
         ("dw:kh3s1p1", "needs k, or else kh and kw"),
         ("depthwise:scale", "did you mean 'scale_shift'"),
