@@ -4,22 +4,26 @@ import concurrent.futures as futures
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from distributed import Client
 
 from ...errors import InputError, Unavailable
 from ...records import Environment, Host, Probe, Result
+from ...waiting import NOTICE_SECONDS, Stopwatch
 from ..worker import tasks
 from ..worker.code import BuildFailed, Package
 from ..worker.host import build_id
 from ..worker.messages import Assignment, Task, TaskResult
+from . import calls
 from .measurement import Job, Measurement
 from .placement import Backlog, WorkerQueue
 
 POLL_SECONDS = 0.5
 GRACE_SECONDS = 3  # how long interrupted tasks get to return their partial results
+MIN_SILENCE_SECONDS = 10  # the scheduler may be silent for this long, or for the batch's `wait`
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,6 @@ class Requirements:
 class PoolWorker:
     name: str
     queue: WorkerQueue
-    executor: futures.Executor
     task: futures.Future[TaskResult] | None = None
     ready: bool = False
     has_code: set[str] = field(default_factory=set)  # the digests of the packages sent to it
@@ -59,14 +62,26 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self._sweep, self._build = uuid.uuid4().hex, build_id()
         self._workers: dict[str, PoolWorker] = {}
         self._seen: set[str] = set()
+        self._joining: dict[str, tuple[str, futures.Future[tuple[str, Host]]]] = {}  # with their names
+        self._listing: futures.Future[dict[str, str]] | None = None
+        self._silence, self._is_silent, self._has_listed = Stopwatch(), False, False
+        self._has_stopped = False
         self._given_up: set[str] = set()  # machine classes whose workers did not join in time
         self._probed: set[str] = set()
         self._backlog = Backlog([], [])
         self._polled = 0.0
         self._taken = 0, 0
+        client.subscribe_topic(tasks.NOTICES, self._relay)
 
     def __exit__(self, *_: object) -> None:
         self._stop_runners()
+        for call in self._calls():
+            call.cancel()
+
+    def _relay(self, event: tuple[float, tuple[str, str]]) -> None:
+        _, (sweep, message) = event
+        if sweep == self._sweep:
+            self.say(message)
 
     @property
     def hosts(self) -> list[Host]:
@@ -82,6 +97,10 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
     def _tasks(self) -> list[futures.Future[TaskResult]]:
         return [worker.task for worker in self._workers.values() if worker.task]
 
+    def _calls(self) -> list[futures.Future[Any]]:
+        listing = [self._listing] if self._listing else []
+        return [*self._tasks(), *(answer for _, answer in self._joining.values()), *listing]
+
     def _all_ready(self) -> bool:
         return all(worker.ready for worker in self._workers.values())
 
@@ -94,8 +113,12 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         def is_waiting() -> bool:
             return bool(absent() or len(self._workers) < self.needs.workers) and time.monotonic() < deadline
 
-        deadline = time.monotonic() + self.needs.wait
-        self._poll()
+        deadline = (began := time.monotonic()) + self.needs.wait
+        # Those that are there already get time to say who they are. A frozen one may still join later.
+        while not self.should_stop() and (
+            not self._has_listed or (self._joining and time.monotonic() < began + MIN_SILENCE_SECONDS)
+        ):
+            self._advance(strict=True)
         if is_waiting():
             whom = f"a worker of {', '.join(sorted(absent()))}" if absent() else "workers"
             self.say(f"Waiting up to {self.needs.wait:g} s for {whom}.")
@@ -143,17 +166,18 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         return details
 
     def _advance(self, *, strict: bool = False) -> list[Measurement]:
-        if running := self._tasks():
-            futures.wait(running, POLL_SECONDS, futures.FIRST_COMPLETED)
+        if not self._listing and time.monotonic() - self._polled >= POLL_SECONDS:
+            self._listing, self._silence = calls.list_workers(self.client), Stopwatch()
+        if pending := self._calls():
+            futures.wait(pending, POLL_SECONDS, futures.FIRST_COMPLETED)
         else:
             time.sleep(POLL_SECONDS)
-        if time.monotonic() - self._polled >= POLL_SECONDS:
-            self._poll()
+        self._poll()
         return self._collect(strict=strict)
 
     def _send_tasks(self) -> None:
         """One task for each worker: when a worker dies, Dask counts that against every task that it held."""
-        for worker in self._workers.values():
+        for address, worker in self._workers.items():
             if worker.task or not worker.ready:
                 continue
             peers = sum(host.machine == worker.queue.host.machine for host in self.hosts)
@@ -162,11 +186,8 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
                 packages = tuple(package for digest, package in new.items() if digest not in worker.has_code)
                 worker.has_code.update(new)
                 assignments = tuple(one.next_assignment() for one in sent)
-                self._submit(worker, tasks.work, Task(self._sweep, worker.queue.host, assignments, packages))
-
-    def _submit(self, worker: PoolWorker, function: Callable[[Task], TaskResult], task: Task) -> None:
-        self._raise_if_disconnected()
-        worker.task = worker.executor.submit(function, task)
+                task = Task(self._sweep, worker.queue.host, assignments, packages)
+                worker.task = calls.submit(self.client, address, tasks.work, task)
 
     def _collect(self, *, strict: bool = False) -> list[Measurement]:
         finished = []
@@ -199,22 +220,41 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
             raise Unavailable("the scheduler has gone")
 
     def _poll(self) -> None:
-        self._polled = time.monotonic()
         self._raise_if_disconnected()
-        try:
-            present = self.client.scheduler_info(n_workers=-1)["workers"]
-        except OSError as error:
-            raise Unavailable(f"the scheduler has gone: {error}") from None
+        if self._listing and self._listing.done():
+            listing, self._listing, self._polled = self._listing, None, time.monotonic()
+            if error := listing.exception():
+                raise Unavailable(f"the scheduler has gone: {error}")
+            self._update_workers(listing.result())
+        elif self._listing:
+            self._bear_silence()
+        for address, (name, answer) in list(self._joining.items()):
+            if answer.done():
+                del self._joining[address]
+                self._admit(address, name, answer.exception() or answer.result())
+
+    def _bear_silence(self) -> None:
+        seconds, limit = self._silence.read(), max(self.needs.wait, MIN_SILENCE_SECONDS)
+        if seconds > limit:
+            raise Unavailable(f"the scheduler has not answered for {limit:g} s")
+        if seconds > NOTICE_SECONDS and not self._is_silent:
+            self._is_silent = True
+            self.say(f"The scheduler does not answer. Waiting up to {limit:g} s for it.")
+
+    def _update_workers(self, present: Mapping[str, str]) -> None:
+        self._is_silent, self._has_listed = False, True
         for address in self._workers.keys() - present.keys():
             self._lose(address, "it left the cluster")
-        self._seen &= present.keys()
-        if new := sorted(present.keys() - self._seen):
-            self._seen.update(new)
-            answers = self.client.run(tasks.identify, workers=new, on_error="return")
-            for address in new:
-                self._admit(address, str(present[address]["name"]), answers.get(address))
+        for address in self._joining.keys() - present.keys():
+            self._joining.pop(address)[1].cancel()
+        for address in sorted(present.keys() - self._seen):
+            self._joining[address] = present[address], calls.run(self.client, address, tasks.identify)
+        self._seen = set(present)
 
-    def _admit(self, address: str, name: str, answer: tuple[str, Host] | Exception | None) -> None:
+    def _admit(self, address: str, name: str, answer: tuple[str, Host] | BaseException) -> None:
+        if isinstance(answer, OSError):  # it is asked again, if it is still there
+            self._seen.discard(address)
+            return
         if not isinstance(answer, tuple) or answer[0] != self._build:
             found = f"it has opsweep {answer[0]}" if isinstance(answer, tuple) else f"it answers {answer!r}"
             self.refusals.append(f"Worker {name} is refused: {found}, and the coordinator has {self._build}.")
@@ -226,13 +266,12 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         ) and host.machine not in self._given_up
         if not is_wanted or not set(self.needs.tags) <= set(host.tags):
             return
-        executor = self.client.get_executor(workers=[address], allow_other_workers=False, pure=False)
         digests = {package.code.digest for package in self.needs.packages}
-        worker = PoolWorker(name, WorkerQueue(host), executor, has_code=digests)
+        worker = PoolWorker(name, WorkerQueue(host), has_code=digests)
         probe = self.needs.probe and host.name not in self._probed
         self._probed.add(host.name)
         task = Task(self._sweep, host, tuple(self.needs.samples), self.needs.packages, probe)
-        self._submit(worker, tasks.prepare, task)
+        worker.task = calls.submit(self.client, address, tasks.prepare, task)
         self._workers[address] = worker
 
     def _lose(self, address: str, cause: str) -> None:
@@ -247,8 +286,8 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self._backlog.free_absent(self.hosts)
 
     def _stop_runners(self) -> None:
-        if self._workers and self.client.status == "running":
-            with suppress(OSError):
-                self.client.run(
-                    tasks.stop_runners, self._sweep, workers=list(self._workers), on_error="ignore"
-                )
+        if self.client.status == "running" and not self._has_stopped:
+            self._has_stopped = True
+            stops = [calls.run(self.client, one, tasks.stop_runners, self._sweep) for one in self._workers]
+            for unanswered in futures.wait(stops, GRACE_SECONDS).not_done:
+                unanswered.cancel()

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ...errors import InputError, quoted
+from ...waiting import lock
 
 # Not the temporary folder, which differs between users and between services.
 LOCK_FOLDER = "/dev/shm/opsweep-cores"
@@ -56,7 +57,7 @@ def _locked(name: str, kind: int) -> Iterator[None]:
             path.chmod(0o1777)
     descriptor = os.open(folder / name, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, kind)
+        lock(descriptor, kind, f"core {name.removesuffix('.next')}")
         yield
     finally:
         os.close(descriptor)

@@ -11,6 +11,7 @@ from distributed import get_worker
 
 from ...errors import InputError, Unavailable
 from ...records import Host, Status
+from ...waiting import Patience
 from .code import BuildFailed, install
 from .cores import hold
 from .host import build_id, describe_host, probe_host
@@ -22,6 +23,7 @@ from .runner.pairing import paired_round
 TASK_SECONDS = 0.5  # after this long a task returns, and leaves its other assignments undone
 IDLE_SECONDS = 10  # after this long without a task the coordinator may be dead, so its runners are closed
 MAX_RUNNERS = 16
+NOTICES = "opsweep"  # the topic of Dask events that carry a sweep's id and a message for its user
 LOADED_BUILD = build_id()
 
 
@@ -49,12 +51,14 @@ class WorkerState:
                 runner.close()
                 timed.clear()
             timed[visit] += 1
-        worker = get_worker()
-        key = worker.get_current_task()
-        runner.should_stop = lambda: (
-            self.stopping or getattr(worker.state.tasks.get(key), "state", "") != "executing"
-        )
+        runner.should_stop = self.is_unwanted
         return runner
+
+    def is_unwanted(self) -> bool:
+        """Whether the task of this thread should end. Dask cancels it if its coordinator dies."""
+        worker = get_worker()
+        task = worker.state.tasks.get(worker.get_current_task())
+        return self.stopping or getattr(task, "state", "") != "executing"
 
     def close(self) -> None:
         while self._runners:
@@ -67,15 +71,24 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def _worker_state(sweep: str) -> Iterator[WorkerState]:
-    key = sweep, get_worker().address
+def _worker_state(task: Task) -> Iterator[WorkerState]:
+    def say(message: str) -> None:
+        get_worker().log_event(NOTICES, (task.sweep, f"{task.host.name}: {message}"))
+
+    def raise_if_unwanted(_: float) -> bool:
+        if state.is_unwanted():
+            raise Stopped
+        return False
+
+    key = task.sweep, get_worker().address
     with _lock:
         state = _states.setdefault(key, WorkerState())
         _busy.add(key)
         if state.idle:
             state.idle.cancel()
     try:
-        yield state
+        with Patience(say, raise_if_unwanted).applied(), suppress(Stopped):
+            yield state
     finally:
         with _lock:
             _busy.remove(key)
@@ -107,7 +120,7 @@ def stop_runners(sweep: str | None) -> None:
 def prepare(task: Task) -> TaskResult:
     """Build the code and start a runner for each assignment. Raises BuildFailed or InputError."""
     result = TaskResult()
-    with _worker_state(task.sweep) as state, suppress(Stopped):
+    with _worker_state(task) as state:
         with hold(task.host.cores, exclusive=False):
             for package in task.packages:
                 install(package)
@@ -126,7 +139,7 @@ def prepare(task: Task) -> TaskResult:
 def work(task: Task) -> TaskResult:
     result = TaskResult()
     timed = any(assignment.visit.window for assignment in task.assignments)
-    with _worker_state(task.sweep) as state, hold(task.host.cores, exclusive=timed), suppress(Stopped):
+    with _worker_state(task) as state, hold(task.host.cores, exclusive=timed):
         for package in task.packages:
             try:
                 install(package)

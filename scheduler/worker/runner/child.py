@@ -25,12 +25,31 @@ LIBRARIES = ("numpy", "numba", "torch")
 ISA_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
 
 
+class _Parent(Connection):  # type: ignore[type-arg]
+    """Only the runner itself may use the pipe. If a plugin forks and both copies return, a second answer
+    would be taken for the next case's.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._runner = os.getpid()
+
+    def send(self, message: Any) -> None:
+        if os.getpid() == self._runner:
+            super().send(message)
+
+    def recv(self) -> Any:
+        if os.getpid() != self._runner:
+            os._exit(0)
+        return super().recv()
+
+
 def serve(descriptor: int) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # the parent sends this to get the stack of a hung case
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(descriptor, False)
-    parent: Connection[Any, Any] = Connection(descriptor)
+    parent = _Parent(descriptor)
     setup: Setup = parent.recv()
     name = setup.implementation
     # The parent is told of each compilation, so that a cold cache is not mistaken for a hang.

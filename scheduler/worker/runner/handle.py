@@ -4,13 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing import Pipe
+from multiprocessing.connection import wait
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,11 @@ import opsweep
 from opsweep.errors import InputError
 from opsweep.paths import cache_folder
 from opsweep.records import SOLVED, Cause, Launch, Status
+from opsweep.waiting import Stopwatch
 
 from .loaded import digest_of_files
 from .messages import KnownFault, Outcome, Setup, Share, SharedBlock, Signal, Visit, Window
+from .output import OutputTail
 
 BOOT_SCRIPT = Path(__file__).with_name("boot.py")
 START_SECONDS = 120
@@ -114,7 +116,7 @@ class Runner(AbstractContextManager["Runner"]):
             return
         spec = self.spec
         self._digest_of = cache(digest_of_files)  # a process keeps the code that it first loaded
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - lives as long as the process
+        self._output = OutputTail(OUTPUT_TAIL_BYTES)
         self._pipe, theirs = Pipe()
         package = Path(opsweep.__file__).absolute().parent
         arguments = [os.getpid(), theirs.fileno(), ",".join(map(str, spec.cores)), package]
@@ -123,8 +125,8 @@ class Runner(AbstractContextManager["Runner"]):
                 self._process = subprocess.Popen(
                     [spec.launch.python or sys.executable, BOOT_SCRIPT, *map(str, arguments)],
                     stdin=subprocess.DEVNULL,
-                    stdout=self._output,
-                    stderr=self._output,
+                    stdout=self._output.writer,
+                    stderr=self._output.writer,
                     cwd=spec.root,
                     env=environment(spec),
                     pass_fds=[theirs.fileno()],
@@ -154,7 +156,7 @@ class Runner(AbstractContextManager["Runner"]):
     def open(self, request: Visit) -> Outcome:
         """Prepare and check a case. If it is solved and has a window, it stays open until `finish`."""
         self.start()
-        self._output.truncate(0)
+        self._output.take()
         self._fault, self._timeout, self._cost_ms = None, request.timeout, 0.0
         self._opened = self.ask(request)
         return self._opened
@@ -195,23 +197,21 @@ class Runner(AbstractContextManager["Runner"]):
 
     def _ask(self, request: object, seconds: float, file: int | None = None) -> Any:
         """Send a request, and wait for its answer. The deadline is paused while numba compiles."""
-        deadline = time.monotonic() + seconds
-        paused_at = None
+        now, deadline, paused_at = Stopwatch().read, seconds, None
         assert self._process
         try:
             os.killpg(self._process.pid, signal.SIGCONT)
             self._pipe.send(request)
             if file is not None:
                 send_handle(self._pipe, file, self._process.pid)
-            while (
-                left := (deadline if paused_at is None else paused_at + COMPILE_SECONDS) - time.monotonic()
-            ) > 0:
-                if not self._pipe.poll(min(left, POLL_SECONDS)):
+            while (left := (deadline if paused_at is None else paused_at + COMPILE_SECONDS) - now()) > 0:
+                if self._pipe not in wait([self._pipe, self._output.fileno()], min(left, POLL_SECONDS)):
+                    self._output.read()
                     self._raise_if_stopped_or_dead()
                 elif (answer := self._pipe.recv()) is Signal.COMPILING:
-                    paused_at = time.monotonic()
+                    paused_at = now()
                 elif answer is Signal.COMPILED and paused_at is not None:
-                    deadline, paused_at = deadline + time.monotonic() - paused_at, None
+                    deadline, paused_at = deadline + now() - paused_at, None
                 elif isinstance(answer, KnownFault):
                     self._fault = answer
                 else:
@@ -219,6 +219,7 @@ class Runner(AbstractContextManager["Runner"]):
                     return answer
         except (EOFError, ConnectionError, ProcessLookupError):
             raise self._lose(Status.CRASHED, self._cause_of_death()) from None
+        self._output.read()
         self._process.send_signal(signal.SIGUSR1)
         time.sleep(0.05)  # for it to print its stack
         raise self._lose(Status.TIMEOUT, f"no answer in {seconds:g} s")
@@ -239,6 +240,7 @@ class Runner(AbstractContextManager["Runner"]):
 
     def _cause_of_death(self) -> str:
         assert self._process
+        self._output.read()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         code = self._process.returncode
@@ -249,8 +251,7 @@ class Runner(AbstractContextManager["Runner"]):
         return f"killed by {name} ({meaning})"
 
     def _lose(self, status: Status, reason: str) -> _RunnerLost:
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - OUTPUT_TAIL_BYTES))
-        output = self._output.read().decode(errors="replace").partition("\nExtension modules:")[0]
+        output = self._output.take().partition("\nExtension modules:")[0]
         self.close()
         return _RunnerLost(status, reason, output.strip())
 

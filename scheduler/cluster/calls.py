@@ -1,0 +1,46 @@
+"""Calls to a Dask cluster. None of them blocks, as a frozen scheduler or worker would never answer."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from distributed import Client
+
+T = TypeVar("T")
+
+
+def _started(client: Client, call: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(call, client.loop.asyncio_loop)
+
+
+def list_workers(client: Client) -> Future[dict[str, str]]:
+    """Their names, by address."""
+
+    async def call() -> dict[str, str]:
+        workers = (await client.scheduler.identity(n_workers=-1))["workers"]
+        return {address: str(worker["name"]) for address, worker in workers.items()}
+
+    return _started(client, call())
+
+
+def run(client: Client, address: str, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """At once, beside any task that the worker is running."""
+
+    async def call() -> Any:
+        return (await client.run(function, *arguments, workers=[address]))[address]
+
+    return _started(client, call())
+
+
+def submit(client: Client, address: str, function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """As a task of that worker. Cancelling the future cancels the task."""
+
+    async def call() -> Any:
+        task = client.submit(function, *arguments, workers=[address], allow_other_workers=False, pure=False)
+        try:
+            return await task
+        finally:
+            task.release()
+
+    return _started(client, call())
