@@ -1,13 +1,15 @@
 """Read the files that users hand to opsweep, and write those that they ask for."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import InputError
 
 MEGABYTE = 1_000_000
+SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -28,11 +30,32 @@ def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"{path}: {getattr(error, 'strerror', None) or error}")
 
 
+def check_output(path: Path, *inputs: Path) -> None:
+    """Refuse an output that would replace a database, a file that SQLite keeps beside one, or an input."""
+    database = Path(re.sub("-(wal|shm|journal|analysis)$", "", os.path.realpath(path)))
+    if _is_database(path):
+        raise InputError(f"{path} is a database; give the output another name")
+    if _is_database(database):
+        raise InputError(f"{path} is part of the database {database.name}; give the output another name")
+    for one in inputs:
+        with suppress(OSError):
+            if path.samefile(one):
+                raise InputError(f"{path} is the input itself; give the output another name")
+
+
+def _is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Write atomically: yields a temporary path that then replaces `path`, or the target of a symlink."""
     if path.is_dir():
         raise InputError(f"{path} is a folder")
+    check_output(path)
     if path.exists() and not path.is_file():
         yield path  # a pipe or a device
         return

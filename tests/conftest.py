@@ -1,10 +1,13 @@
 import importlib.util
 import itertools
+import json
 import os
 import shutil
 import sys
+import threading
 from contextlib import suppress
 from ctypes.util import find_library
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -78,7 +81,7 @@ def postgres():
 def _apart_from_the_user(tmp_path_factory):
     """Tests touch none of the user's results, secrets or sweeps."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("OPSWEEP_STATE", "OPSWEEP_LOCKS"):
+        for name in ("OPSWEEP_STATE", "OPSWEEP_LOCKS", "XDG_CONFIG_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp("opsweep")))
         for name in ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "OPSWEEP_TLS", "OPSWEEP_MACHINE", "OPSWEEP_HOST"):
             patch.delenv(name, raising=False)
@@ -114,3 +117,23 @@ def cli(tmp_path, monkeypatch, capsys):
         return Answer(ending.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def inbox():
+    """A notification URL, and the messages that have been sent to it."""
+    messages = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"json://user:token@127.0.0.1:{server.server_port}/hook", messages
+        server.shutdown()

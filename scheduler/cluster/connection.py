@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,8 +15,9 @@ from distributed import Client, LocalCluster, Security
 
 from ...errors import InputError, Unavailable
 from ...files import MEGABYTE, read_text
+from ...network import is_loopback
 from .provisioning import ClusterRequest, start_cluster
-from .security import LOOPBACK_HTTP, choose_security
+from .security import LOOPBACK_HTTP, choose_security, is_own_port, lacks_tls
 
 CONNECT_SECONDS = 15
 DASK_SETTINGS = {
@@ -54,7 +56,34 @@ def scheduler_address(text: str) -> str:
 
 
 def with_protocol(address: str, security: Security | None) -> str:
-    return address if "://" in address else f"{'tls' if security else 'tcp'}://{address}"
+    place = address.removeprefix("tcp://")
+    return place if "://" in place else f"{'tls' if security else 'tcp'}://{place}"
+
+
+def may_lack_tls(address: str) -> bool:
+    """On loopback, `tcp://` or a bare address may mean `opsweep scheduler`, or a plain Dask scheduler."""
+    return is_loopback(address) and "://" not in address.removeprefix("tcp://")
+
+
+def _is_own_plain_scheduler(address: str) -> bool:
+    """Refuses another user's, as a client unpickles whatever its scheduler sends."""
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while True:
+        try:
+            is_plain = lacks_tls(address, CONNECT_SECONDS)
+            break
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise Unavailable(f"no scheduler answers at {address}: {error}") from None
+            time.sleep(0.1)  # it may be starting
+    if is_plain and not is_own_port(address):
+        raise InputError(f"{address} is another user's, and has no TLS; pass --insecure if you trust it")
+    return is_plain
+
+
+def why_not_connected(error: Exception) -> str:
+    cause = str(error.__cause__ or error)
+    return cause + ". It has other certificates, as another user's would" * ("CERTIFICATE_VERIFY" in cause)
 
 
 @contextmanager
@@ -69,6 +98,8 @@ def connect(connection: Connection) -> Iterator[Client]:
         if connection.scheduler:
             address = scheduler_address(connection.scheduler)
             security = choose_security(address, connection.tls, connection.insecure)
+            if security and not connection.tls and may_lack_tls(address) and _is_own_plain_scheduler(address):
+                security = None
             target = with_protocol(address, security)
         elif cluster := connection.cluster:
             target = stack.enter_context(start_cluster(cluster, connection.tls, connection.insecure))
@@ -77,7 +108,7 @@ def connect(connection: Connection) -> Iterator[Client]:
         try:
             client = Client(target, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise Unavailable(f"no scheduler answers at {target}: {error.__cause__ or error}") from None
+            raise Unavailable(f"no scheduler answers at {target}: {why_not_connected(error)}") from None
         try:
             yield client
         finally:

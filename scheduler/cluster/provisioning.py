@@ -65,7 +65,7 @@ def _job_queue(
 
 
 def _worker_interface(scheduler: dict[str, Any]) -> dict[str, str]:
-    """With a scheduler on loopback there may be no TLS, so its workers must listen only on loopback too."""
+    """The workers of a scheduler on loopback listen only on loopback too."""
     return {"host": "127.0.0.1"} if is_loopback(scheduler.get("host", "")) else {}
 
 

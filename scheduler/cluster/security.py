@@ -1,8 +1,14 @@
-"""Mutual TLS. Whoever reaches a scheduler can run code on its workers, so off loopback it is the default."""
+"""Mutual TLS. Whoever reaches a scheduler or a worker can run code there, so it is the default everywhere.
+
+That includes loopback, which every user of the host can reach.
+"""
 
 import datetime
 import os
+import socket
 import ssl
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,6 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Security
+from distributed.comm.addressing import get_address_host_port
 from distributed.comm.registry import get_backend
 from platformdirs import user_config_path
 
@@ -20,6 +27,8 @@ from ...network import is_loopback
 LOOPBACK_HTTP = "127.0.0.1:0"
 VALID_DAYS = 3650
 FILES = ("ca.pem", "member.pem", "member.key")
+TLS_ALERT = b"\x15\x03"
+LISTENING = "0A"  # a socket's state in /proc/net/tcp
 
 
 def certificate_folder(chosen: Path | None) -> Path:
@@ -27,21 +36,60 @@ def certificate_folder(chosen: Path | None) -> Path:
 
 
 def choose_security(address: str, folder: Path | None, insecure: bool) -> Security | None:
-    """TLS where the address or `--tls` asks for it, and beyond loopback unless `--insecure` is given."""
+    """TLS, unless `--insecure` is given. On loopback it needs no setting up."""
     _check_address(address)
     if insecure and (folder or address.startswith("tls://")):
         raise InputError("--insecure does without TLS; leave it out, or give a tcp:// address and no --tls")
-    is_named = folder or os.environ.get("OPSWEEP_TLS")
-    wanted = address.startswith("tls://") or folder or (is_named and "://" not in address)
-    if insecure or (not wanted and is_loopback(address)):
+    if insecure:
         return None
-    if address.startswith("tcp://"):
+    if address.startswith("tcp://") and not is_loopback(address):
         raise InputError(
             f"{address} is not encrypted; use tls://, or pass --insecure on a network that you trust"
         )
-    if not is_named and (configured := Security()).get_tls_config_for_role("client")["ca_file"]:
+    if folder or os.environ.get("OPSWEEP_TLS"):
+        return load_security(certificate_folder(folder))
+    if (configured := Security()).get_tls_config_for_role("client")["ca_file"]:
         return configured  # an existing cluster's own Dask configuration
-    return load_security(certificate_folder(folder))
+    usual = certificate_folder(None)
+    return load_security(_own_certificates() if is_loopback(address) and not usual.exists() else usual)
+
+
+def _own_certificates() -> Path:
+    """For this user on this host, made when first needed."""
+    folder = user_config_path("opsweep", ensure_exists=True) / "loopback"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+            make_certificates(draft := Path(temporary, "draft"))
+            with suppress(OSError):  # a scheduler and a worker may start together, and the first wins
+                draft.rename(folder)
+    return folder
+
+
+def lacks_tls(address: str, seconds: float) -> bool:
+    """Whether a scheduler answers without TLS. Dask then speaks first, whereas TLS waits for the client."""
+    with socket.create_connection(_host_and_port(address), seconds) as peer:
+        peer.shutdown(socket.SHUT_WR)
+        try:
+            return peer.recv(len(TLS_ALERT)) not in (b"", TLS_ALERT)
+        except ConnectionResetError:
+            return False
+
+
+def is_own_port(address: str) -> bool:
+    """Whether this user or root, and nobody else, listens on a loopback address's port."""
+    port = f":{_host_and_port(address)[1]:04X}"
+    rows = [
+        line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()
+    ]
+    users = {int(row[7]) for row in rows if row[1].endswith(port) and row[3] == LISTENING}
+    return bool(users) and users <= {0, os.geteuid()}
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    try:
+        return get_address_host_port(address)
+    except ValueError as error:
+        raise InputError(f"{quoted(address)} is not an address such as tls://head:8786: {error}") from None
 
 
 def _check_address(address: str) -> None:

@@ -15,11 +15,19 @@ from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from ...errors import InputError, Unavailable
+from ...files import check_output
 from ..worker import tasks
 from ..worker.toolchain import SECRET_PREFIXES
-from .connection import DASK_SETTINGS, scheduler_address, with_protocol
+from .connection import (
+    CONNECT_SECONDS,
+    DASK_SETTINGS,
+    may_lack_tls,
+    scheduler_address,
+    why_not_connected,
+    with_protocol,
+)
 from .provisioning import WORKER_OPTIONS
-from .security import LOOPBACK_HTTP, choose_security
+from .security import LOOPBACK_HTTP, choose_security, lacks_tls
 
 RETRY_SECONDS = 2
 Say = Callable[[str], None]
@@ -44,6 +52,8 @@ def serve_scheduler(
     host: str, port: int, file: Path | None, tls: Path | None, insecure: bool, worker_ttl: float, say: Say
 ) -> None:
     security = choose_security(host, tls, insecure)
+    if file:
+        check_output(file)
 
     async def service() -> None:
         scheduler = Scheduler(
@@ -78,10 +88,10 @@ def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> No
         said = ""
         while True:
             try:
-                await _work_until_closed(with_protocol(scheduler_address(address), security), security, say)
+                await _work_until_closed(scheduler_address(address), security, say)
                 trouble = "the scheduler has gone"
             except (OSError, RuntimeError, InputError) as error:  # InputError: the scheduler file is gone
-                trouble = str(error.__cause__ or error)
+                trouble = why_not_connected(error)
             if trouble != said:
                 say(f"Not connected to {address}: {(said := trouble)}. Trying again.")
             await asyncio.sleep(RETRY_SECONDS)
@@ -91,6 +101,11 @@ def serve_worker(address: str, tls: Path | None, insecure: bool, say: Say) -> No
 
 
 async def _work_until_closed(address: str, security: Security | None, say: Say) -> None:
+    if security and may_lack_tls(address) and await asyncio.to_thread(lacks_tls, address, CONNECT_SECONDS):
+        raise InputError(
+            "it has no TLS, so any user of this host could run code here; --insecure allows that"
+        )
+    address = with_protocol(address, security)
     _, host = tasks.identify()
     # Left to itself, a Dask worker takes tasks on every interface, even from a scheduler on loopback.
     own = get_ip(get_address_host(address))

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...errors import InputError, quoted
-from ...files import replacing, unreadable
+from ...files import check_output, replacing, unreadable
 
 
 def capture(
@@ -36,11 +36,12 @@ def capture(
     percent, is_piped = _percent(top), str(log) == "-"
     if output and output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"{output}: a batch needs a name that ends in .yaml")
-    if output and output.resolve() == log.resolve():
-        raise InputError(f"{output} is the log itself")
+    source = Path("/dev/stdin") if is_piped else log
+    if output:
+        check_output(output, source)
     try:
         # The program's own output is in the log too, in whatever encoding.
-        with (Path("/dev/stdin") if is_piped else log).open(encoding="utf-8", errors="replace") as lines:
+        with source.open(encoding="utf-8", errors="replace") as lines:
             found = batch.capture(lines)
     except (OSError, ValueError) as error:
         raise unreadable(log, error) from None

@@ -95,8 +95,6 @@ def export(
 
     suffix = output.suffix.lower().removeprefix(".") if output else ""
     with selection(db, with_words(filters, free, "run")) as (database, where):
-        if output and database.path and output.resolve() == database.path.resolve():
-            raise InputError(f"{output} is the database itself")
         if full or suffix == "zip":
             if not output or where.on_result() or query or findings or form or limit is not None:
                 raise InputError(

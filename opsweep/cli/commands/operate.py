@@ -21,7 +21,7 @@ def scheduler(
     tls: Tls = None,
     insecure: Insecure = False,
 ) -> None:
-    """Start a Dask scheduler. Beyond loopback it needs TLS."""
+    """Start a Dask scheduler, with TLS. Beyond loopback, run `opsweep certs` first."""
     from ...scheduler.cluster.services import serve_scheduler
 
     serve_scheduler(address, port, scheduler_file, tls, insecure, worker_ttl, say)

@@ -35,7 +35,7 @@ Tls = Annotated[
     Path | None,
     Option(metavar="FOLDER", help="Certificates; else $OPSWEEP_TLS, or those of `opsweep certs`."),
 ]
-Insecure = Annotated[bool, Option("--insecure", help="Do without TLS beyond loopback.")]
+Insecure = Annotated[bool, Option("--insecure", help="Do without TLS: whoever reaches it can run code.")]
 Plugins = Annotated[list[str] | None, Option("--plugin", metavar="FILE", help="A further plugin.")]
 Notify = Annotated[
     list[str] | None,

@@ -195,16 +195,17 @@ def test_a_client_without_a_certificate_gets_nothing(lab):
     assert lab.scheduler.listening() | lab.workers["a1"].listening() == {"127.0.0.1"}
 
 
-def test_beyond_loopback_tls_is_the_default(cli, tmp_path, monkeypatch):
+def test_tls_is_the_default_and_beyond_loopback_needs_certificates(cli, tmp_path, monkeypatch):
     from opsweep.scheduler.cluster.security import choose_security
 
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    assert choose_security("127.0.0.1:8786", None, False) is None
+    assert choose_security("127.0.0.1:8786", None, False).require_encryption
     for address in ("0.0.0.0", "lab.invalid:8786", "tcp://lab.invalid:8786"):
         with pytest.raises(InputError, match="--insecure"):
             choose_security(address, None, False)
     assert [cli("certs").code for _ in range(2)] == [0, 2]
     assert choose_security("0.0.0.0", None, False).require_encryption
+    assert choose_security("127.0.0.1", None, False).tls_ca_file == str(tmp_path / "opsweep/tls/ca.pem")
     with dask.config.set({"distributed.comm.tls.ca-file": "theirs.pem"}):
         assert choose_security("tls://127.0.0.1", None, False).tls_ca_file == "theirs.pem"
         monkeypatch.setenv("OPSWEEP_TLS", str(tmp_path / "opsweep/tls"))

@@ -1,10 +1,20 @@
 """Processes that must last, and processes that must not."""
 
+import asyncio
+import os
+import socket
+import stat
+
 import psutil
 import pytest
-from support import commit, free_port, is_gone, processes, wait_for, write
+from distributed import LocalCluster
+from distributed.core import rpc
+from support import commit, free_port, is_gone, paced_batch, processes, wait_for, write
+
+from opsweep.scheduler.cluster import connection, security
 
 pytestmark = pytest.mark.cluster
+NOBODY = 65534
 
 
 def test_a_build_ends_with_the_process_that_began_it(tmp_path):
@@ -45,3 +55,65 @@ def test_a_worker_that_could_never_join_says_so(cli, arguments, message):
     answer = cli("worker", *arguments.split())
     assert answer.code == 2
     assert message in answer.err
+
+
+def test_on_loopback_only_the_owner_gets_in_and_has_nothing_to_set_up(cli, tmp_path, monkeypatch):
+    """Another user is anyone with another home, as only the owner can read the certificates."""
+
+    async def ask_without_tls(port):
+        async with rpc(f"tcp://127.0.0.1:{port}", timeout=0.3) as peer:
+            return await peer.identity()
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "owner"))
+    batch, port = paced_batch(tmp_path, [20], "mode: check"), free_port()
+    with processes(tmp_path) as start:
+        scheduler = start("scheduler", "--port", port)
+        worker = start("worker", f"tcp://127.0.0.1:{port}")
+        stranger = start("worker", f"127.0.0.1:{port}", env={"XDG_CONFIG_HOME": str(tmp_path / "other")})
+        wait_for(lambda: "Joined" in worker.output)
+        assert cli("run", batch, "--scheduler", f"tcp://127.0.0.1:{port}").code == 0
+
+        ports = [
+            one.laddr.port
+            for own in (scheduler, worker)
+            for one in own.net_connections()
+            if one.status == "LISTEN"
+        ]
+        assert len(ports) == 4  # each also has Dask's health check
+        for one in ports:
+            with pytest.raises(OSError, match="before comm was established"):
+                asyncio.run(ask_without_tls(one))
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "other"))
+        answer = cli("run", batch, "--scheduler", f"127.0.0.1:{port}")
+        assert (answer.code, "other certificates" in answer.err) == (4, True), answer.err
+        wait_for(lambda: "other certificates" in stranger.output)
+        assert "Joined" not in stranger.output
+    folder = tmp_path / "owner/opsweep/loopback"
+    assert [stat.S_IMODE(one.stat().st_mode) for one in (folder, folder / "member.key")] == [0o700, 0o600]
+
+
+def test_a_scheduler_without_tls_gets_no_worker_unasked_and_no_sweep_of_another_user(
+    cli, tmp_path, monkeypatch
+):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, protocol="tcp", **loopback) as plain, processes(tmp_path) as start:
+        address = plain.scheduler_address
+        careful, willing = start("worker", address), start("worker", address, "--insecure")
+        wait_for(lambda: "--insecure allows that" in careful.output and "Joined" in willing.output)
+        assert len(plain.scheduler.workers) == 1
+        batch = paced_batch(tmp_path, [20], "mode: check")
+        assert cli("run", batch, "--scheduler", address.removeprefix("tcp://")).code == 0
+        monkeypatch.setattr(connection, "is_own_port", lambda _: False)
+        assert "is another user's" in cli("run", batch, "--scheduler", address).err
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user for a moment")
+def test_a_port_is_its_listeners():
+    os.seteuid(NOBODY)
+    try:
+        theirs = socket.create_server(("127.0.0.1", 0))
+    finally:
+        os.seteuid(0)
+    with theirs, socket.create_server(("127.0.0.1", 0)) as ours:
+        ports = [one.getsockname()[1] for one in (theirs, ours)]
+        assert [security.is_own_port(f"127.0.0.1:{port}") for port in ports] == [False, True]
