@@ -1,15 +1,16 @@
 """Start Streamlit with safe settings: by default it listens on all interfaces and sends usage statistics."""
 
 import os
+import signal
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 
 from ..errors import InputError, Unavailable
 from ..network import is_loopback
 from ..storage.database import open_database, parse_address
-from .components.access import PUBLIC
+from .components.access import PUBLIC, TOKEN
 
 
 def serve(
@@ -56,8 +57,14 @@ def serve(
     bootstrap.load_config_options(flags)
     _keep_address_lookups_local()
     import_module(".frame", __package__)  # now, so that the first page does not wait for pandas and Altair
-    say(f"Dashboard at http://{f'[{names[0]}]' if ':' in names[0] else names[0]}:{port}")
-    bootstrap.run(str(Path(__file__).with_name("script") / "opsweep_dashboard.py"), False, [], flags)
+    server = import_module(".server", __package__)
+    url = f"http://{f'[{names[0]}]' if ':' in names[0] else names[0]}:{port}"
+    link = f"{url}{server.OWNER_PATH}?token={TOKEN}"
+    own = "" if os.environ[PUBLIC] else f"\nTo triage and run SQL, open this link, and keep it secret: {link}"
+    say(f"Dashboard at {url}{own}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):  # once it has shut down, the server raises the signal again
+        bootstrap.run_asgi_app(str(server.SCRIPT), f"{server.__name__}:app", [], flags)
 
 
 def _keep_address_lookups_local() -> None:

@@ -1,11 +1,25 @@
-"""Who may triage and run SQL: anyone on loopback, and elsewhere only those who have signed in."""
+"""Who may triage and run SQL: on loopback the holder of the owner's token, and anyone who has signed in."""
 
 import getpass
 import os
+import secrets
 
 import streamlit as st
 
 PUBLIC = "OPSWEEP_DASHBOARD_PUBLIC"  # set when others than this host's users can reach the dashboard
+TOKEN = secrets.token_urlsafe()  # printed for whoever started this process
+
+
+def owner_cookie() -> str:
+    """Its name. A browser shares cookies between ports, and one host may have several dashboards."""
+    return f"opsweep-owner-{st.get_option('server.port')}"
+
+
+def is_owner(token: str) -> bool:
+    """Never in public, where the token would cross a network, perhaps in the clear."""
+    return not os.environ.get(PUBLIC) and secrets.compare_digest(
+        token.encode(errors="replace"), TOKEN.encode()
+    )
 
 
 def _has_sign_in() -> bool:
@@ -15,15 +29,16 @@ def _has_sign_in() -> bool:
 def trusted_user() -> str | None:
     if _has_sign_in() and st.user.is_logged_in:
         return str(st.user.get("email") or st.user.get("name") or st.user.get("sub"))
-    return None if os.environ.get(PUBLIC) else getpass.getuser()
+    return getpass.getuser() if is_owner(st.context.cookies.get(owner_cookie(), "")) else None
 
 
 def refuse(what: str) -> None:
-    remedy = (
-        "Sign in to use it."
-        if _has_sign_in()
-        else "It needs sign-in to be set up when the dashboard is not on loopback."
-    )
+    if _has_sign_in():
+        remedy = "Sign in to use it."
+    elif os.environ.get(PUBLIC):
+        remedy = "It needs sign-in to be set up when the dashboard is not on loopback."
+    else:
+        remedy = "If you started this dashboard, open the link with the token that it printed."
     st.info(f"{what} is off. {remedy}", icon=":material/lock:")
 
 

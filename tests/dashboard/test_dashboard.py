@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 from support import free_port
-from support.browser import LAPTOP, browser, dashboard, settle
+from support.browser import LAPTOP, browser, dashboard, owner_link, settle
 from support.nights import COPY, Nights
 
 import opsweep
@@ -73,7 +73,7 @@ def test_the_demo_leaves_real_results_alone(tmp_path):
 
 
 def test_from_the_overview_to_a_finding_its_series_and_triage(served, page, demo):
-    visit(page, served[0])
+    visit(page, owner_link(served[1]))
     expect(page.get_by_text("✓ finished")).to_be_visible()
     expect(page.get_by_text("the environment (numba)").first).to_be_visible()
     expect(page.get_by_text("all numba conv with wei=s8 on zen5, +18")).to_be_visible()
@@ -127,10 +127,31 @@ def test_from_the_overview_to_a_finding_its_series_and_triage(served, page, demo
     ],
 )
 def test_every_page_draws_and_says_that_its_data_is_simulated(served, page, path):
+    page.request.get(owner_link(served[1]))
     visit(page, f"{served[0]}/{path}")
     expect(page.get_by_text("Simulated data")).to_be_visible()
     expect(page.get_by_test_id("stAlert")).to_have_count(0)
     assert page.locator("[data-testid=stVegaLiteChart], [data-testid=stDataFrame]").count()
+
+
+def test_only_the_owner_may_triage_and_run_sql_and_no_link_passes_that_on(served, chrome, page):
+    url, link = served[0], owner_link(served[1])
+    token = link.partition("token=")[2]
+    with chrome.new_context() as context:
+        visit(owner := context.new_page(), link)
+        assert token not in owner.url + owner.content() + owner.evaluate("document.cookie")
+        visit(owner, f"{url}/explore?mode=SQL&sql=SELECT+1")
+        expect(owner.get_by_test_id("stForm")).to_have_count(1)
+        shared, [cookie] = owner.url, [one for one in context.cookies() if one["value"] == token]
+    assert token not in shared + " ".join(served[1].cmdline())
+    assert [page.request.get(f"{url}/owner?token={guess}").status for guess in ("", "é", token[:-1])] == [
+        403
+    ] * 3
+    page.context.add_cookies([cookie | {"value": "guess"}])
+    for address, refusal in ((shared, "SQL is off"), (f"{url}/findings", "Triage is off")):
+        visit(page, address)
+        expect(page.get_by_text(refusal)).to_be_visible()
+        expect(page.get_by_test_id("stForm")).to_have_count(0)
 
 
 def test_a_link_names_its_run_and_a_wrong_one_says_so(served, page):
@@ -172,7 +193,8 @@ def test_it_listens_on_loopback_and_serves_only_its_own_name(served):
 
 def test_from_empty_to_a_live_sweep_with_text_as_text_and_no_triage_in_public(page, tmp_path):
     hostile = "![x](http://elsewhere.invalid/a.png)<b>bold</b>"
-    with dashboard(tmp_path, tmp_path / "new.db", "--public-name", "lab.invalid") as (url, _):
+    with dashboard(tmp_path, tmp_path / "new.db", "--public-name", "lab.invalid") as (url, server):
+        assert "token" not in server.output
         visit(page, url)
         expect(page.get_by_text("opsweep run smoke")).to_be_visible()
         assert not (tmp_path / "new.db").exists()
@@ -206,3 +228,5 @@ def test_an_unreachable_database_shows_no_password(page, tmp_path):
         visit(page, url)
         expect(page.get_by_text("The database does not answer")).to_be_visible()
         assert "secret" not in page.content() + server.output + " ".join(server.cmdline())
+        server.terminate()
+        assert server.wait(30) == 0

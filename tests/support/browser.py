@@ -1,5 +1,6 @@
 """The real dashboard in a real browser."""
 
+import re
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
@@ -24,6 +25,10 @@ def dashboard(folder, db, *arguments):
         server = start("dashboard", "--port", port, *arguments, env={"OPSWEEP_DB": str(db)})
         wait_for(lambda: is_listening(port) and "Dashboard at" in server.output)
         yield f"http://127.0.0.1:{port}", server
+
+
+def owner_link(server):
+    return re.search(r"http\S+token=\S+", server.output)[0]
 
 
 @contextmanager
