@@ -69,6 +69,7 @@ def at(place: object) -> Iterator[None]:
 
 
 def without_passwords(text: str) -> str:
-    """Hide the password of any URL or connection string in `text`."""
+    """Hide the password or token of any URL or connection string in `text`."""
     text = re.sub(r"(://[^/:@\s]*):\S*@", r"\1:***@", text)
-    return re.sub(r"(?i)(password=)[^\s&]+", r"\1***", text)
+    text = re.sub(r"(?i)((?:http|ftp)s?://)[^/\s]*@", r"\1***@", text)  # the user's name may be the token
+    return re.sub(r"(?i)(password=|[?&]\w*token=)[^\s&]+", r"\1***", text)

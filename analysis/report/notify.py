@@ -4,9 +4,12 @@ Its URLs hold secrets, so they are never shown or stored.
 """
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from urllib.parse import unquote
 
-from ...errors import InputError
+from ...errors import without_passwords
 from ...records import REGRESSIONS, RunState, Triage
 from ...storage import runs
 from ...storage.database import Database
@@ -15,29 +18,46 @@ from .content import run_report
 from .render import render
 
 
+def _failure(attempt: Callable[[], object], url: str) -> str:
+    """Why a call to Apprise failed, or "" if it did not. Apprise only logs that, and may quote the URL."""
+    from apprise import LogCapture
+
+    logging.getLogger("apprise").propagate = False
+    with LogCapture(level=logging.WARNING, fmt="%(message)s") as log:
+        try:
+            if attempt():
+                return ""
+            reason = " ".join(dict.fromkeys(log.getvalue().splitlines()))
+        except Exception as error:  # from any of its hundreds of services
+            reason = f"{type(error).__name__}: {error}"
+    values = re.sub(r"^\w+://|[?&][\w-]+=", " ", url)
+    for word in sorted(re.findall(r"\w{3,}", f"{values} {unquote(values)}"), key=len, reverse=True):
+        reason = re.sub(rf"(?i)\b{word}\b", "***", reason)
+    return re.sub(r"://\S+", "://***", reason) or "Apprise takes URLs such as json://HOST/PATH"
+
+
 class Notifier:
     def __init__(self, urls: Sequence[str], say: Callable[[str], None]) -> None:
-        """Refuses a bad URL at once, and not after the night's sweep."""
-        self._say, self._services = say, None
-        if urls:
-            import apprise  # slow to import
+        """A bad URL is reported at once, and passed over: it must not cost the night's sweep."""
+        self._say, self._urls, self._services = say, urls, {}
+        for number, url in enumerate(urls, 1):
+            from apprise import Apprise  # slow to import
 
-            logging.getLogger("apprise").disabled = True
-            self._services = apprise.Apprise()
-            for number, url in enumerate(urls, 1):
-                if not self._services.add(url):
-                    raise InputError(
-                        f"notification URL number {number} is not one that Apprise knows, such as json://HOST/PATH"
-                    )
+            service = Apprise()
+            if reason := _failure(partial(service.add, url), url):
+                say(f"Warning: notification URL number {number} will not be used: {reason}")
+            else:
+                self._services[number] = service
 
     def send(self, title: str, body: str) -> bool:
-        """False if a service did not take it."""
-        if self._services and not self._services.notify(
-            title=f"opsweep: {title}", body=body, body_format="text"
-        ):
-            self._say("A notification could not be delivered.")
-            return False
-        return True
+        """Whether every URL took it."""
+        message = {"title": f"opsweep: {title}", "body": without_passwords(body), "body_format": "text"}
+        delivered = 0
+        for number, service in self._services.items():
+            if reason := _failure(partial(service.notify, **message), self._urls[number - 1]):
+                self._say(f"A notification could not be delivered to URL number {number}: {reason}")
+            delivered += not reason
+        return delivered == len(self._urls)
 
     def notify_about(self, database: Database, analysed: Iterable[int]) -> None:
         """One message for each run that did not finish, or opened a regression."""

@@ -80,8 +80,8 @@ def sweep(
             with open_database(db) as database:
                 resumed, request = _request_to_resume(database, resume, request, baseline)
             return sweeper.sweep(request, resumed)
-        except (InputError, Unavailable) as error:
-            notifier.send("a sweep has failed", str(error))
+        except Exception as error:
+            notifier.send("a sweep has failed", str(error) or repr(error))
             raise
 
 

@@ -22,6 +22,7 @@ from ..worker.code import Package
 from ..worker.messages import Assignment, Pairing
 from ..worker.runner.messages import Outcome, Visit, Window
 from ..worker.runner.pairing import Effort
+from ..worker.toolchain import without_secrets
 
 # Many short rounds see more of a host's drift than a few long ones, for the same cost. Eight are
 # also the fewest whose interval survives one stalled round, which a retest needs.
@@ -156,8 +157,8 @@ class Measurement:
             self.job.machine,
             self.host.name,
             Status(verdict.status),
-            verdict.reason,
-            verdict.detail,
+            self._masked(verdict.reason),
+            self._masked(verdict.detail),
             timing,
             first.kernel,
             first.setup_ms,
@@ -169,8 +170,12 @@ class Measurement:
             first.waivers,
             last.loaded,
             pair,
-            unpaired,
+            self._masked(unpaired),
         )
+
+    def _masked(self, output: str) -> str:
+        launches = (side.launch for side in (self.job, self.job.control) if side)
+        return output and without_secrets(output, (pair for launch in launches for pair in launch.env))
 
 
 def _why_unpaired(control: Outcome) -> str:

@@ -17,6 +17,7 @@ from ..worker import tasks
 from ..worker.code import BuildFailed, Package
 from ..worker.host import build_id
 from ..worker.messages import Assignment, Task, TaskResult
+from ..worker.toolchain import without_secrets
 from . import calls
 from .measurement import Job, Measurement
 from .placement import Backlog, WorkerQueue
@@ -201,7 +202,8 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
                 raise BuildFailed(f"on {worker.queue.host.name}, {failure}") from None
             except (Exception, futures.CancelledError) as error:
                 if strict and isinstance(error, InputError):
-                    raise InputError(f"on {worker.queue.host.name}, {error}") from None
+                    env = (pair for sample in self.needs.samples for pair in sample.launch.env)
+                    raise InputError(without_secrets(f"on {worker.queue.host.name}, {error}", env)) from None
                 self._lose(address, f"{type(error).__name__}: {error}")
                 continue
             host = worker.queue.host

@@ -284,8 +284,8 @@ def open_repository(repo: str, main: str, commit: str = "") -> Repository:
 
 
 def web_address(repo: str, url: str) -> str | None:
-    address = url or (repo.removesuffix(".git") if repo.startswith("http") else "")
-    return re.sub(r"//[^/]*@", "//", address).rstrip("/") or None
+    address = url or (repo.partition("?")[0].removesuffix(".git") if repo.startswith("http") else "")
+    return re.sub(r"//[^/]*@", "//", address).partition("?")[0].rstrip("/") or None
 
 
 def repository_of(file: Path) -> Repository | None:

@@ -22,7 +22,7 @@ from ...paths import cache_folder
 from ...records import Launch
 from .cores import pinned, usable_cores
 from .runner.handle import RunnerSpec
-from .toolchain import Build, redacted
+from .toolchain import Build, redacted, without_secrets
 
 MAX_ARCHIVE_BYTES = 500 * MEGABYTE
 KEPT_BUILDS = 32  # the least recently used go first
@@ -239,6 +239,8 @@ def _build(build: Build, tree: Path) -> None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         if process.wait():
-            output.seek(max(0, output.tell() - BUILD_OUTPUT_BYTES))
+            if output.seek(max(0, output.tell() - BUILD_OUTPUT_BYTES)):
+                output.readline(BUILD_OUTPUT_BYTES // 2)  # half of a secret would not be recognised
             tail = output.read().decode(errors="replace")
+            tail = redacted(without_secrets(tail, build.environment().items(), build.command))
             raise BuildFailed(f"the build `{redacted(build.command)}` failed ({ending}):\n{tail}")

@@ -9,8 +9,12 @@ import os
 import re
 import shlex
 import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import quote, unquote
+
+from ...errors import without_passwords
 
 # Recorded, as they change what compilers and build systems make.
 TOOLCHAIN_VARIABLES = re.compile(
@@ -27,8 +31,12 @@ HOST_VARIABLES = re.compile(
 SECRET_PREFIXES = ("OPSWEEP_DB", "OPSWEEP_NOTIFY", "PG")  # no build gets these
 _SECRET_WORD = r"token|secret|passw|credential|auth|(?<![a-z])(?:(?:api)?key|pat|pass|pwd)(?![a-z])"
 _SECRET_VALUE = re.compile(
-    rf"(?i)(?:{_SECRET_WORD})\w*(?:=|: *)(?:bearer |basic )?(?!['\"]?\$)('[^']*'|\"[^\"]*\"|\S+)|://([^/@\s$]+)@"
+    rf"(?i)(?:(?:{_SECRET_WORD})\w*['\"]?(?:=|: *)|--[\w-]*(?:token|secret|password|api-?key) +)"
+    r"(?:bearer |basic |token )?(?!['\"]?\$)('[^']*'|\"[^\"]*\"|\S+)"  # API_KEY=..., or --token ...
+    r"|://(?!git@)([^/\s$]+)@"
+    r"|(?<!\S)(?:-u *|--user[ =])['\"]?([^\s:$]+:[^\s$'\"]+)"  # curl's
 )
+MIN_SECRET = 4  # a shorter value would be masked in words that have nothing to do with it
 _COMPILER = re.compile(
     r"(?<![\w./$-])(?:/[\w./+-]*/)?(?:gcc|g\+\+|clang(?:\+\+)?|icp?x|nvcc|rustc)(?:-\d+)?(?![\w./+-])"
 )
@@ -49,9 +57,23 @@ def redacted(text: str, name: str = "") -> str:
         return f"<secret {hashlib.sha256(os.fsencode(secret)).hexdigest()[:4]}>"
 
     def hide(found: re.Match[str]) -> str:
-        return found[0].replace(secret := found[1] or found[2], mask(secret))
+        return found[0].replace(secret := found[1] or found[2] or found[3], mask(secret))
 
     return mask(text) if is_secret(name) else _SECRET_VALUE.sub(hide, text)
+
+
+def without_secrets(output: str, env: Iterable[tuple[str, str]], command: str = "") -> str:
+    """What a program printed, without the secrets that it was given, and without any URL's credentials."""
+    secrets = set()
+    for name, value in (("", command), *env):
+        if is_secret(name) and not (value.startswith("/") and os.path.lexists(value)):  # such as PWD
+            secrets.update(map(str.strip, value.splitlines()))
+        for plain, *logins in _SECRET_VALUE.findall(value):
+            secrets.update([plain.strip("'\""), *logins, *(login.partition(":")[2] for login in logins)])
+    forms = {form for one in secrets for form in (one, unquote(one), quote(os.fsencode(one), safe=""))}
+    for form in sorted(forms, key=len, reverse=True):
+        output = output.replace(form, "***") if len(form) >= MIN_SECRET else output
+    return without_passwords(output)
 
 
 def is_redacted(text: str) -> bool:

@@ -1,14 +1,14 @@
 """Comparisons, reports and notifications."""
 
-import json
+import re
 import socket
+import socketserver
 import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from xml.etree import ElementTree
 
 import pytest
-from support import free_port, paced_batch
+from support import ROOT, free_port, paced_batch
 from support.nights import COPY, FIRST_NIGHT, QUANTISE, TRANSPOSE, Nights
 
 HOSTILE = "--reorder <img/src=x>|![a](//b)\x1b[2J"
@@ -103,32 +103,13 @@ def test_a_period_covers_the_cases_at_both_ends(nights, cli):
     assert "the period has no run" in cli("report", "--since", "1d").err
 
 
-@pytest.fixture
-def inbox():
-    messages = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"json://user:token@127.0.0.1:{server.server_port}/hook", messages
-        server.shutdown()
-
-
 @pytest.mark.cluster
 def test_a_regression_is_notified_once_and_only_if_asked_for(cli, inbox, tmp_path, monkeypatch):
     url, messages = inbox
     batch = paced_batch(tmp_path, [20], "mode: check", "WRONG = [20]")
-    assert "URL number 1" in cli("run", batch, "--notify", "nonsense://token").err
-    monkeypatch.setenv("OPSWEEP_NOTIFY", url)
+    monkeypatch.setenv("OPSWEEP_NOTIFY", f"nonsense://token {url}")
     answers = [cli("run", batch) for _ in range(2)]
+    assert [(one.code, "URL number 1 will not be used" in one.err) for one in answers] == [(1, True)] * 2
     (message,) = messages
     assert message["title"] == "opsweep: nightly, run 1 finished, 1 new finding"
     assert "Newly failing: 1 case" in message["message"]
@@ -159,3 +140,41 @@ def test_last_night_s_report_can_be_sent_every_morning(nights, cli, inbox):
         f"opsweep: nightly, run {run}",
     ]
     assert cli("report", "--notify", f"json://127.0.0.1:{free_port()}/").code == 4
+
+
+@pytest.mark.parametrize(
+    ("url", "reason"),
+    [
+        ("mailto://me:hunter2@127.0.0.1?to=a@example.com", "From"),
+        ("pagerduty://a@b/c?region=hunter2", "region specified (***) is invalid"),
+        ("hunter2", "Unsupported URL"),
+        ("json://[hunter2", "Unparseable"),
+    ],
+)
+def test_a_bad_address_says_why_and_stops_nothing(nights, cli, url, reason):
+    answer = cli("db", "flush", "--notify", url)
+    assert (answer.code, reason in answer.err, "hunter2" in answer.err) == (0, True, False), answer.err
+    answer = cli("report", "--notify", url)
+    assert (answer.code, answer.out) == (4, cli("report").out)
+
+
+def test_the_mail_address_in_the_manuals_cron_table_delivers(nights, cli):
+    lines = []
+
+    class MailServer(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b"220\r\n")
+            for line in self.rfile:
+                lines.append(line.decode().strip())
+                if lines[-1].lower() == "data":
+                    self.wfile.write(b"354\r\n")
+                    lines.extend(one.decode().strip() for one in iter(self.rfile.readline, b".\r\n"))
+                self.wfile.write(b"250\r\n")
+
+    [url] = re.findall(r"(?m)^OPSWEEP_NOTIFY=(.*)", (ROOT / "docs/clusters.md").read_text())
+    with socketserver.TCPServer(("127.0.0.1", 0), MailServer) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url, count = re.subn(r"//[\w.]+", f"//127.0.0.1:{server.server_address[1]}", url)
+        assert (count, "smtp=" in url) == (1, False)
+        assert cli("report", "--notify", url).code == 0
+    assert {"To: kernels@example.com", "Subject: opsweep: nightly, run 2"} <= set(lines)
