@@ -154,7 +154,9 @@ class Assessment:
                 # With nothing changed, one night cannot tell a slow kernel from a busy neighbour.
                 is_explained = self.evidence is not Evidence.UNCHANGED
                 verdict = RetestVerdict.CONFIRMED if is_explained else verdict
-        return Retest(self.series, verdict, expected.time_ms, again_ms)
+        return Retest(
+            self.series, verdict, expected.time_ms, again_ms, (self.result.case, self.result.machine)
+        )
 
     def judged(self, retest: Retest | None = None) -> Result:
         """The result to store. A suspect needs its `retest`."""

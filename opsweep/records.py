@@ -300,6 +300,8 @@ class Retest:
     verdict: RetestVerdict
     expected_ms: float
     time_ms: float | None = None  # later, in fresh processes, on the same host
+    # The series' case and machine. Its number changes if that machine is merged into another meanwhile.
+    key: tuple[Case, str] | None = None
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,9 @@ class SweepEnding:
     gate: Gate | None = None
 
 
-def catch_up(database: Database) -> list[int]:
+def catch_up(database: Database, *, adopt: bool = False) -> list[int]:
     """Finish what killed sweeps and outages have left undone. Returns the runs that this analyses."""
-    store_waiting(database)
+    store_waiting(database, adopt=adopt)
     runs.close_abandoned(database)
     return analyse(database)
 

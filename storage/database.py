@@ -31,6 +31,8 @@ DEFAULT = "opsweep.db"
 BUSY_SECONDS = 120
 CONNECT_SECONDS = 10
 WRITE_LOCK = 0x6F70_7377  # PostgreSQL's advisory lock: writers take turns there too, and cannot deadlock
+READ_ONLY_SESSION = "25006"  # PostgreSQL's SQLSTATE
+_UNLOCKED = "unlocked"  # on a connection that takes no locks: when its file had last been written
 CHUNK = 5000  # rows for one statement
 # What decoding a damaged row can raise.
 DAMAGE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, struct.error, zlib.error)
@@ -81,7 +83,7 @@ class Database:
             self.path or without_passwords(self.url.set(drivername="postgresql").render_as_string())
         )
         if self.path:
-            self.engine = sa.create_engine(self.url, connect_args={"timeout": BUSY_SECONDS})
+            self.engine = _sqlite_engine(self.url, self.path)
             sa.event.listen(self.engine, "connect", _set_up_sqlite)
             return
         # The keepalives turn a server that has silently gone into an error, not a hang.
@@ -149,7 +151,10 @@ class Database:
         """Outside any transaction. Turns the driver's errors into InputError or Unavailable."""
         try:
             with self.engine.connect() as connection:
+                unlocked = connection.info.get(_UNLOCKED)
                 yield connection
+                if self.path and unlocked and unlocked != self.path.stat().st_mtime_ns:
+                    raise Unavailable(f"{self.name} was written while it was being read; try again")
         except UnicodeEncodeError as error:  # from an argument; what is stored has been through `clean`
             raise InputError(f"{quoted(error.object)} is not {error.encoding.upper()} text") from None
         except (exc.OperationalError, exc.InterfaceError) as error:
@@ -162,6 +167,10 @@ class Database:
             is_refused = re.match("permission denied|invalid regular expression", str(error.orig))
             if is_refused or type(error.orig) is sqlite3.DatabaseError:
                 raise InputError(self._explain(error)) from None
+            if getattr(error.orig, "sqlstate", None) == READ_ONLY_SESSION:
+                raise Unavailable(
+                    f"{self.name} is read-only, as a standby or a reader's role is, and this command writes"
+                ) from None
             raise
 
     def _is_full(self, error: exc.DBAPIError) -> bool:
@@ -255,6 +264,32 @@ def _all_of(kind: type, values: Iterable[Any]) -> list[Any]:
 def clean(text: str | None) -> str | None:
     """Text that both databases take. A crash's output may hold NUL, and a file name a lone surrogate."""
     return text.replace("\0", "\ufffd").encode(errors="replace").decode() if text else None
+
+
+def _sqlite_engine(url: URL, path: Path) -> sa.Engine:
+    path = path.resolve()
+    if not path.is_file() or all(os.access(one, os.W_OK, effective_ids=True) for one in (path, path.parent)):
+        return sa.create_engine(url, connect_args={"timeout": BUSY_SECONDS})
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
+
+    @sa.event.listens_for(engine, "do_connect")
+    def read_only(_: object, record: Any, *__: object) -> sqlite3.Connection:
+        """Even a reader locks through a -shm file, which we cannot make, or its owner could not write.
+
+        If there is none, nobody is using the database. Then it is read without locks, and `Database.connect`
+        checks that it has stayed the same.
+        """
+        options = "mode=ro"
+        if is_idle := not Path(f"{path}-shm").exists():
+            record.info[_UNLOCKED] = path.stat().st_mtime_ns
+            options += "&vfs=unix-none" if Path(f"{path}-wal").exists() else "&immutable=1"
+        uri = f"{path.as_uri()}?{options}"
+        connection = sqlite3.connect(uri, BUSY_SECONDS, check_same_thread=False, uri=True)
+        if is_idle:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the log's index in memory
+        return connection
+
+    return engine
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -133,7 +133,7 @@ def end_run(
 
 
 def recount(connection: Connection, ids: Collection[int]) -> None:
-    """After results have been removed from these runs."""
+    """After results have been removed from these runs, or added once they had ended."""
     for id in ids:
         ended = run.id == id, run.counts.is_not(None)
         connection.execute(schema.run.update().where(*ended).values(counts=_counts(connection, id)))
@@ -152,6 +152,16 @@ def store_plan(connection: Connection, id: int, plan: StoredPlan) -> None:
     connection.execute(schema.plan.delete().where(schema.plan.c.run_id == id))
     insert_new(connection, schema.plan, [{**vars(plan), "run_id": id, "series": pack_ids(plan.series)}])
     _update(connection, id, planned=len(plan.series))
+
+
+def renumber_plans(connection: Connection, new_ids: Mapping[int, int]) -> None:
+    """After series have been merged, so that a run still knows which cases it lacks."""
+    plan = schema.plan.c
+    for id, packed in connection.execute(sa.select(plan.run_id, plan.series)).all():
+        if not new_ids.keys().isdisjoint(planned := unpack_ids(packed)):
+            merged = {new_ids.get(one, one) for one in planned}
+            connection.execute(schema.plan.update().where(plan.run_id == id).values(series=pack_ids(merged)))
+            _update(connection, id, planned=len(merged))
 
 
 def stored_plan(database: Database, id: int) -> StoredPlan | None:
@@ -246,6 +256,12 @@ def mark_analysed(connection: Connection, ids: Collection[int]) -> None:
         connection.execute(schema.run.update().where(run.id.in_(some)).values(analysed=True))
 
 
+def mark_changed(connection: Connection, id: int) -> None:
+    """Results have been added to a run from elsewhere."""
+    recount(connection, [id])
+    _update(connection, id, analysed=False)
+
+
 def awaiting_analysis(database: Database) -> list[Row]:
     """The runs that have ended and have no findings yet, in the order of history."""
     query = sa.select(schema.run).where(~run.analysed, schema.HAS_ENDED)
@@ -280,10 +296,6 @@ def run_places(database: Database) -> dict[int, datetime]:
 
 def run_with_uuid(database: Database, name: str) -> int | None:
     return next(iter(database.scalars(sa.select(run.id).where(run.uuid == name))), None)
-
-
-def runs_by_uuid(database: Database) -> dict[str, int]:
-    return {row["uuid"]: row["id"] for row in database.rows(sa.select(run.uuid, run.id))}
 
 
 def run_column(database: Database, id: int, name: str) -> Any:

@@ -1,5 +1,6 @@
 """The spool: results go to local disk first, and from there to the database whenever it answers.
 
+Each run has a folder, named by its uuid and the marks of its database.
 A file holds one `Delivery` as JSON, keyed by field names. Files that an earlier version left must still be
 read, so those fields keep their names, and a new one needs a default.
 """
@@ -22,7 +23,7 @@ from pydantic import TypeAdapter
 from ..errors import InputError, Unavailable
 from ..paths import state_folder
 from . import runs
-from .catalogue import Catalogue
+from .catalogue import Catalogue, digest
 from .database import Database, DatabaseFull
 from .writes import Delivery, store
 
@@ -35,28 +36,56 @@ def _spool_folder() -> Path:
     return state_folder() / "spool"
 
 
-def _drain(database: Database, catalogue: Catalogue, run: int, folder: Path) -> None:
+def _marks(database: Database) -> list[str]:
+    """What tells a database from its copies, which have the same runs: its address, and a file's inode.
+
+    Either will do, so a file may be moved, or restored in its place.
+    """
+    if database.path:
+        file = database.path.stat()
+        return [digest(str(database.path.resolve())), f"{file.st_dev}-{file.st_ino}"]
+    url = database.url
+    place = (url.host, url.port or 5432, url.database, *map(url.query.get, ("host", "port", "service")))
+    return [digest(repr(place))]
+
+
+def _drain(database: Database, run: int, folder: Path) -> None:
     """Delete a file only after it is stored. A kill in between stores it twice, which is harmless."""
     for file in sorted(folder.glob("*.json")):
         try:
-            delivery = _DELIVERY.validate_python(json.loads(file.read_bytes()))
-        except ValueError:  # it must not hold up every later sweep
+            _store(database, run, _DELIVERY.validate_python(json.loads(file.read_bytes())))
+        except InputError:  # about the database, and not the file
+            raise
+        except (ValueError, sa.exc.IntegrityError, sa.exc.DataError):  # it must not hold up every later sweep
             kept = file.rename(state_folder() / f"damaged-{file.name}")
             _log.warning("%s is damaged; `opsweep run --resume %d` measures its cases again.", kept, run)
-            continue
-        with database.write() as connection:
-            store(connection, catalogue, run, delivery)
-        file.unlink()
+        else:
+            file.unlink()
 
 
-def store_waiting(database: Database) -> None:
-    """Store what earlier sweeps of this database had to leave on disk."""
+def _store(database: Database, run: int, delivery: Delivery) -> None:
+    """Ids are looked up anew each time, as machines may have been merged since the last."""
+    with database.write() as connection:
+        store(connection, Catalogue(), run, delivery)
+
+
+def store_waiting(database: Database, *, adopt: bool = False) -> None:
+    """Store what earlier sweeps of this database had to leave on disk; with `adopt`, of its copies too."""
     for folder in sorted(_spool_folder().glob("*/")):
-        if (run := runs.run_with_uuid(database, folder.name)) is None:
+        uuid, *marks = folder.name.split(".")  # version 0.1.0 left no marks
+        if (run := runs.run_with_uuid(database, uuid)) is None:
+            continue
+        if marks and not adopt and set(marks).isdisjoint(_marks(database)):
+            if any(folder.glob("*.json")):
+                _log.warning(
+                    "Results of run %d wait for another copy of this database. "
+                    "If this is the same one at a new address, `opsweep db flush --adopt` stores them.",
+                    run,
+                )
             continue
         try:
             with FileLock(folder / "lock", blocking=False):
-                _drain(database, Catalogue(), run, folder)
+                _drain(database, run, folder)
                 shutil.rmtree(folder)
         except Timeout:
             continue  # its sweep is still at work
@@ -67,7 +96,7 @@ class Spool:
 
     def __init__(self, database: Database, run: int, say: Callable[[str], None]) -> None:
         self.database, self.run, self.say = database, run, say
-        self.folder = _spool_folder() / runs.run_column(database, run, "uuid")
+        self.folder = _spool_folder() / ".".join([runs.run_column(database, run, "uuid"), *_marks(database)])
         self._numbers = itertools.count(time.time_ns())
         self._wake, self._closing = threading.Event(), threading.Event()
         self._ended = False
@@ -114,9 +143,8 @@ class Spool:
         """Bypass the spool when it cannot be written. The sweep stops only if the database fails too."""
         try:
             with self._storing:
-                _drain(self.database, Catalogue(), self.run, self.folder)
-                with self.database.write() as connection:
-                    store(connection, Catalogue(), self.run, delivery)
+                _drain(self.database, self.run, self.folder)
+                _store(self.database, self.run, delivery)
         except Unavailable as error:
             raise Unavailable(
                 f"{why}\n{error}\nMake room, and do what is left with: opsweep run --resume {self.run}"
@@ -136,7 +164,7 @@ class Spool:
         return not self._waiting()
 
     def _store_in_background(self) -> None:
-        catalogue, last_heartbeat = Catalogue(), time.monotonic()
+        last_heartbeat = time.monotonic()
         while not self._closing.is_set():
             self._wake.clear()
             try:
@@ -146,7 +174,7 @@ class Spool:
                     last_heartbeat = time.monotonic()
                 had_work = self._waiting()
                 with self._storing:
-                    _drain(self.database, catalogue, self.run, self.folder)
+                    _drain(self.database, self.run, self.folder)
                 if self._database_error and had_work:
                     self._database_error = None
                     self.say("The database answers again.")
@@ -155,7 +183,6 @@ class Spool:
                     cause = str(getattr(error, "orig", None) or error).splitlines()[0]
                     self.say(f"Results wait in {self.folder}: {cause}")
                 self._database_error = error
-                catalogue = Catalogue()
                 self._closing.wait(RETRY_SECONDS)
                 continue
             self._wake.wait(RETRY_SECONDS)

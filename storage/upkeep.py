@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from ..errors import InputError, quoted, unknown
+from ..errors import InputError, Unavailable, quoted, unknown
 from ..records import RunState
 from ..units import counted
 from . import controls, runs, schema
@@ -38,7 +38,7 @@ def remove_run(database: Database, name: str) -> PendingChange:
 
     def apply() -> Collection[int]:
         touched = runs.answered(database, id) if row["main_line"] else set()
-        with database.write() as connection:
+        with database.analysis_lock(), database.write() as connection:
             _move_triaged_findings(connection, row)
             connection.execute(run.delete().where(run.c.id == id))
         return touched
@@ -83,7 +83,10 @@ def rename_machine(database: Database, old: str, new: str) -> PendingChange:
     kept = f"Workers and files that still say {old} will count as {new}."
 
     def apply() -> Collection[int]:
-        with database.write() as connection:
+        with database.analysis_lock(), database.write() as connection:
+            now = {row["name"]: row["id"] for row in rows_of(connection, sa.select(machine))}
+            if any(now.get(name) != ids.get(name) for name in (old, new)):
+                raise Unavailable("the machines have changed since you were asked; nothing was done")
             connection.execute(machine_alias.delete().where(machine_alias.c.name == new))
             if new in ids:
                 shrunk = connection.scalars(
@@ -122,6 +125,7 @@ def _merge(connection: Connection, old: int, new: int, twins: list[Row]) -> None
         )
     if pairs:
         connection.execute(series.delete().where(series.c.id == sa.bindparam("old")), pairs)
+        runs.renumber_plans(connection, {pair["old"]: pair["new"] for pair in pairs})
     for table in (series, probe, machine_alias):
         connection.execute(table.update().where(table.c.machine_id == old).values(machine_id=new))
     connection.execute(machine.delete().where(machine.c.id == old))

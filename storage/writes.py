@@ -48,10 +48,7 @@ def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Deli
         machine = machine_ids(connection, [host.machine])[host.machine]
         ids = {"run_id": run, "host_id": hosts[host.name], "machine_id": machine}
         insert_new(connection, schema.probe, [ids | peaks | facts])
-    retests = [asdict(retest) for retest in delivery.retests]
-    insert_new(
-        connection, schema.retest, [{"run_id": run, "series_id": row.pop("series"), **row} for row in retests]
-    )
+    _store_retests(connection, catalogue, run, delivery.retests)
     for one in delivery.shifts:
         where = (schema.probe.c.run_id == run) & (schema.probe.c.host_id == hosts[one.host])
         connection.execute(
@@ -61,6 +58,19 @@ def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Deli
         )
     if delivery.ending:
         end_run(connection, run, *delivery.ending)
+
+
+def _store_retests(connection: Connection, catalogue: Catalogue, run: int, retests: Sequence[Retest]) -> None:
+    """One that version 0.1.0 spooled has only its series' number, and is dropped if that has gone."""
+    number, rows = schema.series.c.id, []
+    for one in retests:
+        if one.key:
+            ids = catalogue.series_ids(connection, [one.key])
+        else:
+            ids = list(connection.scalars(sa.select(number).where(number == one.series)))
+        figures = {"verdict": one.verdict.value, "expected_ms": one.expected_ms, "time_ms": one.time_ms}
+        rows += [{"run_id": run, "series_id": id, **figures} for id in ids]
+    insert_new(connection, schema.retest, rows)
 
 
 def _store_results(

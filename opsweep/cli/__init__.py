@@ -5,11 +5,12 @@ import gc
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import InputError, Unavailable, without_passwords
-from ..exit_codes import BAD_INPUT, INCOMPLETE
+from ..exit_codes import BAD_INPUT, FINE, INCOMPLETE
 from ..units import printable
 
 
@@ -28,6 +29,8 @@ def main() -> None:
         _fail(error, INCOMPLETE)
     except KeyboardInterrupt:
         sys.exit(INCOMPLETE)
+    except Exception:  # Python would exit with 1, which means a wrong answer
+        _fail(f"opsweep did not foresee this.\n{traceback.format_exc().rstrip()}", INCOMPLETE)
 
 
 def _dispatch(words: list[str]) -> None:
@@ -36,9 +39,19 @@ def _dispatch(words: list[str]) -> None:
         from ..compat.benchdnn.command import main as benchdnn
 
         sys.exit(benchdnn(words[1:]))
+    import typer
+
     from .app import app
 
-    app(words, prog_name="opsweep")
+    try:
+        app(words, prog_name="opsweep")
+    except SystemExit as ending:
+        # Only a command may choose 1. Typer gives it for a closed pipe or input, and a library for anything.
+        if isinstance(ending.__context__, typer.Exit) or ending.code in (None, FINE, BAD_INPUT):
+            raise
+        if isinstance(ending.__context__, BrokenPipeError):
+            raise ending.__context__ from None
+        raise RuntimeError("the command was cut short") from ending
 
 
 @contextmanager
@@ -54,6 +67,6 @@ def _flushed() -> Iterator[None]:
             raise
 
 
-def _fail(error: Exception, code: int) -> None:
+def _fail(error: Exception | str, code: int) -> None:
     print(f"Error: {printable(without_passwords(str(error)), lines=True)}", file=sys.stderr)
     sys.exit(code)

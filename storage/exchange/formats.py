@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from math import isfinite
@@ -47,9 +48,21 @@ def _cell(value: Any) -> Any:
     return value if value is None or isinstance(value, int | float) else plain(value)
 
 
+@dataclass(frozen=True)
+class _UnixLines:
+    """Before Python 3.13, `csv` quotes a carriage return only if its own lines end in one. So they do, and
+    this takes it off. Unquoted, it would start a row whose first cell could be a formula.
+    """
+
+    file: IO[str]
+
+    def write(self, line: str) -> None:
+        self.file.write(line[:-2] + "\n")
+
+
 def write_csv(rows: Iterable[Row], file: IO[str], columns: Sequence[str] = ()) -> int:
     """Text that a spreadsheet would run gets an apostrophe in front, which `opsweep import` takes off."""
-    writer, count = csv.writer(file, lineterminator="\n"), 0
+    writer, count = csv.writer(_UnixLines(file), lineterminator="\r\n"), 0
     for count, row in enumerate(rows, 1):
         if count == 1:
             writer.writerow(map(_cell, row))

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC
 from operator import attrgetter, itemgetter
 from pathlib import Path
 
@@ -14,10 +13,11 @@ from ...errors import InputError, quoted
 from ...files import unreadable
 from ...records import Revision, RunState
 from .. import runs, schema
-from ..catalogue import Catalogue, SeriesKey, digest, store_defaults
+from ..catalogue import Catalogue, SeriesKey, store_defaults
 from ..database import Database, chunks, insert_many
 from ..read.hosts import machine_aliases
 from ..read.queries import results_of
+from .identity import import_uuid, stored_runs
 from .readers.benchdnn_log import Driver, is_benchdnn_log, read_log
 from .readers.json_tools import read_json
 from .readers.reading import EXTERNAL, Hints, ImportedRun, Reading
@@ -91,7 +91,7 @@ class ImportTally:
 
 
 def _uuid(run: ImportedRun) -> str:
-    return digest("import", run.started.astimezone(UTC).isoformat(), run.revision or "")
+    return import_uuid(run.started, run.revision)
 
 
 @dataclass
@@ -120,9 +120,10 @@ def store_staged(
     tally, writer = ImportTally(), _Writer(staging)
     tally.external = sum(case.driver == EXTERNAL for case, _ in staging.series)
     in_order = sorted(staging.runs, key=lambda run: run.started)
-    stored, series = runs.runs_by_uuid(database), list(staging.series)
+    with database.read() as connection:
+        stored, series = stored_runs(connection), list(staging.series)
     lacking = {
-        run: _count_new(database, stored[_uuid(run)], series, staging.results(run)[0], tally)
+        run: _count_new(database, stored[_uuid(run)]["id"], series, staging.results(run)[0], tally)
         for run in in_order
         if _uuid(run) in stored
     }
@@ -131,9 +132,13 @@ def store_staged(
     for part in _in_parts(staging, [run for run in in_order if lacking.get(run, True)]):
         with database.write() as connection:
             for run, results, repeats in part:
-                id = runs.begin_run(connection, _new_run(run, batch))
+                known = stored.get(_uuid(run))
+                id = known["id"] if known else runs.begin_run(connection, _new_run(run, batch))
                 writer.store(connection, id, results)
-                runs.end_run(connection, id, RunState.FINISHED, at=run.started)
+                if known:  # it may be a sweep, whose state stays
+                    runs.mark_changed(connection, id)
+                else:
+                    runs.end_run(connection, id, RunState.FINISHED, at=run.started)
                 tally.runs += 1
                 tally.added += lacking.get(run, len(results))
                 tally.repeats += repeats

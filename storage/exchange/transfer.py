@@ -16,11 +16,12 @@ from sqlalchemy import Connection, Table
 
 from ...errors import InputError, Unavailable
 from ...records import RunState
-from .. import schema
+from .. import runs, schema
 from ..database import Database, Row, chunks, insert_many, insert_new, open_database, rows_of, stream_of
 from ..migrations import VERSIONS
 from ..schema import pack_ids, unpack_ids
 from .formats import column_types, write_parquet
+from .identity import import_uuids, stored_runs
 
 Tables = Callable[[Table], Iterator[Row]]
 
@@ -157,6 +158,10 @@ def merge(source: Tables, target: Database) -> MergeOutcome:
 def _catch_up(connection: Connection, id: int, row: Row) -> bool:
     """Update a run that has gone on or ended since it was last copied, and say whether it had."""
     run = schema.run.c
+    own = connection.execute(sa.select(run.uuid, run.counts).where(run.id == id)).one()
+    if own.uuid != row["uuid"]:  # one is a sweep, and the other an import of its rows
+        runs.recount(connection, [id])
+        return bool(own.counts != connection.scalar(sa.select(run.counts).where(run.id == id)))
     has_ended = (run.state == RunState.RUNNING.value) & (row["state"] != RunState.RUNNING)
     facts = ("state", "finished", "heartbeat", "planned", "counts", "message", "analysed", "pruned")
     update = schema.run.update().where(run.id == id, (run.heartbeat < row["heartbeat"]) | has_ended)
@@ -198,6 +203,15 @@ def _references(table: Table) -> list[tuple[str, str]]:
     return [(name, "run" if parent == "baseline" else parent) for name, parent in parents.items()]
 
 
+def _twin(run: Row, stored: dict[str, Row]) -> int | None:
+    """The sweep whose exported rows `run` was imported from, or the import of its own rows."""
+    imports = (stored.get(uuid) for uuid in import_uuids(run))
+    twin = stored.get(run["uuid"]) or next(
+        (one for one in imports if one and one["origin"] == "import"), None
+    )
+    return twin["id"] if twin else None
+
+
 def _renumbered(
     connection: Connection, table: Table, rows: Iterator[Row], ids: dict[int, int]
 ) -> Iterator[Row]:
@@ -210,9 +224,10 @@ def _renumbered(
     offset = max(known.values(), default=0)
     if table is schema.machine:
         known |= {(name,): id for name, id in connection.execute(sa.select(schema.machine_alias))}
+    twins = stored_runs(connection) if table is schema.run else {}
     for row in rows:
         own = tuple(row[name] for name in key)
-        found = known.get(own)
+        found = known.get(own) or (_twin(row, twins) if twins else None)
         ids[row["id"]] = found or row["id"] + offset
         if not found:
             if table is schema.series:  # two machines of the source may be one here

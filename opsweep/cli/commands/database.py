@@ -61,7 +61,13 @@ def copy(
         say(f"Added {counted(added.runs, 'run')} to {target.name}.")
 
 
-def flush(notify: Notify = None, db: Db = None) -> None:
+def flush(
+    adopt: Annotated[
+        bool, Option("--adopt", help="Also results that wait for this database under an earlier address.")
+    ] = False,
+    notify: Notify = None,
+    db: Db = None,
+) -> None:
     """Store results that wait on this host's disk, close killed runs, and analyse them.
 
     A sweep does so too.
@@ -71,7 +77,7 @@ def flush(notify: Notify = None, db: Db = None) -> None:
 
     notifier = Notifier(notify or (), say)
     with open_database(db) as database:
-        notifier.notify_about(database, analysed := catch_up(database))
+        notifier.notify_about(database, analysed := catch_up(database, adopt=adopt))
     say(f"Brought {counted(len(analysed), 'run')} up to date.")
 
 
