@@ -60,7 +60,7 @@ def serve(
     server = import_module(".server", __package__)
     url = f"http://{f'[{names[0]}]' if ':' in names[0] else names[0]}:{port}"
     link = f"{url}{server.OWNER_PATH}?token={TOKEN}"
-    own = "" if os.environ[PUBLIC] else f"\nTo triage and run SQL, open this link, and keep it secret: {link}"
+    own = "" if os.environ[PUBLIC] else f"\nTo triage and run SQL, open this link, and never share it: {link}"
     say(f"Dashboard at {url}{own}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):  # once it has shut down, the server raises the signal again
