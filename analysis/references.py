@@ -8,6 +8,7 @@ from ..records import (
     Evidence,
     Judgement,
     Level,
+    Loaded,
     Result,
     Retest,
     RetestVerdict,
@@ -41,6 +42,24 @@ class Reference:
     control: EarlierResult
     latest: EarlierResult
     expected: Expectation | None  # None for a run that is placed before the series' latest result
+
+    def added_or_lost(self, loaded: Loaded, time_ms: float) -> list[str]:
+        """The files that the control's code loaded only now, or only on its own night, if it now takes far
+        longer. It may have fallen back from a library or a tuning table that it could not find.
+        """
+        is_slow = time_ms >= (1 + UNEXPLAINED) * (self.expected or self.control).time_ms
+        return sorted(dict(self.control.loaded).keys() ^ dict(loaded).keys()) if is_slow else []
+
+
+def without_unsound_pair(result: Result, reference: Reference) -> Result:
+    """A control that did not run as it did on its own night says nothing about today's code."""
+    pair = result.pair
+    if not pair or changed_libraries(reference.control.loaded, pair.control_loaded):  # it can still convict
+        return result
+    if not (names := reference.added_or_lost(pair.control_loaded, pair.control_ms)):
+        return result
+    reason = f"the control took far longer than on its own night, and differs in loading {', '.join(names)}"
+    return replace(result, pair=None, unpaired=reason)
 
 
 def read_references(database: Database, ids: Collection[int], run: Row) -> dict[int, Reference]:
@@ -101,9 +120,13 @@ class Assessment:
         before, pair = self.reference.control.loaded, self.result.pair
         if pair:
             return tuple(changed_libraries(before, pair.control_loaded))
-        if self.has_same_code:
-            return tuple(changed_libraries(before, self.result.loaded) or self.other_versions)
-        return ()
+        if not self.has_same_code:
+            return ()
+        return tuple(
+            changed_libraries(before, self.result.loaded)
+            or self.other_versions
+            or self.reference.added_or_lost(self.result.loaded, self.time_ms)
+        )
 
     @property
     def evidence(self) -> Evidence:

@@ -98,14 +98,19 @@ class SpeedVerdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
-# What a runner had loaded: the name and digest of each Python package, module and shared object, by name.
+# What a runner had loaded: the name and digest of each package, module, shared object and data file, and of
+# each variable that tunes a library, as `$NAME`.
 Loaded = tuple[tuple[str, str], ...]
 
 
 def changed_libraries(before: Loaded, after: Loaded) -> list[str]:
-    """Those that both had loaded, and that differ. What else is loaded depends on a runner's other cases."""
-    digests = dict(before)
-    return [name for name, digest in after if digests.get(name, digest) != digest]
+    """Those that differ. A file must be in both, as which are loaded depends on a runner's other cases."""
+    old, new = dict(before), dict(after)
+    return [
+        name
+        for name in sorted(old | new)
+        if old.get(name) != new.get(name) and (name.startswith("$") or (name in old and name in new))
+    ]
 
 
 @dataclass(frozen=True, slots=True)

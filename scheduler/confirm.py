@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..analysis.references import Assessment, as_first, error_rate
+from ..analysis.references import Assessment, as_first, error_rate, without_unsound_pair
 from ..records import FAILING, Result
 from ..storage.writes import Delivery
 from .cluster.measurement import MAX_ROUNDS, Job
@@ -28,7 +28,9 @@ class Confirmation:
             return [as_first(result) if self.jobs.has_history else result]
         assessment = Assessment(
             series,
-            replace(result, unpaired=result.unpaired or earlier.unpaired),
+            without_unsound_pair(
+                replace(result, unpaired=result.unpaired or earlier.unpaired), earlier.reference
+            ),
             result.timing.time_ms,
             earlier.reference,
             earlier.has_same_code,

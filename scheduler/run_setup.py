@@ -80,7 +80,9 @@ class RunSetup:
         filtered = plan.request.is_filtered
         new = runs.NewRun(plan.name, plan.revision, "sweep", filtered, baseline, plan.thresholds)
         repository, commit = plan.repository, plan.revision.name
-        if not (plan.revision.replaced_at and repository and repository.find(commit) == commit):
+        if not plan.revision.replaced_at:  # it comes last, even if this host's clock is slow
+            return replace(new, between=(max(runs.run_places(self.database).values(), default=None), None))
+        if not (repository and repository.find(commit) == commit):
             return new
         # Commit dates can be wrong, and a commit may be pushed long after it was made.
         older = repository.words("rev-list", "--first-parent", commit)

@@ -103,9 +103,14 @@ def places_around(
 def pull_back_future(database: Database) -> list[int]:
     """Move the runs that are dated in the future to just before now in history, or all that follow them
     would count as backfill. Their order and their `started` stay. Returns those that were far ahead.
+
+    If they span more than a day, then this host's clock is more likely the wrong one, and they stay.
     """
     with database.write() as connection:
         now = datetime.now(UTC)
+        ahead = connection.scalars(sa.select(run.ordered_at).where(run.ordered_at > now)).all()
+        if ahead and max(ahead) - min(ahead) > timedelta(days=1):
+            return []
         rows = _move_back(connection, now, run.ordered_at > now)
     return [row["id"] for row in rows if row["ordered_at"] > now + SILENCE]
 

@@ -30,6 +30,20 @@ def open_regressions(database: Database, run: Row) -> list[Row]:
     ]
 
 
+def _later_fixed_regressions(database: Database, run: Row) -> list[Row]:
+    """Those that an older commit has, though a newer one, which was swept before it, has recovered."""
+    places, answered = runs.run_places(database), runs.answered(database, run["run"])
+    if not run["main_line"] or max(places.values()) == run["ordered_at"]:
+        return []
+    query = findings_query(Filter(main_line=True), [Kind.SLOWER, Kind.MISSING], [Triage.FIXED])
+    return [
+        row
+        for row in database.rows(query)
+        if row["series"] in answered and row["basis"] != Basis.PLAN and row["fixed_in"]
+        if places[row["run"]] <= run["ordered_at"] < places[row["fixed_in"]]
+    ]
+
+
 def judge_gate(database: Database, run: Row, threshold: float) -> Gate:
     columns = (
         "series",
@@ -62,15 +76,14 @@ def judge_gate(database: Database, run: Row, threshold: float) -> Gate:
         )
     if others := len(undecided) - unexplained:
         doubts.append(f"{counted(others, 'case')} looked slower, but not for certain")
-    return Gate(open_regressions(database, run), doubts)
+    return Gate(open_regressions(database, run) + _later_fixed_regressions(database, run), doubts)
 
 
 def _may_be_slower(result: Row, retest: Row | None, threshold: float) -> bool:
     """Whether it looked slower by twice the threshold, and got no verdict."""
-    ratios = []
-    if result["ratio"]:
-        verdict = speed_verdict(result["ratio"], result["ratio_low"], result["ratio_high"], threshold)
-        ratios += [result["ratio"]] * (verdict is SpeedVerdict.INCONCLUSIVE)
+    ratios, pair = [], (result["ratio"], result["ratio_low"], result["ratio_high"])
+    if result["ratio"] and speed_verdict(*pair, threshold) is SpeedVerdict.INCONCLUSIVE:
+        ratios.append(result["ratio"])
     if retest and retest["verdict"] == RetestVerdict.INCONCLUSIVE:
         ratios.append(min(result["time_ms"], retest["time_ms"] or math.inf) / retest["expected_ms"])
     return max(ratios, default=1) > 1 + 2 * threshold

@@ -12,14 +12,14 @@ from ..analysis.report.render import render
 from ..errors import InputError, Unavailable, at
 from ..exit_codes import FINE, INCOMPLETE, REGRESSION, WRONG
 from ..kernels.harness.plugins import unused_plugins
-from ..records import FAILING, SOLVED, RunState, Status
+from ..records import FAILING, SOLVED, RunState, Status, Triage
 from ..scheduler.cluster.connection import Connection
 from ..scheduler.cluster.control import stop_on_signals
 from ..scheduler.planning.notices import checkout_notice, revision_notices
 from ..scheduler.planning.plan import Request, SweepPlan, backfill_commits, make_plan
 from ..scheduler.sweep import Sweep, SweepEnding
 from ..storage import runs
-from ..storage.database import Database, open_database
+from ..storage.database import Database, Row, open_database
 from ..storage.filters import Filter
 from ..storage.read import queries
 from ..units import Words, counted, printable, short_revision
@@ -207,12 +207,23 @@ def _swept(database: Database, ending: SweepEnding, gate: bool) -> SweepOutcome:
         regressions, doubts = ending.gate.regressions, ending.gate.doubts
         codes += [REGRESSION] * bool(regressions) + [INCOMPLETE] * bool(doubts)
         if regressions:
-            lines.append(f"Gate: {counted(len(regressions), 'open regression')}; see `opsweep findings`")
+            lines += _regression_lines(regressions)
         lines += [f"Gate: cannot judge: {doubt}" for doubt in doubts]
     if run["state"] != RunState.FINISHED or not any(run[status] for status in SOLVED):
         codes.append(INCOMPLETE)
     lines += ["Gate: passed"] * (gate and not codes)
     return SweepOutcome(ending.run, run["state"], min(codes, default=FINE), "\n".join(lines))
+
+
+def _regression_lines(regressions: Sequence[Row]) -> list[str]:
+    fixed = [row for row in regressions if row["state"] == Triage.FIXED]
+    lines = [
+        f"Gate: this revision has finding {row['finding']}, which was fixed later, in run {row['fixed_in']}"
+        for row in fixed[:5]
+    ]
+    if count := len(regressions) - len(fixed):
+        lines.append(f"Gate: {counted(count, 'open regression')}; see `opsweep findings`")
+    return lines
 
 
 def _unsolved(database: Database, run: int) -> list[str]:

@@ -45,6 +45,33 @@ def prepare(problem, tensors, prepare_once=prepare):
     run = prepare_once(problem, tensors)
     return lambda: (run(), run(), run())
 """
+# It has four causes to be slow, none of which is in its snapshot.
+INDIRECT = """
+import importlib.util, os, pathlib, sys, time
+import opsweep
+
+sys.path.append({library!r})
+spec = importlib.util.spec_from_file_location("by_path", {library!r} + "/by_path.py")
+spec.loader.exec_module(by_path := importlib.util.module_from_spec(spec))
+try:
+    from optional import PACE
+except ImportError:
+    PACE = 3
+table = pathlib.Path(__file__).with_name("table.txt")
+PACES = [
+    by_path.PACE, PACE, int(os.environ.get("MKL_PACE", 1)), int(table.read_text()) if table.exists() else 3
+]
+
+@opsweep.implementation("reorder", name="paced")
+def prepare(problem, tensors):
+    def run():
+        end = time.perf_counter() + PACES[{cause}] * {pace} * 2e-4
+        tensors["dst"][...] = tensors["src"]
+        while time.perf_counter() < end:
+            pass
+
+    return run
+"""
 CASES = "impl: paced\nrounds: 5\ncases: [{driver: reorder, shapes: [20]}]\n"
 
 
@@ -108,6 +135,34 @@ def test_what_confirmation_shows_counts(job, tmp_path):
 
 
 @pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("cause", "named"), [*enumerate(["by_path.py", "optional.py", "$MKL_PACE", "table.txt"])]
+)
+def test_a_control_that_is_slowed_too_does_not_acquit(job, tmp_path, monkeypatch, cause, named):
+    def plugin(pace):
+        write("plugin/paced.py", INDIRECT.format(library=str(tmp_path / "library"), cause=cause, pace=pace))
+
+    plugin(1)
+    write("library/by_path.py", "PACE = 1")
+    write("library/optional.py", "PACE = 1")
+    batch = write("b.yaml", f"plugins: plugin/paced.py\n{CASES}")
+    if named == "table.txt":
+        write("plugin/table.txt", "1")
+    job(batch)
+
+    plugin(3 if named == "table.txt" else 1.0)  # there, only the control lacks its table
+    if named == "by_path.py":
+        write("library/by_path.py", "PACE = 3.0")
+    elif named == "optional.py":
+        (tmp_path / "library/optional.py").unlink()
+    elif named == "$MKL_PACE":
+        monkeypatch.setenv("MKL_PACE", "3")
+    assert job(batch).code == 3
+    assert findings("kind", "change") == [("slower", pytest.approx(2, abs=0.3))]
+    assert named in f"{opsweep.findings().also_changed[0]} {opsweep.results().unpaired[0]}"
+
+
+@pytest.mark.cluster
 def test_a_pair_tells_a_slow_build_from_a_slow_host(job, tmp_path, monkeypatch):
     commit(tmp_path / "repo", paced_py=PACED_PLUGIN)
 
@@ -120,14 +175,14 @@ def test_a_pair_tells_a_slow_build_from_a_slow_host(job, tmp_path, monkeypatch):
         next_year = datetime.now(UTC) + timedelta(days=365)
         connection.execute(schema.run.update().values(started=next_year, ordered_at=next_year))
 
-    monkeypatch.setenv("OPENBLAS_TEST_PACE", "4")
+    monkeypatch.setenv("XDG_TEST_PACE", "4")
     commit(tmp_path / "repo")
     answer = job(batch(1, "20, 21"))
     assert answer.code == 0, answer.out  # neither the host nor the new case counts
     assert "Run 1 is dated in the future" in answer.err
     assert opsweep.runs().run.tolist() == [2, 1]
 
-    monkeypatch.setenv("OPENBLAS_TEST_PACE", "2")
+    monkeypatch.setenv("XDG_TEST_PACE", "2")
     assert job(batch(2, "20, 21")).code == 3
     assert findings("kind", "evidence", "problem", "change") == [
         ("slower", "paired", "--reorder 20", pytest.approx(1, abs=0.15))
@@ -194,3 +249,20 @@ def test_history_follows_ancestry_whatever_the_dates_of_the_commits(cli, tmp_pat
         for index in (4, 2, 0, 3):
             sweep(commits[index])
     assert opsweep.runs().sort_values("ordered_at").revision.tolist() == commits
+
+
+def test_a_slow_clock_moves_no_history(cli, tmp_path):
+    commit(tmp_path / "repo", paced_py=PACED_PLUGIN, pace_py="")
+    plan = make_plan(Request((str(write("b.yaml", f"source: {{repo: repo}}\nplugins: paced.py\n{CASES}")),)))
+    with open_database(create=True) as database:
+        with database.write() as connection:
+            for days in (100, 101, 102):
+                runs.begin_run(
+                    connection, runs.NewRun("b", None, started=datetime.now(UTC) + timedelta(days))
+                )
+        places = runs.run_places(database)
+        assert runs.pull_back_future(database) == []
+        new = RunSetup(plan, database, None, None).new_run()
+        with database.write() as connection:
+            runs.begin_run(connection, new)
+        assert runs.run_places(database) == {**places, 4: places[3] + runs.TICK}

@@ -28,7 +28,7 @@ exec(pathlib.Path(__file__).with_name("pace.py").read_text(), PACE)
 @opsweep.implementation("reorder", name="paced")
 def prepare(problem, tensors):
     src, dst, size = tensors["src"], tensors["dst"], problem.shape[0]
-    seconds = PACE.get("SLOW", {}).get(size, 1) * float(os.environ.get("OPENBLAS_TEST_PACE", 1)) * 2e-4
+    seconds = PACE.get("SLOW", {}).get(size, 1) * float(os.environ.get("XDG_TEST_PACE", 1)) * 2e-4
     time.sleep(PACE.get("PREPARE_SECONDS", 0))
 
     def run():

@@ -18,10 +18,10 @@ from typing import Any
 import opsweep
 from opsweep.errors import InputError
 from opsweep.paths import cache_folder
-from opsweep.records import SOLVED, Cause, Launch, Status
+from opsweep.records import SOLVED, Cause, Launch, Loaded, Status
 from opsweep.waiting import Stopwatch
 
-from .loaded import digest_of_files
+from .loaded import digest_of_files, digest_of_value
 from .messages import KnownFault, Outcome, Setup, Share, SharedBlock, Signal, Visit, Window
 from .output import OutputTail
 
@@ -32,7 +32,8 @@ POLL_SECONDS = 0.2
 OUTPUT_TAIL_BYTES = 6000
 # A runner sees these variables and no others: no password, and none of Dask's settings for malloc.
 INHERITED = ("PATH", "HOME", "USER", "LANG", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONPATH", "OPSWEEP_ONEDNN")
-INHERITED_PREFIXES = ("LC_", "NUMBA_", "ONEDNN_", "DNNL_", "OPENBLAS_", "MKL_", "KMP_", "XDG_")
+TUNING_PREFIXES = ("NUMBA_", "ONEDNN_", "DNNL_", "OPENBLAS_", "MKL_", "KMP_")
+INHERITED_PREFIXES = ("LC_", "XDG_", *TUNING_PREFIXES)
 THREAD_COUNTS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -82,6 +83,16 @@ def environment(spec: RunnerSpec) -> dict[str, str]:
         folders = spec.launch.library_path, env.get("LD_LIBRARY_PATH")
         env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
     return env | dict(spec.launch.env)
+
+
+def _tuning_variables(spec: RunnerSpec) -> Loaded:
+    """Those that the host gives a runner. Like a library, each acts on both sides of a pair."""
+    others = {"NUMBA_CACHE_DIR", *THREAD_COUNTS, *dict(spec.launch.env)}
+    return tuple(
+        (f"${name}", digest_of_value(value))
+        for name, value in sorted(environment(spec).items())
+        if name.startswith(TUNING_PREFIXES) and name not in others
+    )
 
 
 @contextmanager
@@ -172,12 +183,13 @@ class Runner(AbstractContextManager["Runner"]):
             end = self.ask(request) if end.status in SOLVED else end
         if end.status not in SOLVED:
             return replace(end, kernel=opened.kernel, setup_ms=opened.setup_ms, waivers=opened.waivers)
+        files = tuple((name, self._digest_of(paths)) for name, paths in end.files)
         return replace(
             opened,
             round=last.round,
             slowest_ms=last.slowest_ms,
             digest=end.digest,
-            loaded=tuple((name, self._digest_of(paths)) for name, paths in end.files),
+            loaded=_tuning_variables(self.spec) + files,
             cost_ms=end.cost_ms,
         )
 

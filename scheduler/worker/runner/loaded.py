@@ -5,6 +5,7 @@ import os
 import re
 import site
 import sys
+import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -22,20 +23,28 @@ _SHARED_OBJECT = re.compile(r" r.x. .*? (/.*/([^/\n]+?\.so)(?:\.[\d.]+)?(?: \(de
 _NOT_UNDER_TEST = sys.stdlib_module_names | {"opsweep", "__main__", "__mp_main__"}
 
 _opened: set[Path] = set()
+_executed: set[Path] = set()
 
 
 def record_opened_files() -> None:
-    """From now on, note the files that Python code opens for reading, such as a plugin's tuning table."""
-    ours = Path(opsweep.__file__).parent, cache_folder()
-    skipped = tuple(f"{folder}/" for folder in ("/proc", "/sys", "/dev", *ours, *site.getsitepackages()))
+    """From now on, note the files that Python code runs, or reads, such as a plugin's tuning table."""
+    libraries = Path(opsweep.__file__).parent, sysconfig.get_path("stdlib"), *site.getsitepackages()
+    skipped = tuple(f"{folder}/" for folder in ("/proc", "/sys", "/dev", *libraries))
+    # All of our cache but the code that is unpacked there, as a control must show that it found its files.
+    cached = re.compile(rf"{re.escape(str(cache_folder()))}/(?!code/\w+/tree/(?!opsweep/))")
+
+    def note(files: set[Path], name: str | Path) -> None:
+        file = str(Path(name).absolute())
+        if not (file.startswith(skipped) or cached.match(file)) and os.path.isfile(file):  # noqa: PTH113
+            files.add(Path(file))
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or not isinstance(arguments[0], str | Path) or arguments[2] & os.O_ACCMODE:
-            return
-        if "importlib" not in sys._getframe(1).f_code.co_filename:
-            file = Path(arguments[0]).absolute()
-            if not str(file).startswith(skipped) and os.path.isfile(file):  # noqa: PTH113 - it never raises
-                _opened.add(file)
+        if event == "exec":
+            note(_executed, getattr(arguments[0], "co_filename", ""))
+        elif event == "open" and isinstance(arguments[0], str | Path):
+            is_import = "importlib" in sys._getframe(1).f_code.co_filename
+            if not (is_import or arguments[2] & os.O_ACCMODE):
+                note(_opened, arguments[0])
 
     sys.addaudithook(hook)
 
@@ -55,6 +64,11 @@ def loaded_files() -> LoadedFiles:
                 paths[name].update(members["__path__"])
             elif (source := str(members.get("__file__"))).endswith(".py"):
                 paths[Path(source).name].add(source)
+    # A module that is loaded by its path need not be in `sys.modules`.
+    known = {Path(path) for own in paths.values() for path in own}
+    for file in list(_executed):
+        if known.isdisjoint((file, *file.parents)):
+            paths[file.name].add(str(file))
     return tuple(sorted((name, tuple(sorted(own))) for name, own in paths.items()))
 
 
@@ -62,6 +76,10 @@ def digest_of_files(paths: tuple[str, ...]) -> str:
     """Of their contents alone, since a control may lie in another folder than on its own night."""
     parts = sorted({_file_digest(file) for path in paths for file in _files_in(Path(path))})
     return hashlib.sha256(b"".join(parts)).hexdigest()[:DIGEST_CHARACTERS]
+
+
+def digest_of_value(value: str) -> str:
+    return hashlib.sha256(os.fsencode(value)).hexdigest()[:DIGEST_CHARACTERS]
 
 
 def _files_in(path: Path) -> Iterator[Path]:

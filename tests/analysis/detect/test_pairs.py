@@ -196,6 +196,26 @@ def test_a_slow_old_commit_that_is_swept_late_hides_no_slowdown(lab, pairs, ms, 
     assert (lab.sweep(ms, day=6, pairs=pairs) == 0) == passes
 
 
+def test_a_slow_commit_does_not_pass_because_its_revert_was_swept_first(lab):
+    lab.sweep(10, day=0)
+    lab.sweep(10, day=4)
+    assert [lab.sweep(20, day=2), lab.sweep(20, day=3), lab.sweep(10, day=1), lab.sweep(10, day=5)] == [
+        3,
+        3,
+        0,
+        0,
+    ]
+    assert lab.findings("kind", "state")[0] == ("slower", "fixed")
+
+
+@pytest.mark.parametrize("code", ["b", None])
+def test_quiet_nights_clear_an_upgrade_that_a_busy_host_made_look_slow(lab, code):
+    for _ in range(6):
+        lab.sweep(10, code="a")
+    assert [lab.sweep(10, library=1.001, code=code, host=host) for host in (1.3, 1, 1)] == [3, 3, 0]
+    assert lab.findings("evidence", "state") == [("environment", "fixed")]
+
+
 def test_a_branch_is_paired_with_its_baseline_and_moves_nothing(lab):
     lab.sweep(10)
     branch = {"revision": Revision("x", "topic", main_line=False), "baseline": 1}

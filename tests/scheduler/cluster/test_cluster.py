@@ -259,7 +259,7 @@ def test_a_slower_replacement_host_gives_no_finding_and_hides_none(lab, tmp_path
             "swap",
             "--cores",
             min(os.sched_getaffinity(0)),
-            env={"OPENBLAS_TEST_PACE": pace},
+            env={"XDG_TEST_PACE": pace},
         )
         answer = cli("run", batch, "--scheduler", lab.address, *lab.tls)
         assert answer.code == 0
