@@ -190,8 +190,9 @@ class Host:
     machine: str
     cpu: str
     isa: str
-    cores: tuple[int, ...]
+    cores: tuple[int, ...]  # one hardware thread of each core that it uses
     tags: tuple[str, ...] = ()
+    logical_cpus: int = 0  # all that its affinity allows
 
 
 @dataclass(frozen=True)

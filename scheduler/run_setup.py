@@ -70,9 +70,10 @@ class RunSetup:
     def needs(self, connection: Connection, stored: runs.StoredPlan | None) -> Requirements:
         named = list(stored.machines) if stored else []
         needs = requirements_of(self.plan, connection, named, hosts.machine_aliases(self.database))
+        needs = replace(needs, known_cores=hosts.machine_cores(self.database))
         if all(case.threads != ALL_THREADS for case in self.plan.cases):
             return needs
-        return replace(needs, awaited=set(needs.machines) - hosts.machine_cores(self.database).keys())
+        return replace(needs, awaited=set(needs.machines) - needs.known_cores.keys())
 
     def new_run(self) -> runs.NewRun:
         plan = self.plan

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, Security
 from ...errors import InputError, Unavailable
 from ...files import MEGABYTE, read_text
 from ...network import is_loopback
-from .provisioning import ClusterRequest, start_cluster
+from .provisioning import Provisioner
 from .security import LOOPBACK_HTTP, choose_security, is_own_port, lacks_tls
 
 CONNECT_SECONDS = 15
@@ -43,7 +43,7 @@ class Connection:
     workers: int | None = None
     tls: Path | None = None
     insecure: bool = False
-    cluster: ClusterRequest | None = None
+    cluster: Provisioner | None = None
 
 
 def scheduler_address(text: str) -> str:
@@ -102,7 +102,7 @@ def connect(connection: Connection) -> Iterator[Client]:
                 security = None
             target = with_protocol(address, security)
         elif cluster := connection.cluster:
-            target = stack.enter_context(start_cluster(cluster, connection.tls, connection.insecure))
+            target = stack.enter_context(cluster.start(connection.tls, connection.insecure, DASK_SETTINGS))
         else:
             target = stack.enter_context(_local(connection.workers or 1))
         try:

@@ -15,12 +15,13 @@ from ...records import Environment, Host, Probe, Result
 from ...waiting import NOTICE_SECONDS, Stopwatch
 from ..worker import tasks
 from ..worker.code import BuildFailed, Package
-from ..worker.host import build_id
+from ..worker.host import build_id, fewer_cores_notice
 from ..worker.messages import Assignment, Task, TaskResult
 from ..worker.toolchain import without_secrets
 from . import calls
 from .measurement import Job, Measurement
 from .placement import Backlog, WorkerQueue
+from .provisioning import Provisioner
 
 POLL_SECONDS = 0.5
 GRACE_SECONDS = 3  # how long interrupted tasks get to return their partial results
@@ -38,7 +39,8 @@ class Requirements:
     tags: Collection[str] = ()
     wait: float = 0.0  # seconds that a machine class may be without a worker
     probe: bool = True
-    workers: int = 1  # how many to wait for; after `wait`, the sweep starts with those that have joined
+    cluster: Provisioner | None = None  # if the batch starts its own workers
+    known_cores: Mapping[str, int] = field(default_factory=dict)  # of each machine, in the database
     awaited: Collection[str] = ()  # machines whose cases cannot be planned until their cores are known
 
 
@@ -69,6 +71,7 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self._has_stopped = False
         self._given_up: set[str] = set()  # machine classes whose workers did not join in time
         self._probed: set[str] = set()
+        self._noticed: set[str] = set()
         self._backlog = Backlog([], [])
         self._polled = 0.0
         self._taken = 0, 0
@@ -105,6 +108,16 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
     def _all_ready(self) -> bool:
         return all(worker.ready for worker in self._workers.values())
 
+    def _may_grow(self) -> bool:
+        """Only with a cluster of the batch's own is it known that no more workers will come."""
+        return not self.needs.cluster or bool(self.needs.cluster.arrivals.expected)
+
+    def _report_failed_starts(self) -> None:
+        for failure in self.needs.cluster.arrivals.failures if self.needs.cluster else ():
+            if (notice := f"A worker is left out: {failure}.") not in self.refusals:
+                self.refusals.append(notice)
+                self.say(notice)
+
     def wait_for_workers(self) -> None:
         """Wait for the first workers, and prepare all that are there. Raises BuildFailed or InputError."""
 
@@ -112,9 +125,11 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
             return set(self.needs.awaited).difference(host.machine for host in self.hosts)
 
         def is_waiting() -> bool:
-            return bool(absent() or len(self._workers) < self.needs.workers) and time.monotonic() < deadline
+            if cluster and cluster.is_gathering:
+                return True
+            return bool(absent() or not self._workers) and self._may_grow() and time.monotonic() < deadline
 
-        deadline = (began := time.monotonic()) + self.needs.wait
+        cluster, deadline = self.needs.cluster, (began := time.monotonic()) + self.needs.wait
         # Those that are there already get time to say who they are. A frozen one may still join later.
         while not self.should_stop() and (
             not self._has_listed or (self._joining and time.monotonic() < began + MIN_SILENCE_SECONDS)
@@ -125,6 +140,9 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
             self.say(f"Waiting up to {self.needs.wait:g} s for {whom}.")
         while not self.should_stop() and (is_waiting() or not self._all_ready()):
             self._advance(strict=True)
+        if cluster:
+            cluster.raise_if_all_failed()
+            self._report_failed_starts()
         self._given_up = absent() if self._workers else set(self.machines)
         self.machines = self.machines or {host.machine for host in self.hosts}
 
@@ -139,7 +157,8 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
             now = time.monotonic()
             last_seen |= {host.machine: now for host in self.hosts}
             for machine in self._backlog.machines().difference(host.machine for host in self.hosts):
-                if machine in self._given_up or now - last_seen.setdefault(machine, now) >= self.needs.wait:
+                is_overdue = now - last_seen.setdefault(machine, now) >= self.needs.wait
+                if machine in self._given_up or is_overdue or not self._may_grow():
                     self.say(f"Machine {machine} has no worker; its cases are missing.")
                     self._backlog.drop(machine)
             self._send_tasks()
@@ -252,17 +271,25 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         for address in sorted(present.keys() - self._seen):
             self._joining[address] = present[address], calls.run(self.client, address, tasks.identify)
         self._seen = set(present)
+        if present:  # until then, they may turn out to be the reason why the sweep cannot start
+            self._report_failed_starts()
 
     def _admit(self, address: str, name: str, answer: tuple[str, Host] | BaseException) -> None:
         if isinstance(answer, OSError):  # it is asked again, if it is still there
             self._seen.discard(address)
             return
+        if self.needs.cluster:
+            self.needs.cluster.arrivals.joined(name)
         if not isinstance(answer, tuple) or answer[0] != self._build:
             found = f"it has opsweep {answer[0]}" if isinstance(answer, tuple) else f"it answers {answer!r}"
             self.refusals.append(f"Worker {name} is refused: {found}, and the coordinator has {self._build}.")
             self.say(self.refusals[-1])
             return
         host = replace(answer[1], machine=self.needs.aliases.get(answer[1].machine, answer[1].machine))
+        notice = fewer_cores_notice(host, self.needs.known_cores, self.needs.aliases)
+        if notice and host.machine not in self._noticed:
+            self._noticed.add(host.machine)
+            self.say(notice)
         is_wanted = (
             not self.machines or host.machine in self.machines
         ) and host.machine not in self._given_up

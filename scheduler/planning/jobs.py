@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...records import ALL_THREADS, Case, Host, Mode
 from ..cluster.connection import Connection
 from ..cluster.pool import Requirements
-from ..cluster.provisioning import ClusterRequest
+from ..cluster.provisioning import Provisioner
 from ..worker.cores import usable_cores
 from ..worker.messages import Assignment
 from ..worker.runner.messages import Visit, Window
@@ -20,7 +20,8 @@ MAX_LOCAL_WORKERS = 16
 def connection_for(plan: SweepPlan, connection: Connection) -> Connection:
     """Add the cluster that the batch starts, or else the number of local workers that are of use."""
     if plan.settings.cluster and not connection.scheduler:
-        return replace(connection, cluster=ClusterRequest(**dict(plan.settings.cluster)))
+        cluster = Provisioner(**dict(plan.settings.cluster), budget=plan.settings.budget)
+        return replace(connection, cluster=cluster)
     # Checks run side by side. Timing has the host to itself, so a second worker would only wait.
     if connection.workers or any(case.mode is not Mode.CHECK or case.threads != 1 for case in plan.cases):
         return connection
@@ -39,9 +40,8 @@ def requirements_of(
     settings, cluster = plan.settings, connection.cluster
     wait = settings.wait if connection.scheduler or cluster else 0
     named = [aliases.get(name, name) for name in machines or settings.machines]
-    workers = (len(cluster.hosts) or cluster.jobs) if cluster else 1
     packages = tuple(dict.fromkeys(plan.code.packages[impl] for impl in windows))
-    return Requirements(packages, samples, named, aliases, settings.tags, wait, workers=workers)
+    return Requirements(packages, samples, named, aliases, settings.tags, wait, cluster=cluster)
 
 
 def machine_cores(hosts: Sequence[Host]) -> dict[str, int]:

@@ -9,18 +9,19 @@ from pathlib import Path
 
 from ...errors import InputError, quoted
 from ...waiting import lock
+from .topology import choose_cores, siblings
 
 # Not the temporary folder, which differs between users and between services.
 LOCK_FOLDER = "/dev/shm/opsweep-cores"
 
 
 def usable_cores() -> tuple[int, ...]:
-    return tuple(sorted(os.sched_getaffinity(0)))
+    return choose_cores(os.sched_getaffinity(0))
 
 
 def parse_cores(text: str) -> tuple[int, ...]:
     """A core set such as `0-3,8`."""
-    usable = usable_cores()
+    usable = sorted(os.sched_getaffinity(0))
     cores: set[int] = set()
     for part in text.split(","):
         first, _, last = part.strip().partition("-")
@@ -41,7 +42,7 @@ def pinned(cores: tuple[int, ...], threads: int, timed: bool) -> tuple[int, ...]
 def hold(cores: Iterable[int], *, exclusive: bool) -> Iterator[None]:
     """Wait for the cores, and keep them. The system frees them if this process dies."""
     with ExitStack() as held:
-        for core in sorted(cores):
+        for core in sorted({siblings(cpu)[0] for cpu in cores}):  # SMT siblings share a lock
             with _locked(f"{core}.next", fcntl.LOCK_EX):  # a turnstile, so that checks cannot starve timing
                 held.enter_context(_locked(str(core), fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH))
         yield

@@ -10,8 +10,9 @@ import psutil
 from ...errors import InputError
 from ...paths import cache_folder, state_folder
 from ...records import BUILT_IN_IMPLEMENTATIONS, Host, Launch, Probe
-from .host import describe_host, probe_host, system_setting
+from .host import describe_host, probe_host
 from .runner.handle import Runner, RunnerSpec
+from .topology import siblings
 
 MAX_NOISE, MAX_STEAL, MAX_BUSY = 0.02, 0.01, 0.05
 WATCH_SECONDS = 0.5
@@ -20,7 +21,7 @@ FIXES = {
     "governor": "cpupower frequency-set -g performance",
     "turbo": "the clock follows the temperature: write 1 to intel_pstate/no_turbo, "
     "or 0 to cpufreq/boost, in /sys/devices/system/cpu",
-    "hyper-threads": "give the worker one thread of each core with --cores, and leave the others idle",
+    "hyper-threads": "opsweep leaves the other threads idle; keep other programs off them, or turn SMT off",
     "steal time": "other guests take these cores: use a dedicated or bare-metal instance",
     "load": "sweep when nothing else runs",
     "swap": "free some memory, or turn swap off with swapoff -a",
@@ -46,14 +47,17 @@ def _identity(host: Host, probe: Probe) -> list[HostCheck]:
         HostCheck(f"peak, {name}", f"{peak.f32_gflops:.0f} GFLOP/s in f32, {peak.memory_gbs:.0f} GB/s")
         for name, peak in (("one core", probe.one_core), ("all cores", probe.all_cores))
     ]
-    return [HostCheck("host", host.name), HostCheck("machine", host.machine), *peaks]
+    cores = HostCheck("cores", f"{len(host.cores)} in use, of {host.logical_cpus} logical CPUs")
+    return [HostCheck("host", host.name), HostCheck("machine", host.machine), cores, *peaks]
 
 
 def _noise(host: Host, probe: Probe) -> list[HostCheck]:
     noise = max(probe.one_core.noise, probe.all_cores.noise)
-    siblings = system_setting(f"cpu{host.cores[-1]}/topology/thread_siblings_list") or ""
-    shares_core = not siblings.isdecimal() and bool(siblings)
-    threads = f"cores {siblings} are one physical core" if shares_core else "off, or not exposed"
+    cpus = siblings(host.cores[-1])
+    shares_core = len(cpus) > 1
+    threads = (
+        f"CPUs {','.join(map(str, cpus))} are one physical core" if shares_core else "off, or not exposed"
+    )
     swapped = psutil.swap_memory().used
     rows = [  # each check's name, what it found, and whether that is bad
         ("repeats", f"the probe varies by {noise:.1%}", noise > MAX_NOISE),

@@ -7,7 +7,7 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -18,11 +18,11 @@ from ...errors import Unavailable
 from ...records import Host, Peaks, Probe
 from .code import digest_of
 from .cores import hold, usable_cores
+from .topology import system_setting
 
 # A machine class is named for its widest vector extension only: other flags vary with Linux and hypervisors.
 ISAS = {"amx_tile": "amx", "avx512f": "avx512", "avx2": "avx2", "sve": "sve", "asimd": "neon"}
 PEAKS_SCRIPT = Path(__file__).with_name("peaks.py")
-CPU_FOLDER = Path("/sys/devices/system/cpu")
 
 
 def source_digest(*parts: str) -> str:
@@ -48,22 +48,38 @@ def describe_host() -> Host:
         r"\((R|TM)\)|\bCPU\b|@.*|\b\d+-Core\b|\bProcessor\b", "", facts.get("model name", platform.machine())
     )
     cpu, cores = " ".join([*model.split(), ".".join(numbers)]).strip(), usable_cores()
-    machine = re.sub(r"[^a-z0-9.]+", "-", f"{cpu} {isa} {len(cores)}c".lower())
     return Host(
         name=os.environ.get("OPSWEEP_HOST") or socket.gethostname(),
-        machine=os.environ.get("OPSWEEP_MACHINE") or machine,
+        machine=os.environ.get("OPSWEEP_MACHINE") or _machine_name(cpu, isa, len(cores)),
         cpu=cpu,
         isa=isa,
         cores=cores,
         tags=tuple(filter(None, os.environ.get("OPSWEEP_TAGS", "").split(","))),
+        logical_cpus=len(os.sched_getaffinity(0)),
     )
 
 
-def system_setting(name: str) -> str | None:
-    try:
-        return (CPU_FOLDER / name).read_text().strip()
-    except OSError:
-        return None  # a virtual machine has few of them
+def _machine_name(cpu: str, isa: str, cores: int) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", f"{cpu} {isa} {cores}c".lower())
+
+
+def fewer_cores_notice(host: Host, known_cores: Mapping[str, int], aliases: Mapping[str, str]) -> str:
+    """For a machine whose history counted every logical CPU. Its next sweep's records end the notice."""
+    now, before = len(host.cores), host.logical_cpus
+    if now >= before:
+        return ""
+    change = (
+        f"Host {host.name} uses {now} of its {before} logical CPUs: one for each physical core of the "
+        f"fastest kind, within its CPU quota. So `threads: all` now means {now}, and begins new series."
+    )
+    if host.machine in known_cores:
+        return change if known_cores[host.machine] == before else ""
+    former = _machine_name(host.cpu, host.isa, before)
+    former = aliases.get(former, former)
+    if former not in known_cores or host.machine != _machine_name(host.cpu, host.isa, now):
+        return ""
+    rename = f"opsweep db rename-machine {former} {host.machine}"
+    return f"{change} Its machine is now {host.machine}; to keep its other series' history, run `{rename}`."
 
 
 def turbo() -> bool | None:

@@ -32,6 +32,7 @@ def main(parent: str, descriptor: str, cores: str, package: str) -> None:
     Path("/proc/self/oom_score_adj").write_text("1000")
     del sys.path[0]  # this folder, whose modules would hide a plugin's
     _import_package("opsweep", package)
+    import_module("opsweep.scheduler.worker.topology").keep_memory_local()
     if kernels := os.environ.get("OPSWEEP_KERNELS"):  # another version of opsweep's own kernels
         _import_package("opsweep.kernels", kernels)
     if (found := getattr(import_module("opsweep.kernels.harness"), "PROTOCOL", 0)) != PROTOCOL:

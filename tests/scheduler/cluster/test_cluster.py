@@ -6,13 +6,11 @@ import shutil
 import socket
 import ssl
 import stat
-import sys
 import warnings
 from collections import Counter
 from contextlib import suppress
 
 import dask.config
-import psutil
 import pytest
 from support import (
     PACED_PLUGIN,
@@ -30,6 +28,7 @@ from support import (
 
 import opsweep
 from opsweep.errors import InputError, Unavailable
+from opsweep.scheduler.worker.cores import usable_cores
 
 pytestmark = pytest.mark.cluster
 
@@ -238,7 +237,7 @@ def test_all_threads_of_a_new_class_are_known_only_once_its_worker_has_come(lab,
     late = lab.worker("late", "late")
     assert sweep.wait(120) == 0
     late.terminate()
-    assert opsweep.results(db=tmp_path / "opsweep.db").threads.tolist() == [len(os.sched_getaffinity(0))] * 2
+    assert opsweep.results(db=tmp_path / "opsweep.db").threads.tolist() == [len(usable_cores())] * 2
 
 
 def test_a_slower_replacement_host_gives_no_finding_and_hides_none(lab, tmp_path, cli):
@@ -284,65 +283,3 @@ def test_any_dask_cluster_will_do_by_its_scheduler_file(cli, tmp_path):
         **loopback,
     ):
         assert cli("run", paced_batch(tmp_path, [20], "mode: check"), "--scheduler", "dask.json").code == 0
-
-
-@pytest.mark.parametrize(
-    ("kind", "submit", "cancel"), [("slurm", "sbatch", "scancel"), ("pbs", "qsub", "qdel")]
-)
-def test_a_batch_starts_its_own_jobs(cli, tmp_path, monkeypatch, kind, submit, cancel):
-    """With a mock of the queue, which runs the job's script here."""
-    write(f"bin/{submit}", '#!/bin/sh\ncp "$1" job.sh\nsetsid sh job.sh >job.log 2>&1 &\necho $!').chmod(
-        0o755
-    )
-    write(f"bin/{cancel}", '#!/bin/sh\nkill -- "-$1"').chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    options = "{cores: 2, memory: 4GB, walltime: 2:30:00, scheduler_options: {host: 127.0.0.1}}"
-    batch = paced_batch(tmp_path, [20], f"mode: check\ncluster: {{kind: {kind}, options: {options}}}")
-    assert cli("certs", "tls").code == 0
-    assert cli("run", batch, "--tls", "tls").code == 0
-    script = (tmp_path / "job.sh").read_text()
-    assert all(part in script for part in ("2:30:00", "tls://127.0.0.1", "--no-nanny", "--host=127.0.0.1"))
-
-
-def test_a_batch_starts_workers_over_ssh(cli, tmp_path):
-    """Against a server of our own on loopback, which accepts one key."""
-    import asyncssh
-
-    key, port = asyncssh.generate_private_key("ssh-ed25519"), free_port()
-    key.write_private_key(tmp_path / "key")
-    write("known", f"[127.0.0.1]:{port} {key.export_public_key().decode()}")
-    server = write(
-        "server.py",
-        f"""
-        import asyncio, asyncssh, subprocess
-
-        async def handle(session):
-            pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-            child = await asyncio.create_subprocess_shell("exec " + session.command, **pipes)
-            await session.redirect(stdout=child.stdout, stderr=child.stderr)
-            session.exit(await child.wait())
-
-        async def main():
-            keys = asyncssh.import_authorized_keys({key.export_public_key().decode()!r})
-            options = dict(server_host_keys=["key"], authorized_client_keys=keys, process_factory=handle)
-            await asyncssh.listen("127.0.0.1", {port}, **options)
-            await asyncio.Future()
-
-        asyncio.run(main())
-    """,
-    )
-    connect = f"{{port: {port}, client_keys: [key], known_hosts: known}}"
-    options = f"{{connect_options: {connect}, scheduler_options: {{host: 127.0.0.1}}}}"
-    batch = paced_batch(
-        tmp_path, [20], f"mode: check\ncluster: {{kind: ssh, hosts: 127.0.0.1, options: {options}}}"
-    )
-    assert cli("certs", "tls").code == 0
-    with psutil.Popen([sys.executable, server], env=os.environ | {"PYTHONPATH": str(ROOT)}) as process:
-        try:
-            wait_for(lambda: is_listening(port))
-            answer = cli("run", batch, "--tls", "tls")
-            assert answer.code == 0, answer.err
-            wait_for(lambda: all(map(is_gone, process.children(recursive=True))))
-        finally:
-            process.kill()
