@@ -20,6 +20,8 @@ CACHE_LINE = 64
 GUARD_BYTES = 64 * mmap.PAGESIZE  # on each side; enough for a kernel that reads one row too many
 HUGE_PAGES_FROM = 4 << 20  # as in NumPy
 HUGE_PAGE = 2 << 20
+# Guarded memory is kept for the next tensor of its size, since fresh pages cost more than a small check does.
+MOST_IDLE_BYTES, MOST_IDLE_MAPPINGS = 64 << 20, 64
 TIMED_MARGIN = 1024
 # Timed tensors start this far apart within a page: in the same place in every process, and not all in one
 # cache set.
@@ -34,6 +36,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 libc.mincore.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
 libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
 libc.mmap.restype = ctypes.c_ssize_t
+libc.memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
 libc.madvise.argtypes = libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
@@ -48,6 +51,58 @@ class Placement(Enum):
 class Side(StrEnum):
     AFTER = "past the end"
     BEFORE = "before the start"
+
+
+class _Mapping:
+    """A body of whole pages between two guards."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes, self.pages = nbytes, mmap.mmap(-1, nbytes + 2 * GUARD_BYTES, mmap.MAP_PRIVATE)
+        with suppress(OSError):  # Linux may be built without huge pages
+            self.pages.madvise(mmap.MADV_NOHUGEPAGE)  # or one could cover a guard page, and populate it
+            if nbytes >= HUGE_PAGES_FROM:
+                self.pages.madvise(mmap.MADV_HUGEPAGE, GUARD_BYTES, nbytes)
+        memory = np.frombuffer(self.pages, np.uint8)
+        self.guards = {Side.AFTER: memory[-GUARD_BYTES:], Side.BEFORE: memory[:GUARD_BYTES]}
+        self._residency = ctypes.create_string_buffer(len(memory) // mmap.PAGESIZE)
+        self._extent = memory.ctypes.data, len(memory)
+        if self.touched():  # locked memory and some sandboxes hide accesses, so make them crash
+            for guard in self.guards.values():
+                libc.mprotect(guard.ctypes.data, GUARD_BYTES, 0)
+            self.guards = {}
+
+    def touched(self) -> Side | None:
+        if not self.guards:
+            return None
+        if libc.mincore(*self._extent, self._residency):
+            raise OSError(ctypes.get_errno(), "mincore failed on a guard page")
+        pages, count = self._residency.raw, GUARD_BYTES // mmap.PAGESIZE
+        return Side.AFTER if 1 in pages[-count:] else Side.BEFORE if 1 in pages[:count] else None
+
+    def body(self) -> Array:
+        """The mapping is idle again once no view of this array is left."""
+        body = np.frombuffer(self.pages, np.uint8, self.nbytes, GUARD_BYTES)
+        weakref.finalize(body, _keep_idle, self).atexit = False
+        return body
+
+
+_idle: list[_Mapping] = []  # the oldest first
+
+
+def _keep_idle(mapping: _Mapping) -> None:
+    if mapping.nbytes <= MOST_IDLE_BYTES and not mapping.touched():
+        _idle.append(mapping)
+    while len(_idle) > MOST_IDLE_MAPPINGS or sum(one.nbytes for one in _idle) > MOST_IDLE_BYTES:
+        del _idle[0]
+
+
+def _mapping_of(nbytes: int) -> _Mapping:
+    for mapping in reversed(_idle):
+        if mapping.nbytes == nbytes:
+            with suppress(ValueError):  # a finaliser may have dropped it this moment
+                _idle.remove(mapping)
+            return mapping
+    return _Mapping(nbytes)
 
 
 class GuardedBlock:
@@ -66,7 +121,8 @@ class GuardedBlock:
         slack: int = 0,
         earlier: "Iterable[GuardedBlock]" = (),
     ) -> None:
-        self.poison, self._guards, readable = poison, dict[Side, Array](), nbytes + slack
+        self.poison, readable = poison, nbytes + slack
+        self._mapping: _Mapping | None = None
         if placement is Placement.TIMED:
             skipped, length = (position * STAGGER - TIMED_MARGIN) % 4096, readable + 2 * TIMED_MARGIN
             self.pages = _timed_pages(
@@ -74,7 +130,8 @@ class GuardedBlock:
             )
             body, start = self.pages[skipped : skipped + length], TIMED_MARGIN
         else:
-            self.pages = body = self._map(readable + -readable % mmap.PAGESIZE)
+            self._mapping = _mapping_of(readable + -readable % mmap.PAGESIZE)
+            self.pages = body = self._mapping.body()
             start = (len(body) - readable) // CACHE_LINE * CACHE_LINE if placement is Placement.END else 0
         self.data, self._slack = body[start : start + nbytes], body[start + nbytes : start + readable]
         self.margins = {Side.AFTER: body[start + readable :], Side.BEFORE: body[:start]}
@@ -91,34 +148,14 @@ class GuardedBlock:
         for margin in self.margins.values():
             margin[:] = self.poison
 
-    def _map(self, nbytes: int) -> Array:
-        pages = mmap.mmap(-1, nbytes + 2 * GUARD_BYTES, mmap.MAP_PRIVATE)
-        with suppress(OSError):  # Linux may be built without huge pages
-            pages.madvise(mmap.MADV_NOHUGEPAGE)  # or one could cover a guard page, and populate it
-            if nbytes >= HUGE_PAGES_FROM:
-                pages.madvise(mmap.MADV_HUGEPAGE, GUARD_BYTES, nbytes)
-        memory = np.frombuffer(pages, np.uint8)
-        self._guards = {Side.AFTER: memory[-GUARD_BYTES:], Side.BEFORE: memory[:GUARD_BYTES]}
-        self._residency = ctypes.create_string_buffer(len(memory) // mmap.PAGESIZE)
-        self._mapping = memory.ctypes.data, len(memory)
-        if self.touched():  # locked memory and some sandboxes hide accesses, so make them crash
-            for guard in self._guards.values():
-                libc.mprotect(guard.ctypes.data, GUARD_BYTES, 0)
-            self._guards = {}
-        return memory[GUARD_BYTES:-GUARD_BYTES]
-
     def touched(self) -> Side | None:
         """A side on which a guard page has been read or written."""
-        if not self._guards:
-            return None
-        if libc.mincore(*self._mapping, self._residency):
-            raise OSError(ctypes.get_errno(), "mincore failed on a guard page")
-        pages, count = self._residency.raw, GUARD_BYTES // mmap.PAGESIZE
-        return Side.AFTER if 1 in pages[-count:] else Side.BEFORE if 1 in pages[:count] else None
+        return self._mapping.touched() if self._mapping else None
 
     def writes_guard(self, side: Side, call: Callable[[], object]) -> bool:
         """Whether a guard that was touched was written. A write of zeros shows only if `call` repeats it."""
-        guard = self._guards[side]
+        assert self._mapping
+        guard = self._mapping.guards[side]
         if guard.any():
             return True
         guard[:] = self.poison
@@ -129,7 +166,10 @@ class GuardedBlock:
         """A side on which the poison has been changed."""
         if not _holds_only(self._slack, FINITE_BYTE):
             return Side.AFTER
-        return next((side for side, held in self.margins.items() if not _holds_only(held, self.poison)), None)
+        for side, margin in self.margins.items():
+            if not _holds_only(margin, self.poison):
+                return side
+        return None
 
 
 def _timed_pages(nbytes: int, address: int) -> Array:
@@ -148,6 +188,11 @@ def _timed_pages(nbytes: int, address: int) -> Array:
     if page == HUGE_PAGE:
         libc.madvise(start, length, mmap.MADV_HUGEPAGE)  # which fails where Linux has none
     return np.frombuffer(memoryview(pages), np.uint8)[-start % page :][:nbytes]
+
+
+def same_bytes(first: Array, second: Array) -> bool:
+    """Whether two contiguous arrays of one size hold the same."""
+    return not libc.memcmp(first.ctypes.data, second.ctypes.data, first.nbytes)
 
 
 def _holds_only(memory: Array, byte: int) -> bool:

@@ -1,5 +1,6 @@
 """One implementation, prepared on one problem: give it data, call it, and judge all that it did."""
 
+import math
 import time
 import weakref
 import zlib
@@ -11,8 +12,8 @@ import numpy as np
 
 from opsweep.records import Status, Waiver
 
-from ..reference.compare import compare, share_of_zeros
-from ..spec.data_sets import EXACT, DataSet
+from ..reference.compare import compare, has_too_many_zeros, share_of_zeros
+from ..spec.data_sets import EXACT, DataKind, DataSet
 from ..spec.dtypes import Array, convert, is_integer
 from ..spec.expected import Expected
 from ..spec.problem import Problem, checked_tensors
@@ -91,7 +92,7 @@ class Trial:
         self.data, self._expected = data, None
         for name, spec in self.tensors.specs.items():
             if spec.role in (Role.INPUT, Role.UPDATED) and not spec.over:
-                self.tensors.layout(name).write(self.tensors[name], self._draw(name))
+                self.tensors.store(name, self._draw(name))
 
     @property
     def overwrites_inputs(self) -> bool:
@@ -106,7 +107,7 @@ class Trial:
         self._poison = poison
         for name in self._overwritten:
             if name in self._inputs:
-                self.tensors.layout(name).write(self.tensors[name], self._inputs[name])
+                self.tensors.restore(name)
             elif poison is not None:
                 _bytes(self.tensors[name])[...] = self._poison_byte(name, poison)
         self.run()
@@ -138,7 +139,7 @@ class Trial:
             failed[0] = replace(failed[0], reason=f"read {place}, so {failed[0].reason}")
         worst = next(iter(failed), next((verdict for verdict in verdicts if verdict != PASSED), PASSED))
         error = max(verdict.error or 0.0 for verdict in verdicts)
-        return replace(worst, error=error if np.isfinite(error) else None)
+        return replace(worst, error=error if math.isfinite(error) else None)
 
     def _reference(self) -> dict[str, Expected]:
         if self._expected is None:
@@ -168,12 +169,12 @@ class Trial:
                 side = touched[name]
             if side:
                 return Verdict(Status.FAILED, f"wrote {side} of {name}", corrupted=True)
-        for name, data in self._inputs.items():
-            if name not in self._overwritten and not _same_bits(self.tensors.logical(name), data):
-                return Verdict(Status.FAILED, f"changed its input {name}")
         for name, block in blocks.items():
             if self.tensors.layout(name).has_gaps and (block.data[self._gaps(name)] != block.poison).any():
                 return Verdict(Status.FAILED, f"wrote {BETWEEN} of {name}")
+        for name in self._inputs:
+            if name not in self._overwritten and not self.tensors.is_intact(name):
+                return Verdict(Status.FAILED, f"changed its input {name}")
         for name, side in touched.items():
             return Verdict(Status.FAILED, f"read {side} of {name}", "It touched the guard page there.")
         return None
@@ -217,7 +218,7 @@ class Trial:
         if spec.bits_along is not None:  # each bit is judged on its own
             padded = got = np.unpackbits(got, spec.bits_along, bitorder="little")
         nan_is_waived = Waiver.SPECIAL_VALUES in self.data.waivers
-        wrong, error = compare(got, expected, spec.dtype, nan_is_waived)
+        wrong, error = compare(got, expected, spec.dtype, nan_is_waived, self.data.kind is DataKind.REAL)
         if nan_is_waived and self._poison == 1 and not len(wrong[0]) and np.isnan(expected.values).any():
             # Any float may stand for NaN, but one must be written.
             unwritten = (_bytes(got) == self._poison_byte(name, 1)).all(-1) & (not is_integer(spec.dtype))
@@ -227,9 +228,9 @@ class Trial:
         if padded.size != got.size and (dirty := np.count_nonzero(padded != 0) - np.count_nonzero(got != 0)):
             reason = f"{dirty} padding elements of {name} are not zero"
             return Verdict(Status.FAILED, reason, errors=int(dirty), error=error)
-        if (zeros := share_of_zeros(got)) > expected.max_zeros:
-            return Verdict(Status.MISTRUSTED, f"{zeros:.0%} of {name} is zero", error=error)
-        return replace(PASSED, error=error)
+        if has_too_many_zeros(got, expected.max_zeros):
+            return Verdict(Status.MISTRUSTED, f"{share_of_zeros(got):.0%} of {name} is zero", error=error)
+        return Verdict(Status.PASSED, error=error)
 
     def _describe(self, name: str, got: Array, expected: Expected, wrong: tuple[Array, ...]) -> Verdict:
         count, dtype = len(wrong[0]), self.tensors.specs[name].dtype
@@ -254,8 +255,3 @@ class Trial:
 def _bytes(array: Array) -> Array:
     """The bytes of each element, along a new last axis. Works for any strides."""
     return array[..., np.newaxis].view(np.uint8)
-
-
-def _same_bits(first: Array, second: Array) -> bool:
-    bits = f"u{first.itemsize}"
-    return bool((first.view(bits) == second.view(bits)).all())

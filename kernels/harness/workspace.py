@@ -9,7 +9,7 @@ from ..spec.dtypes import NUMPY, Array
 from ..spec.layouts import Layout
 from ..spec.tags import tag as parse_tag
 from ..spec.tensors import Role, Tensor
-from .guards import FINITE_BYTE, NAN_BYTE, GuardedBlock, Placement
+from .guards import FINITE_BYTE, NAN_BYTE, GuardedBlock, Placement, same_bytes
 
 OVERREAD_BYTES = 64  # what the waiver `overread` allows
 
@@ -31,6 +31,8 @@ class Tensors(Mapping[str, Array]):
         self.blocks: dict[str, GuardedBlock] = {}
         self._parameter, self._placement, self._may_overread = parameter, placement, may_overread
         self._arrays: dict[str, Array] = {}
+        self._memories: dict[str, Array] = {}
+        self._stored: dict[str, Array] = {}  # the bytes of each input, as `store` left them
 
     def choose(self, name: str, tag: str = "abx", strides: tuple[int, ...] = ()) -> None:
         """Set the layout of a tensor tagged `any`, before first use. Does nothing to a fixed layout."""
@@ -50,6 +52,25 @@ class Tensors(Mapping[str, Array]):
 
     def memory(self, name: str) -> Array:
         """The tensor's bytes, with padding and gaps."""
+        if name not in self._memories:
+            self._memories[name] = self._place(name)
+        return self._memories[name]
+
+    def store(self, name: str, values: Array) -> None:
+        """Write an input, and remember its bytes."""
+        layout, array, memory = self.layout(name), self[name], self.memory(name)
+        layout.write(array, values)
+        is_plain = layout.is_in_order and values.flags.c_contiguous and values.nbytes == len(memory)
+        self._stored[name] = values.reshape(-1).view(np.uint8) if is_plain else memory.copy()
+
+    def restore(self, name: str) -> None:
+        self.memory(name)[:] = self._stored[name]
+
+    def is_intact(self, name: str) -> bool:
+        """Whether an input still holds what was stored."""
+        return same_bytes(self.memory(name), self._stored[name])
+
+    def _place(self, name: str) -> Array:
         spec = self.specs[name]
         if spec.over:
             return self.memory(spec.over)
@@ -80,10 +101,12 @@ class Tensors(Mapping[str, Array]):
             element = NUMPY[spec.dtype]
             strides = [axis.stride * element.itemsize for axis in layout.axes] if layout.span else None
             self._arrays[name] = np.ndarray(layout.shape, element, memory.data, strides=strides)
-            if not spec.over:
-                memory[:] = self.blocks[spec.after or name].poison if layout.has_gaps else 0
+            if layout.has_gaps and not spec.over:
+                memory[:] = self.blocks[spec.after or name].poison
+            elif not spec.over and spec.role is not Role.PARAMETER:
+                memory[:] = 0
             if spec.role is Role.PARAMETER:
-                layout.write(self._arrays[name], self._parameter(name))
+                self.store(name, self._parameter(name))
         return self._arrays[name]
 
     def __contains__(self, name: object) -> bool:

@@ -24,20 +24,26 @@ class Comparison(NamedTuple):
     error: float
 
 
-def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = False) -> Comparison:
-    """With `nan_is_waived`, anything passes where the right answer is NaN."""
+def compare(
+    got: Array, expected: Expected, dtype: str, nan_is_waived: bool = False, measures: bool = True
+) -> Comparison:
+    """With `nan_is_waived`, anything passes where the right answer is NaN.
+
+    Unless it `measures`, the error of an output that has no wrong element is given as 0.
+    """
     if _is_equal(got, expected):  # as on most exact data
         return Comparison((np.empty(0, np.intp),) * got.ndim, 0.0)
     # The data of a pointwise driver repeats, and so does a right result: then one period says it all.
     arrays = (np.asarray(expected.values), np.asarray(expected.absolute), got)
     if got.size > 2 * PERIOD and all(repeats(array, got.shape) for array in arrays):
-        first_values, bound, period = (array.flat[:PERIOD] for array in arrays)
-        first = compare(period, replace(expected, values=first_values, absolute=bound), dtype, nan_is_waived)
+        first_values, bound, period = (leading(array, PERIOD) for array in arrays)
+        one_period = replace(expected, values=first_values, absolute=bound)
+        first = compare(period, one_period, dtype, nan_is_waived, measures)
         if not len(first.wrong[0]):
             return Comparison(first.wrong * got.ndim, first.error)
     wrong, squared_error, squared_size = np.empty_like(got, bool), 0.0, 0.0
     blocks = np.nditer(
-        [got, np.broadcast_to(expected.values, got.shape), np.asarray(expected.absolute), wrong],
+        [got, *arrays[:2], wrong],
         ["external_loop", "buffered", "zerosize_ok"],
         [["readonly"], ["readonly"], ["readonly"], ["writeonly"]],
         buffersize=BLOCK,
@@ -47,37 +53,53 @@ def compare(got: Array, expected: Expected, dtype: str, nan_is_waived: bool = Fa
             # f32 holds the difference of two close f32 values exactly.
             common = np.float32 if values.dtype == np.float32 and dtype != "s32" else np.float64
             found, wide = stored.astype(common, copy=False), values.astype(common, copy=False)
-            right: Array = np.clip(wide, *limits(dtype)) if is_integer(dtype) else wide
-            gap = np.abs(found - right)
+            right: Array = wide.clip(*limits(dtype)) if is_integer(dtype) else wide
+            if measures or dtype == "f32":
+                gap = found - right
+                np.abs(gap, out=gap)
             # A quick test that most elements pass. The full one allows for the conversion to `dtype`.
             if is_integer(dtype):
-                outside[...] = found != (np.floor if expected.rounding == "down" else np.rint)(right)
+                np.not_equal(found, (np.floor if expected.rounding == "down" else np.rint)(right), outside)
+            elif dtype == "f32":
+                np.logical_not(gap <= absolute, outside)
             else:
-                outside[...] = ~(gap <= absolute) if dtype == "f32" else stored != convert(values, dtype)
-            if len(doubtful := np.flatnonzero(outside)):
-                rest = replace(
-                    expected, values=wide[doubtful].astype(np.float64), absolute=absolute[doubtful]
-                )
-                outside[doubtful] = ~(
-                    _tolerated(found[doubtful], rest, dtype) | (nan_is_waived & np.isnan(rest.values))
-                )
+                np.not_equal(_bits(stored), _bits(convert(values, dtype)), outside)
+            if len(doubtful := outside.nonzero()[0]):
+                rest = wide[doubtful].astype(np.float64, copy=False)
+                passes = _tolerated(found[doubtful], rest, absolute[doubtful], expected, dtype)
+                outside[doubtful] = ~(passes | np.isnan(rest) if nan_is_waived else passes)
             if expected.signed_zeros and not is_integer(dtype):
                 outside |= (wide == 0) & (np.signbit(wide) != np.signbit(found))
-            squares = _sum_of_squares(gap), _sum_of_squares(right)
-            if not math.isfinite(sum(squares) + absolute.max()):
-                counted = np.isfinite(gap + absolute)
-                squares = (
-                    _sum_of_squares(gap[counted].astype(float)),
-                    _sum_of_squares(right[counted].astype(float)),
-                )
-            squared_error, squared_size = squared_error + squares[0], squared_size + squares[1]
+            if measures:
+                squares = _squares(gap, right, absolute)
+                squared_error, squared_size = squared_error + squares[0], squared_size + squares[1]
     error = math.sqrt(squared_error / (squared_size or 1))
     if wrong.any():
+        if not measures:
+            return compare(got, expected, dtype, nan_is_waived)
         if not _are_finite(got, expected, wrong):
             return Comparison(np.nonzero(wrong), math.inf)
         if not expected.norm or error > expected.norm:
             return Comparison(np.nonzero(wrong), error)
     return Comparison((np.empty(0, np.intp),) * got.ndim, error)
+
+
+def _squares(gap: Array, right: Array, bound: Array) -> tuple[float, float]:
+    """The sums of the squares of `gap` and of `right`, where both are finite and a bound exists."""
+    squares = _sum_of_squares(gap), _sum_of_squares(right)
+    if math.isfinite(sum(squares) + bound.max()):
+        return squares
+    counted = np.isfinite(gap + bound)
+    return _sum_of_squares(gap[counted].astype(float)), _sum_of_squares(right[counted].astype(float))
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def leading(array: Array, count: int) -> Array:
+    """The first elements in logical order, or the one of an array that broadcasts."""
+    return array.reshape(-1)[:count] if array.flags.c_contiguous else array.flat[:count]
 
 
 def _sum_of_squares(values: Array) -> float:
@@ -86,7 +108,8 @@ def _sum_of_squares(values: Array) -> float:
 
 @np.errstate(invalid="ignore")  # widening a signalling NaN warns
 def _is_equal(got: Array, expected: Expected) -> bool:
-    right = np.broadcast_to(expected.values, got.shape)
+    right = np.asarray(expected.values)
+    right = right if right.shape == got.shape else np.broadcast_to(right, got.shape)
     if not ((got.flat[:SAMPLE] == right.flat[:SAMPLE]).all() and (got == right).all()):
         return False
     return not expected.signed_zeros or bool((np.signbit(got) == np.signbit(right)).all())
@@ -96,7 +119,7 @@ def repeats(array: Array, shape: tuple[int, ...]) -> bool:
     """Whether an array, broadcast to a larger shape than PERIOD, repeats bit for bit with that period."""
     if array.size == 1 or array.shape != shape:
         return array.size == 1
-    bits = array.view(f"u{array.itemsize}")
+    bits = _bits(array)
     if (bits.flat[PERIOD : PERIOD + SAMPLE] != bits.flat[: min(SAMPLE, array.size - PERIOD)]).any():
         return False
     flat = bits.reshape(-1)
@@ -108,9 +131,8 @@ def _are_finite(got: Array, expected: Expected, where: Array) -> bool:
     return bool(np.isfinite(got[where]).all() and np.isfinite(right[where]).all())
 
 
-def _tolerated(found: Array, expected: Expected, dtype: str) -> Array:
-    wide = expected.values
-    slack = expected.absolute + expected.relative * np.abs(wide) + (0 if is_integer(dtype) else F32_TINY)
+def _tolerated(found: Array, wide: Array, absolute: Array, expected: Expected, dtype: str) -> Array:
+    slack = absolute + expected.relative * np.abs(wide) + (0 if is_integer(dtype) else F32_TINY)
     slack[~np.isfinite(wide)] = 0
     low = convert(wide - slack, dtype, expected.rounding).astype(np.float64)
     high = convert(wide + slack, dtype, expected.rounding).astype(np.float64)
@@ -118,9 +140,17 @@ def _tolerated(found: Array, expected: Expected, dtype: str) -> Array:
         low = np.minimum(low, F32_BELOW_S32_MAX)
     passes: Array = (low <= found) & (found <= high)
     passes |= np.isnan(wide) & (is_integer(dtype) | np.isnan(found))  # NaN has no integer
-    passes |= np.isinf(expected.absolute)  # nothing can be said here
+    passes |= np.isinf(absolute)  # nothing can be said here
     return passes
 
 
+def has_too_many_zeros(got: Array, most: float) -> bool:
+    """Whether more than this share of an output is 0. The first part mostly shows that it is not."""
+    if got.size < MIN_SIZE_TO_MISTRUST:
+        return False
+    flat, needed = got.ravel("K"), (1 - most) * got.size
+    return np.count_nonzero(flat[: int(3 * needed) + 1] != 0) <= needed + 1 and share_of_zeros(got) > most
+
+
 def share_of_zeros(got: Array) -> float:
-    return float(np.count_nonzero(got == 0) / got.size) if got.size >= MIN_SIZE_TO_MISTRUST else 0.0
+    return float(np.count_nonzero(got == 0) / got.size)

@@ -13,7 +13,7 @@ from ..spec.dtypes import NUMPY, Array
 from ..spec.expected import Expected
 from ..spec.tensors import PERIOD, repeat
 from .bounds import Bounded, Error, compared, constant, loaded, selected
-from .compare import repeats
+from .compare import leading, repeats
 from .elementwise import OPERATIONS, eltwise, leaky
 
 # Elements taken through the whole chain at a time: the temporaries then stay in cache, and under the size
@@ -104,7 +104,7 @@ def mapped(function: Callable[..., Bounded], *arrays: Array) -> tuple[Array, Err
     """
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     if math.prod(shape) > PERIOD and all(repeats(array, shape) for array in arrays):
-        values, errors = mapped(function, *(array.flat[:PERIOD] for array in arrays))
+        values, errors = mapped(function, *(leading(array, PERIOD) for array in arrays))
         return repeat(values, shape), errors if isinstance(errors, float) else repeat(errors, shape)
     return _by_windows(lambda window: function(*(part(array, window) for array in arrays)), shape)
 

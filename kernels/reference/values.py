@@ -1,6 +1,6 @@
 """Realistic and special values of any type, from which drivers make their data."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +28,7 @@ def realistic(rng: np.random.Generator, tensor: Tensor, mean: float = 0.0, devia
 
 def integers(rng: np.random.Generator, tensor: Tensor, low: float = -np.inf, high: float = np.inf) -> Array:
     """Uniform whole numbers from `low` to `high`, as far as the type reaches. Both ends are among them."""
-    low, high = (int(end) for end in np.clip((low, high), *limits(tensor.dtype)))
+    low, high = (int(end) for end in np.array((low, high)).clip(*limits(tensor.dtype)))
     pool = rng.integers(low, high, pool_size(tensor), endpoint=True)
     return filled(tensor, plant(rng, pool, (low, high), share=1 / 4))
 
@@ -86,7 +86,14 @@ def edges_first(order: np.random.Generator, tensor: Tensor, index: int, edges: A
     pool = convert(rest, tensor.dtype).copy()
     due = np.tile(edges, max(len(pool) // (8 * len(edges)), 1))[index * len(pool) :][: len(pool)]
     pool[: len(due)] = convert(due, tensor.dtype)
-    return repeat(order.permutation(pool), tensor.dims)
+    places = order.permutation(len(pool)) if index or len(pool) <= PERIOD // 16 else _shuffled(len(pool))
+    return repeat(pool.take(places), tensor.dims)
+
+
+@lru_cache(maxsize=16)
+def _shuffled(length: int) -> Array:
+    """Kept, because a long shuffle costs more than the rest of the data."""
+    return np.random.default_rng(length).permutation(length)
 
 
 def plant(rng: np.random.Generator, values: Array, specials: ArrayLike, share: float = 1.0) -> Array:

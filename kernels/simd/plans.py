@@ -1,8 +1,10 @@
 """A kernel's run-time data. Python fills a `NamedTuple` once, and the kernel reads its fields by name."""
 
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -28,7 +30,7 @@ from ..spec.dtypes import NUMPY, Array, type_name
 from .memory import Ptr, PtrKind
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)  # not frozen, which would make it three times as slow to create
 class Word:
     """One field of a plan as the kernel finds it: 64 bits, and the objects that they point into."""
 
@@ -54,6 +56,14 @@ class RecordKind(Kind):
 
     def wrap(self, llvm: ir.Value) -> "Record":
         return Record(self, llvm)
+
+    def __hash__(self) -> int:
+        return hash(self.names)  # which is quicker than to walk nested records
+
+
+# A kind is one object wherever it occurs, so that looking up a routine need not compare it field by field.
+_record_kind, _pointer_kind = cache(RecordKind), cache(PtrKind)
+_BOOL, _F32 = VecKind("bool"), VecKind("f32")
 
 
 class Record(Value):
@@ -116,12 +126,12 @@ def call(function: Routine, *args: Any) -> Any:
 
 def pointer(array: Array, dtype: str = "") -> Ptr:
     """For a plan: the first element of an array, which the plan keeps alive."""
-    return cast(Ptr, Word(PtrKind(dtype or type_name(array.dtype)), array.ctypes.data, array))
+    return cast(Ptr, Word(_pointer_kind(dtype or type_name(array.dtype)), array.ctypes.data, array))
 
 
 def buffer(shape: int | tuple[int, ...], dtype: str = "f32") -> Array:
     """Zeros that start on a cache line: for packed weights, tables and each thread's scratch."""
-    nbytes = int(np.prod(shape)) * NUMPY[dtype].itemsize
+    nbytes = int(math.prod(shape) if isinstance(shape, tuple | list) else shape) * NUMPY[dtype].itemsize
     raw = np.zeros(nbytes + CACHE_LINE, np.uint8)
     return raw[-raw.ctypes.data % CACHE_LINE :][:nbytes].view(NUMPY[dtype]).reshape(shape)
 
@@ -150,18 +160,18 @@ def word(value: Any) -> Word:
     """Lay a value out in memory."""
     if isinstance(value, Word):
         return value
-    if isinstance(value, bool | np.bool_):
-        return Word(VecKind("bool"), int(value))
-    if isinstance(value, int | np.integer):
+    if isinstance(value, (bool, np.bool_)):
+        return Word(_BOOL, int(value))
+    if isinstance(value, (int, np.integer)):
         return Word(INDEX, int(value))
-    if isinstance(value, float | np.floating):
-        return Word(VecKind("f32"), struct.unpack("i", struct.pack("f", value))[0])
-    if not isinstance(value, tuple | list):
+    if isinstance(value, (float, np.floating)):
+        return Word(_F32, struct.unpack("i", struct.pack("f", value))[0])
+    if not isinstance(value, (tuple, list)):
         raise TypeError(f"a plan cannot hold a {type(value).__name__}; an array goes in as pointer(array)")
     words = [word(part) for part in value]
-    kinds = tuple(part.kind for part in words)
+    kinds = tuple([part.kind for part in words])
     if names := getattr(value, "_fields", None):
-        return _table(RecordKind(names, kinds), words)
+        return _table(_record_kind(names, kinds), words)
     if len(set(kinds)) > 1:
         raise TypeError(f"the items of a plan's list must have one type, not {set(kinds)}")
     return _table(ListKind(kinds[0] if kinds else INDEX), [word(len(words)), *words])

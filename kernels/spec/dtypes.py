@@ -105,6 +105,6 @@ def convert(values: ArrayLike, name: str, rounding: str = "nearest") -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         if not is_integer(name):
             return wide.astype(np.float32, copy=False).astype(NUMPY[name], copy=False)
-        clamped = np.asarray(np.clip(wide.astype(np.float64, copy=False), *limits(name)))
+        clamped = np.asarray(wide.astype(np.float64, copy=False).clip(*limits(name)))
         (np.floor if rounding == "down" else np.rint)(clamped, out=clamped)
         return clamped.astype(NUMPY[name])

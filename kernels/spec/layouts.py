@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -28,24 +28,33 @@ class Layout:
     axes: tuple[Axis, ...]  # outermost first
     tag: str  # in letters
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
 
-    @property
+    @cached_property
     def span(self) -> int:
         """Elements from the first to the last, with padding and gaps."""
         if 0 in self.dims:
             return 0
         return 1 + sum((axis.size - 1) * axis.stride for axis in self.axes)
 
-    @property
+    @cached_property
     def has_gaps(self) -> bool:
         return self.span != math.prod(self.padded)
 
+    @cached_property
+    def _order(self) -> list[int]:
+        return sorted(range(len(self.axes)), key=lambda i: (self.axes[i].dim, i))
+
+    @cached_property
+    def is_in_order(self) -> bool:
+        """Whether memory holds just the elements, in the order of their logical indices."""
+        dims = [axis.dim for axis in self.axes if axis.size > 1]
+        return dims == sorted(dims) and self.span == math.prod(self.dims)
+
     def _by_dim(self, storage: Array) -> Array:
-        order = sorted(range(len(self.axes)), key=lambda i: (self.axes[i].dim, i))
-        return storage.transpose(order)
+        return storage.transpose(self._order)
 
     def write(self, storage: Array, logical: Array) -> None:
         """Store a logical array, with zeros in the padding."""

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,7 +64,7 @@ def group_size(dims: tuple[int, ...], axes: Axes) -> int:
 
 def repeat(pool: Array, dims: tuple[int, ...]) -> Array:
     """Fill `dims` by cycling through `pool`."""
-    return np.resize(pool, dims)
+    return pool.reshape(dims).copy() if pool.size == math.prod(dims) else np.resize(pool, dims)
 
 
 def pool_size(tensor: Tensor) -> int:
@@ -73,11 +74,24 @@ def pool_size(tensor: Tensor) -> int:
 def draw(rng: np.random.Generator, tensor: Tensor, values: ArrayLike) -> Array:
     """Data for `tensor`, picked at random from `values`."""
     choices = convert(values, tensor.dtype)
-    return repeat(choices[rng.integers(len(choices), size=pool_size(tensor))], tensor.dims)
+    return repeat(choices.take(rng.integers(len(choices), size=pool_size(tensor))), tensor.dims)
 
 
 def deal(rng: np.random.Generator, tensor: Tensor, values: ArrayLike) -> Array:
     """As `draw`, but without replacement: every value comes up once before any comes up twice."""
-    choices = convert(values, tensor.dtype)
-    rounds = np.tile(choices, (-(-pool_size(tensor) // len(choices)), 1))
-    return repeat(rng.permuted(rounds, axis=1).ravel()[: pool_size(tensor)], tensor.dims)
+    choices, count = convert(values, tensor.dtype), pool_size(tensor)
+    if count <= PERIOD // 16 or len(choices) > 256:
+        return repeat(choices.take(_rounds(rng, len(choices), count)[:count]), tensor.dims)
+    start = rng.integers(3 * PERIOD // len(choices)) * len(choices)  # shuffling anew takes ten times as long
+    return repeat(choices.take(_long_deal(len(choices))[start : start + count]), tensor.dims)
+
+
+def _rounds(rng: np.random.Generator, length: int, count: int) -> Array:
+    """Permutations of `range(length)` end to end, with at least `count` numbers in all."""
+    rounds = np.arange(length)[np.newaxis].repeat(-(-count // length), 0)
+    return rng.permuted(rounds, axis=1, out=rounds).ravel()
+
+
+@lru_cache(maxsize=32)
+def _long_deal(length: int) -> Array:
+    return _rounds(np.random.default_rng(length), length, 4 * PERIOD).astype(np.uint8)

@@ -1,6 +1,7 @@
 """Test data for reorder: all that a conversion can get wrong."""
 
 import math
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ...reference.attributes import PointwiseData
 from ...reference.compare import F32_TINY
 from ...spec.data_sets import DataSet
 from ...spec.dtypes import EXACT_IN_F32, NUMPY, Array, convert, is_integer, limits
-from ...spec.tensors import Tensor, deal, pool_size
+from ...spec.tensors import Tensor, deal, pool_size, repeat
 from .problem import Reorder
 
 # Ties under each of the default `def-scales` (1/8 to 8), near ties, and the edges of the narrow types.
@@ -45,11 +46,7 @@ class ReorderData(Reorder, PointwiseData):
     def fill(self, name: str, tensor: Tensor, rng: np.random.Generator) -> Array:
         if name not in ("src", "dst"):
             return super().fill(name, tensor, rng)
-        low, high = np.clip(limits(tensor.dtype), -EXACT_IN_F32, EXACT_IN_F32)
-        values = np.array([*MAGNITUDES, *LIMITS])
-        values = np.concatenate([[low, high, 0], values, -values])
-        usable = (low <= values) & (values <= high) & (not is_integer(tensor.dtype) or values % 1 == 0)
-        return deal(rng, tensor, values[usable])
+        return deal(rng, tensor, _exact_values(tensor.dtype))
 
     def real_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
         if name == "dst":
@@ -74,33 +71,49 @@ class ReorderData(Reorder, PointwiseData):
     def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
         if name != "src":
             return super().edge_data(name, tensor, data)
-        rng = data.rng(name)
-        edges = np.outer([*EDGES[:3], *FLOAT_EDGES.get(self.ddt, ()), *EDGES[3:]], (1, -1)).ravel()
-        edges = self._usable(np.concatenate([edges, limits(self.sdt)]))
-        nans = draws.nans(self.sdt)[: 0 if self.oflag else None]  # a NaN has no integer to add to a sum
-        edges = np.concatenate([nans[:2], convert(edges, self.sdt), nans[2:]])
-        rest = self._usable(self._sweep(rng, pool_size(tensor)))
-        values = draws.edges_first(rng, tensor, data.index, edges, rest)
-        if Waiver.SPECIAL_VALUES in data.waivers:  # a conversion that adds a shift of 0 loses this sign
-            values[values == 0] = 0
-        return values
+        pool = _edge_pool(self.sdt, self.ddt, pool_size(tensor), data, self.only_converts, bool(self.oflag))
+        return repeat(pool, tensor.dims)
 
-    def _sweep(self, rng: np.random.Generator, count: int) -> Array:
-        """Equal shares of: every binade of src, of dst, ties of dst, and the f32 values beside those."""
-        share = -(-count // 4)
-        held = draws.any_magnitude(rng, share, self.ddt)
-        if is_integer(self.ddt):
-            ties = np.floor(held) + 0.5
-        else:
-            below = convert(held, self.ddt)
-            above = (below.view(f"u{below.itemsize}") + 1).view(NUMPY[self.ddt])
-            ties = (below.astype(np.float64) + above.astype(np.float64)) / 2
-        beside = np.nextafter(convert(ties, "f32"), convert(rng.choice((-np.inf, np.inf), share), "f32"))
-        return np.stack([ties, beside, draws.any_magnitude(rng, share, self.sdt), held], axis=1).ravel()[
-            :count
-        ]
 
-    def _usable(self, values: Array) -> Array:
-        low, high = (F32_TINY, np.inf) if self.only_converts else (1 / LARGEST_SCALED, LARGEST_SCALED)
-        kept = (values == 0) | np.isinf(values)
-        return np.where(kept, values, np.copysign(np.clip(np.abs(values), low, high), values))
+@cache
+def _exact_values(dtype: str) -> Array:
+    low, high = np.clip(limits(dtype), -EXACT_IN_F32, EXACT_IN_F32)
+    values = np.array([*MAGNITUDES, *LIMITS])
+    values = np.concatenate([[low, high, 0], values, -values])
+    return convert(
+        values[(low <= values) & (values <= high) & (not is_integer(dtype) or values % 1 == 0)], dtype
+    )
+
+
+@lru_cache(maxsize=128)  # a batch has the same types and shape in many layouts, and with many scales
+def _edge_pool(sdt: str, ddt: str, count: int, data: DataSet, only_converts: bool, is_summed: bool) -> Array:
+    rng = data.rng("src")
+    edges = np.outer([*EDGES[:3], *FLOAT_EDGES.get(ddt, ()), *EDGES[3:]], (1, -1)).ravel()
+    edges = _usable(np.concatenate([edges, limits(sdt)]), only_converts)
+    nans = draws.nans(sdt)[: 0 if is_summed else None]  # a NaN has no integer to add to a sum
+    edges = np.concatenate([nans[:2], convert(edges, sdt), nans[2:]])
+    rest = _usable(_sweep(rng, count, sdt, ddt), only_converts)
+    values = draws.edges_first(rng, Tensor((count,), sdt), data.index, edges, rest)
+    if Waiver.SPECIAL_VALUES in data.waivers:  # a conversion that adds a shift of 0 loses this sign
+        values[values == 0] = 0
+    return values
+
+
+def _sweep(rng: np.random.Generator, count: int, sdt: str, ddt: str) -> Array:
+    """Equal shares of: every binade of src, of dst, ties of dst, and the f32 values beside those."""
+    share = -(-count // 4)
+    held = draws.any_magnitude(rng, share, ddt)
+    if is_integer(ddt):
+        ties = np.floor(held) + 0.5
+    else:
+        below = convert(held, ddt)
+        above = (below.view(f"u{below.itemsize}") + 1).view(NUMPY[ddt])
+        ties = (below.astype(np.float64) + above.astype(np.float64)) / 2
+    beside = np.nextafter(convert(ties, "f32"), convert(rng.choice((-np.inf, np.inf), share), "f32"))
+    return np.stack([ties, beside, draws.any_magnitude(rng, share, sdt), held], axis=1).ravel()[:count]
+
+
+def _usable(values: Array, only_converts: bool) -> Array:
+    low, high = (F32_TINY, np.inf) if only_converts else (1 / LARGEST_SCALED, LARGEST_SCALED)
+    kept = (values == 0) | np.isinf(values)
+    return np.where(kept, values, np.copysign(np.clip(np.abs(values), low, high), values))
