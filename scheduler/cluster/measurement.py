@@ -35,6 +35,7 @@ MIN_ROUNDS_FOR_SAME = 3
 # A sweep has many cases and looks at each after every round, so it takes this much to stop early at a change.
 EARLY_CONFIDENCE = 0.99
 FUTILITY = 1.5  # a noisy pair near 1 stops once it has ruled out a change of this many thresholds
+COSTLY_PAIR_MS = 1000  # after this, of twice as many
 # The least and the most seconds of a paired round, and how many rounds one pair of processes times. The few
 # cases that are undecided after their first rounds bear all the cost of starting processes, so they get more.
 FIRST_ROUNDS, LATER_ROUNDS = (0.006, 0.025, 1), (0.015, 0.15, 3)
@@ -128,7 +129,8 @@ class Measurement:
             return False
         # Stop for futility: more rounds would most likely say `same`, at several times the cost so far.
         limit = math.log1p(self.job.threshold)
-        if abs(math.log(ratio)) < limit / 2 and max(math.log(high), -math.log(low)) < FUTILITY * limit:
+        futility = FUTILITY * (2 if self.cost_ms > COSTLY_PAIR_MS else 1)
+        if abs(math.log(ratio)) < limit / 2 and max(math.log(high), -math.log(low)) < futility * limit:
             return True
         return self._estimate(EARLY_CONFIDENCE)[0] is not SpeedVerdict.INCONCLUSIVE
 

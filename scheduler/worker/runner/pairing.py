@@ -1,10 +1,12 @@
 """Time one round of a case beside its control.
 
-The two runners take turns of under a millisecond, or of one call, on the same cores and in the order ABBA.
-The one that waits is stopped. The ratio of two adjacent turns is then free of the clock rate, and of what
-else the host is doing.
+The two runners take turns of under a millisecond, or of one call, on the same cores in blocks of ABBA or
+BAAB. The one that waits is stopped. The ratio of two adjacent turns is then free of the clock rate, and of
+what else the host is doing. The blocks are chosen at random, since a fixed order can fall in step with a
+neighbour's time slices.
 """
 
+import random
 import statistics
 import time
 from collections.abc import Sequence
@@ -88,13 +90,17 @@ def _take_turns(
         windows[side] = ONE_CALL if turn.round.median_ms > LONG_CALL_MS else TURN
     start = time.monotonic()
     while True:
-        for side in (runner, control, control, runner):
+        first, second = random.sample((runner, control), 2)
+        for side in (first, second, second, first):
             if (turn := side.ask(windows[side])).status not in SOLVED:
                 return turns, turn, side
             turns[side].append(turn)
         low, high = median_interval(_ratios(turns[runner], turns[control]))
         if time.monotonic() - start > (effort.least if high <= low * (1 + effort.precision) else effort.most):
-            return turns, turn, None
+            break
+    if first is control and (turn := runner.ask(ONE_CALL)).status not in SOLVED:
+        return turns, turn, runner
+    return turns, turn, None
 
 
 def _rounds(turns: Sequence[Outcome]) -> list[Round]:
