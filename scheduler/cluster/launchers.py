@@ -25,6 +25,8 @@ QUEUE_IS_DOWN = re.compile(r"(?i)unable to contact|timed out|cannot connect|conn
 NOT_INSTALLED = re.compile(
     r"No such file or directory|: not found|command not found|No module named|Permission denied"
 )
+PYTHON_ERROR = re.compile(r"[\w.]+Error: ")
+KEPT_LINES = 200  # of a worker's output: enough for a chain of tracebacks
 # Slurm accepts a job that is beyond these limits, and leaves it pending for ever.
 NEVER_STARTS = re.compile(r"PartitionTimeLimit|PerJob|DependencyNeverSatisfied")
 ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
@@ -57,10 +59,12 @@ class Arrivals:
 
 
 def _ended_early(what: str, output: Iterable[str], hint: str) -> InputError | Unavailable:
-    last = "".join(deque(filter(None, map(str.strip, output)), maxlen=1))[:500] or "it printed nothing"
-    if NOT_INSTALLED.search(last):
-        return InputError(f"{what}: {last}. {hint}")
-    return Unavailable(f"{what}: {last}")
+    lines = [line.rstrip()[:500] for line in output if line.strip()] or ["it printed nothing"]
+    # Dask wraps what went wrong in an error that says only that the worker failed to start.
+    cause = next(filter(PYTHON_ERROR.match, lines), lines[-1])
+    if NOT_INSTALLED.search(cause):
+        return InputError(f"{what}: {cause}. {hint}")
+    return Unavailable(f"{what}: {cause}")
 
 
 async def run_jobs(kind: str, jobs: Mapping[str, Any], arrivals: Arrivals, done: asyncio.Event) -> None:
@@ -163,7 +167,7 @@ async def run_over_ssh(
             async with asyncssh.connect(host, **options) as connection:
                 command = login.command(scheduler, name)
                 process = await connection.create_process(command, stderr=asyncssh.STDOUT, errors="replace")
-                output: deque[str] = deque(maxlen=5)
+                output: deque[str] = deque(maxlen=KEPT_LINES)
                 try:
                     async for line in process.stdout:
                         output.append(line)

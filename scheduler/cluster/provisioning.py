@@ -61,7 +61,7 @@ class Provisioner:
             raise kind("\n".join([f"the {self.kind} cluster did not start:", *map(str, failures)]))
 
     @contextmanager
-    def start(self, tls: Path | None, insecure: bool, settings: Mapping[str, Any]) -> Iterator[SpecCluster]:
+    def start(self, tls: Path | None, insecure: bool, settings: Mapping[str, Any]) -> Iterator[Any]:
         """Gives the scheduler at once, while its workers start in the background with Dask's `settings`."""
         # A batch's scalars are all read as text, but Dask's arguments need real numbers and booleans.
         options = _with_yaml_types(self.options)
@@ -106,7 +106,7 @@ class Provisioner:
         scheduler: dict[str, Any],
         options: dict[str, Any],
         settings: Mapping[str, Any],
-    ) -> tuple[SpecCluster, Launcher]:
+    ) -> tuple[Any, Launcher]:
         """One worker with one thread in each job. The runners use all of the job's cores."""
         import dask_jobqueue
 
@@ -136,7 +136,7 @@ class Provisioner:
 
     def _ssh(
         self, stack: ExitStack, security: Security | None, scheduler: dict[str, Any], options: dict[str, Any]
-    ) -> tuple[SpecCluster, Launcher]:
+    ) -> tuple[Any, Launcher]:
         """Dask's `SSHCluster` would give up on all hosts for one, and cannot be given certificates."""
         import asyncssh  # noqa: F401 - to say now if it is missing
 
@@ -159,7 +159,7 @@ class Provisioner:
         return cluster, partial(run_over_ssh, login, _contact(cluster), self._places, self.arrivals)
 
 
-def _contact(cluster: SpecCluster) -> str:
+def _contact(cluster: Any) -> str:
     return str(cluster.scheduler.contact_address or cluster.scheduler.address)
 
 

@@ -171,7 +171,13 @@ def test_a_silent_host_holds_up_no_other_and_workers_end_with_the_sweep(cli, tmp
     [
         ("127.0.0.1", "", "remote_python: /no/python", 2, "/no/python.*No such file.*options.remote_python"),
         ("127.0.0.1", "", f"remote_python: {sys.executable} -I -S", 2, "No module named 'distributed'"),
-        ("127.0.0.1", "", "worker_options: {security: {tls_ca_file: /no/ca.pem}}", 2, "certificates"),
+        (
+            "127.0.0.1",
+            "",
+            "worker_options: {security: {tls_ca_file: /no/a, tls_worker_cert: /no/b}}",
+            2,
+            "certificates",
+        ),
         ("127.0.0.1", "", "remote_pyton: x", 2, "did you mean 'remote_python'"),
         ("127.0.0.1", ", prot: 22", "worker_options: {}", 2, "connect_options: .*prot"),
         ("127.0.0.2", "", "worker_options: {}", 4, "cannot log in to 127.0.0.2"),
