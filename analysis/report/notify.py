@@ -51,10 +51,10 @@ class Notifier:
 
     def send(self, title: str, body: str) -> bool:
         """Whether every URL took it."""
-        message = {"title": f"opsweep: {title}", "body": without_passwords(body), "body_format": "text"}
-        delivered = 0
+        title, body, delivered = f"opsweep: {title}", without_passwords(body), 0
         for number, service in self._services.items():
-            if reason := _failure(partial(service.notify, **message), self._urls[number - 1]):
+            attempt = partial(service.notify, title=title, body=body, body_format="text")
+            if reason := _failure(attempt, self._urls[number - 1]):
                 self._say(f"A notification could not be delivered to URL number {number}: {reason}")
             delivered += not reason
         return delivered == len(self._urls)

@@ -64,7 +64,7 @@ def redacted(text: str, name: str = "") -> str:
 
 def without_secrets(output: str, env: Iterable[tuple[str, str]], command: str = "") -> str:
     """What a program printed, without the secrets that it was given, and without any URL's credentials."""
-    secrets = set()
+    secrets: set[str] = set()
     for name, value in (("", command), *env):
         if is_secret(name) and not (value.startswith("/") and os.path.lexists(value)):  # such as PWD
             secrets.update(map(str.strip, value.splitlines()))

@@ -1,6 +1,5 @@
 """Processes that must last, and processes that must not."""
 
-import asyncio
 import os
 import socket
 import stat
@@ -8,7 +7,6 @@ import stat
 import psutil
 import pytest
 from distributed import LocalCluster
-from distributed.core import rpc
 from support import commit, free_port, is_gone, paced_batch, processes, wait_for, write
 
 from opsweep.scheduler.cluster import connection, security
@@ -59,11 +57,6 @@ def test_a_worker_that_could_never_join_says_so(cli, arguments, message):
 
 def test_on_loopback_only_the_owner_gets_in_and_has_nothing_to_set_up(cli, tmp_path, monkeypatch):
     """Another user is anyone with another home, as only the owner can read the certificates."""
-
-    async def ask_without_tls(port):
-        async with rpc(f"tcp://127.0.0.1:{port}", timeout=0.3) as peer:
-            return await peer.identity()
-
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "owner"))
     batch, port = paced_batch(tmp_path, [20], "mode: check"), free_port()
     with processes(tmp_path) as start:
@@ -80,9 +73,7 @@ def test_on_loopback_only_the_owner_gets_in_and_has_nothing_to_set_up(cli, tmp_p
             if one.status == "LISTEN"
         ]
         assert len(ports) == 4  # each also has Dask's health check
-        for one in ports:
-            with pytest.raises(OSError, match="before comm was established"):
-                asyncio.run(ask_without_tls(one))
+        assert not any(security.lacks_tls(f"127.0.0.1:{one}", 30) for one in ports)
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "other"))
         answer = cli("run", batch, "--scheduler", f"127.0.0.1:{port}")
         assert (answer.code, "other certificates" in answer.err) == (4, True), answer.err
@@ -98,6 +89,7 @@ def test_a_scheduler_without_tls_gets_no_worker_unasked_and_no_sweep_of_another_
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=0, protocol="tcp", **loopback) as plain, processes(tmp_path) as start:
         address = plain.scheduler_address
+        assert security.lacks_tls(address, 30)
         careful, willing = start("worker", address), start("worker", address, "--insecure")
         wait_for(lambda: "--insecure allows that" in careful.output and "Joined" in willing.output)
         assert len(plain.scheduler.workers) == 1
