@@ -58,7 +58,7 @@ def compare_live(
             display.say(f"Measuring revision {short_revision(bench.commit)} against {short_revision(base)}.")
             defaults = plan.registry.option_defaults({case.driver for case in plan.cases})
             threshold = threshold or plan.thresholds.step
-            comparison = compare_revisions(replace(bench, code=code_against(plan, base)), base, threshold)
+            comparison = compare_revisions(bench, base, code_against(plan, base, build), threshold)
             return Review(comparison, threshold), defaults
 
 

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from ..revisions.git import Repository, open_repository, repository_of, web_addr
 from ..revisions.versions import CodeUnderTest, Recipe, own_repository
 from ..worker.code import NEIGHBOURS, digest_of, pack_files
 from ..worker.toolchain import Build
-from .batches.batch import Batch
+from .batches.batch import Batch, is_yaml
 
 BUILT_LIBRARIES = ("*.so", "build*/*.so", "build*/*/*.so", "lib/*.so", "src/*.so")
 MAX_NEARBY_BYTES = 20 * MEGABYTE
@@ -57,6 +58,22 @@ def _locate(repository: Repository, commit: str, folder: Path, name: str) -> str
             real = path.resolve()
             return str(real.relative_to(top)) if real.is_relative_to(top) else real
     raise InputError(f"revision {commit} has no plugin {quoted(name)}, and neither has {folder}")
+
+
+def batch_texts_at(batch: Batch, base: str, head: str) -> dict[Path, str]:
+    """The YAML files of a batch that commit `head` has as they are now, each as commit `base` had it.
+
+    A file that is in neither, or that the user has edited since, is meant for both commits.
+    """
+    texts = {}
+    for path in (part.real_path for part in batch.parts if is_yaml(part.path)):
+        if holder := repository_of(path):
+            name = path.relative_to(holder.folder.resolve())
+            with suppress(InputError):  # one of the commits lacks it
+                if holder.git("cat-file", "blob", f"{head}:{name}") == path.read_bytes():
+                    old = holder.git("cat-file", "blob", f"{base}:{name}")
+                    texts[path] = old.decode("utf-8-sig", errors="replace")
+    return texts
 
 
 def plugin_files(batch: Batch, plugins: Sequence[str]) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import chdir
+from contextlib import chdir, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from .batches.cases import expand, matching
 from .batches.settings import CaseSettings, Settings, Source, parse_mode, thread_count
 from .code import (
     Provenance,
+    batch_texts_at,
     default_recipe,
     plugin_files,
     source_code,
@@ -204,11 +205,30 @@ def _built_registry(package: Package) -> Registry:
             del os.environ[name]
 
 
-def code_against(plan: SweepPlan, base: str) -> CodeUnderTest:
-    """The plan's code, for a comparison with the commit `base`.
-
-    A plugin that came after `base` is added to it, unless it does not load there: then its cases are new.
+def code_against(plan: SweepPlan, base: str, build: str | None) -> dict[str, CodeUnderTest]:
+    """Each implementation's code at the commit `base`, as it was: a pull request may change the batch's
+    `build`, `plugins` or `implementations` too. A given `build` is for both commits.
     """
+    request, source, head = plan.request, plan.settings.source, plan.revision.name
+    assert source
+    today = read_batches(request.batches, request.driver)
+    old = None
+    with suppress(BuildFailed, InputError):  # then today's batch is all that there is
+        batch = read_batches(request.batches, request.driver, batch_texts_at(today, base, head))
+        if build is None and batch.settings.source:
+            source = source.model_copy(update={"build": batch.settings.source.build})
+        batch, _ = _from_source(batch, request, source)
+        _, code = source_code(batch, (), base, in_place=False)
+        launches = _launches(batch, _built_registry(code.package(_first_recipe(batch, base))))
+        old = with_recipes(code, batch, base, launches)
+    known = {impl: old for impl in plan.code.recipes if old and impl in old.recipes}
+    if new := plan.code.recipes.keys() - known.keys():
+        known |= dict.fromkeys(new, _with_newer_plugins(plan, base))
+    return known
+
+
+def _with_newer_plugins(plan: SweepPlan, base: str) -> CodeUnderTest:
+    """A plugin that came after `base` is added to it, if it loads there. Otherwise its cases are new."""
     if set(plan.code.lacking(base)) <= set(plan.code.lacking(plan.revision.name)):
         return plan.code
     try:

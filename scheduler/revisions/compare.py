@@ -1,17 +1,19 @@
 """Time one revision beside another on one host, for `compare` and `bisect`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from ...analysis.compare import CASE, Comparison, most_slowed_first
 from ...errors import Unavailable
-from ...records import Case, Cause, Host, Launch, Mode, Result, SpeedVerdict, Thresholds
+from ...records import Case, Cause, Host, Mode, Result, SpeedVerdict, Thresholds
 from ...storage.database import Row
 from ...units import short_revision
 from ..cluster.control import Observer
 from ..cluster.measurement import Control, Job
 from ..cluster.pool import WorkerPool
+from ..worker.runner.loaded import digest_of_files
 from .git import Repository
 from .versions import CodeUnderTest
 
@@ -21,11 +23,12 @@ class RevisionBench:
     repository: Repository
     commit: str  # the newest of those that are compared
     code: CodeUnderTest
-    launches: Mapping[str, Launch]
     cases: Sequence[Case]
     pool: WorkerPool
     host: Host
     observer: Observer
+    # By implementation and commit, where that commit's own batch or plugins say how its code is made.
+    own_code: Mapping[tuple[str, str], CodeUnderTest] = field(default_factory=dict)
 
     def measure(
         self,
@@ -35,18 +38,18 @@ class RevisionBench:
         threshold: float = Thresholds.step,
     ) -> list[Result]:
         """The cases at `commit`, each timed beside the commit `control`. Without one, they get one round."""
-        package_at = cache(self.code.at)
+
+        @cache
+        def side(impl: str, commit: str) -> Control:
+            code = self.own_code.get((impl, commit), self.code)
+            return Control(code.recipes[impl].launch, code.at(impl, commit))
 
         def job(case: Case) -> Job:
-            launch, host = self.launches[case.impl], self.host
-            alone = Job(
-                case, host.machine, launch, package_at(case.impl, commit), host.name, only_on_host=True
-            )
+            own, host = side(case.impl, commit), self.host
+            alone = Job(case, host.machine, own.launch, own.package, host.name, only_on_host=True)
             if control is None:
                 return replace(alone, max_rounds=1)
-            return replace(
-                alone, control=Control(launch, package_at(case.impl, control)), threshold=threshold
-            )
+            return replace(alone, control=side(case.impl, control), threshold=threshold)
 
         jobs = list(map(job, cases))
         results = self.pool.results(jobs, partial(self.observer.progress, "Measuring"))
@@ -55,11 +58,17 @@ class RevisionBench:
         return [results[job] for job in jobs]
 
 
-def compare_revisions(bench: RevisionBench, before: str, threshold: float) -> Comparison:
-    """The bench's own revision beside an earlier one."""
-    base = bench.repository.commit(before)
+def compare_revisions(
+    bench: RevisionBench, base: str, base_code: Mapping[str, CodeUnderTest], threshold: float
+) -> Comparison:
+    """The bench's own revision beside the commit `base`, whose code is given for each implementation."""
+    bench = replace(bench, own_code={(impl, base): code for impl, code in base_code.items()})
     cases = [replace(case, mode=Mode.BOTH) if case.mode is Mode.CHECK else case for case in bench.cases]
-    results = bench.measure(cases, bench.commit, base, threshold)
+    newer = _newer_files(bench, base)
+    results = [
+        _without_unsound_pair(result, newer[result.case.impl])
+        for result in bench.measure(cases, bench.commit, base, threshold)
+    ]
     # Where there is no pair, the earlier revision has yet to show what it makes of the case.
     unpaired = [result.case for result in results if not result.pair]
     alone = dict(zip(unpaired, bench.measure(unpaired, base), strict=True))
@@ -67,6 +76,28 @@ def compare_revisions(bench: RevisionBench, before: str, threshold: float) -> Co
         raise Unavailable(f"{short_revision(base)} {broken.reason}\n{broken.detail}".strip())
     rows = most_slowed_first(_row(result, alone.get(result.case)) for result in results)
     return Comparison(short_revision(base), short_revision(bench.commit), rows, 0, 0)
+
+
+def _newer_files(bench: RevisionBench, base: str) -> dict[str, set[tuple[str, str]]]:
+    """By implementation, the files and packages that have changed since `base`, as a runner lists them."""
+    changed = set(bench.repository.rewritten(base, bench.commit))
+    changed |= {folder for file in changed if file.suffix == ".py" for folder in file.parents[:-1]}
+    newer: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for impl, package in bench.code.packages.items():
+        if (checkout := package.code.checkout) and not bench.code.recipes[impl].is_pinned:
+            newer[impl] = {(path.name, digest_of_files((str(checkout.root / path),))) for path in changed}
+    return newer
+
+
+def _without_unsound_pair(result: Result, newer: Set[tuple[str, str]]) -> Result:
+    """After `pip install .`, or by an absolute path, both sides load the same code."""
+    if not (result.pair and (names := [name for name, _ in sorted(newer & set(result.pair.control_loaded))])):
+        return result
+    reason = (
+        f"the earlier revision ran the later one's {', '.join(names)}; "
+        "the plugin must load that from its checkout, and not from an installed copy or the work tree"
+    )
+    return replace(result, pair=None, unpaired=reason)
 
 
 def _row(after: Result, before: Result | None) -> Row:

@@ -122,6 +122,15 @@ class Repository:
         # Each is a line "ID blob SIZE", the content, and a newline.
         return {key: stream.read(int(stream.readline().split()[2]) + 1)[:-1] for key in ids}
 
+    def rewritten(self, old: str, new: str) -> list[Path]:
+        """The files whose contents differ between two commits that both have them, by their new names."""
+        listing = self.git(
+            "diff", "--raw", "-z", "--no-abbrev", "--relative", "-M", "--diff-filter=MR", old, new
+        )
+        # Each is ":MODE MODE ID ID STATUS" and its name, or both of its names.
+        found = re.findall(r":\d+ \d+ (\w+) (\w+) (?:M|R\d+\0[^\0]+)\0([^\0]+)\0", os.fsdecode(listing))
+        return [Path(name) for before, after, name in found if before != after]
+
     def subject(self, commit: str) -> str:
         return " ".join(self.words("log", "-1", "--format=%s", commit))
 

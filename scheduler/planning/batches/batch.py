@@ -61,9 +61,14 @@ class Batch:
                 yield Entry(entry.grids, {**part.settings, **entry.settings}, place)
 
 
-def read_batches(names: Sequence[str | Path], driver: str | None = None) -> Batch:
-    """Several batches make one run. Each keeps its own cases' settings; they must agree on the rest."""
-    batches = [_read_named(str(name), driver) for name in dict.fromkeys(names)]
+def read_batches(
+    names: Sequence[str | Path], driver: str | None = None, texts: Mapping[Path, str] | None = None
+) -> Batch:
+    """Several batches make one run. Each keeps its own cases' settings; they must agree on the rest.
+
+    `texts` stand for the YAML files at those real paths.
+    """
+    batches = [_read_named(str(name), driver, texts or {}) for name in dict.fromkeys(names)]
     merged = Batch()
     for batch in batches:
         for key in merged.given.keys() & batch.given.keys() - {
@@ -101,12 +106,12 @@ def is_yaml(path: Path) -> bool:
     return path.suffix.lower() in YAML_SUFFIXES
 
 
-def _read_named(name: str, driver: str | None) -> Batch:
+def _read_named(name: str, driver: str | None, texts: Mapping[Path, str]) -> Batch:
     path = own_batch(name) or find_batch(name)
     if path.suffix == ".py":
         raise InputError(f"{path} is a plugin; name it under `plugins` in a YAML batch, or pass --plugin")
     if is_yaml(path):
-        batch = _read_yaml(path, (), {})
+        batch = _read_yaml(path, (), {}, texts)
         shared = _case_settings(batch.given)
         parts = tuple(replace(part, settings={**shared, **part.settings}) for part in batch.parts)
         return replace(batch, parts=parts)
@@ -130,10 +135,12 @@ def _merge(first: Batch, second: Batch) -> Batch:
     return Batch(second.name, given, tuple(parts.values()), plugins, {**first.places, **second.places})
 
 
-def _read_yaml(path: Path, including: tuple[Path, ...], seen: dict[Path, Batch]) -> Batch:
+def _read_yaml(
+    path: Path, including: tuple[Path, ...], seen: dict[Path, Batch], texts: Mapping[Path, str]
+) -> Batch:
     if path.resolve() in seen:
         return seen[path.resolve()]
-    table = as_table(read_yaml(path), "a batch")
+    table = as_table(read_yaml(path, texts.get(path.resolve())), "a batch")
     nodes = as_list(table.pop("cases")) if table.get("cases") else []
     table.pop("cases", None)
     settings = validate(Settings, table)
@@ -145,7 +152,7 @@ def _read_yaml(path: Path, including: tuple[Path, ...], seen: dict[Path, Batch])
                 raise InputError(f"include cycle: {' > '.join(file.name for file in (*chain, included))}")
             if len(chain) >= MAX_DEPTH:
                 raise InputError(f"includes are nested more than {MAX_DEPTH} deep")
-        merged = _merge(merged, _read_yaml(included, chain, seen))
+        merged = _merge(merged, _read_yaml(included, chain, seen, texts))
 
     given = _anchored(settings, path.parent.absolute())
     own = _case_settings(given)

@@ -74,9 +74,11 @@ def _put(table: Table, key: Text, value: Node) -> None:
     table[key] = value
 
 
-def read_yaml(path: Path) -> Node:
+def read_yaml(path: Path, text: str | None = None) -> Node:
+    """A given `text` stands for the file's."""
     try:
-        events = yaml.parse(read_text(path, MAX_FILE_BYTES), Loader=yaml.CSafeLoader)
+        text = read_text(path, MAX_FILE_BYTES) if text is None else text
+        events = yaml.parse(text, Loader=yaml.CSafeLoader)
         builder = _Builder(path, events)
         documents = [
             builder.build(next(events), 0).node

@@ -68,6 +68,35 @@ def test_a_new_case_passes_a_gate_and_a_wrong_or_lost_one_does_not(repo, cli):
 
 
 @pytest.mark.cluster
+@pytest.mark.parametrize("change", ["build", "env", "renamed plugin"])
+def test_the_base_of_a_pull_request_is_made_as_its_own_batch_says(repo, cli, change):
+    if change == "build":
+        build = "echo 'SLOW = dict([(20, 3)])' > pace.py"
+        commit(repo, batch_yaml=BATCH.replace("repo: .", f'repo: ., build: "{build}"'))
+    elif change == "env":
+        commit(repo, batch_yaml=BATCH + "implementations: {paced: {env: {XDG_TEST_PACE: 3}}}")
+    else:
+        git(repo, "rm", "--quiet", "paced.py")
+        commit(
+            repo,
+            moved_py=PACED_PLUGIN.replace("2e-4", "6e-4"),
+            batch_yaml=BATCH.replace("paced.py", "moved.py"),
+        )
+    answer = cli(*COMPARE)
+    assert (answer.code, "| slower |" in answer.out) == (3, True)
+
+
+@pytest.mark.cluster
+def test_a_pull_request_does_not_pass_if_both_sides_import_an_installed_copy(repo, cli):
+    # As `pip install -e .` would have it.
+    plugin = f"import sys; sys.path.insert(0, {str(repo)!r}); import mine\n{PACED_PLUGIN}PACE = vars(mine)"
+    commit(repo, paced_py=plugin, **{"mine/__init___py": ""})
+    commit(repo, **{"mine/__init___py": "SLOW = {20: 3}"})
+    answer = cli(*COMPARE)
+    assert (answer.code, "ran the later one's mine" in answer.out) == (4, True), answer.out
+
+
+@pytest.mark.cluster
 def test_a_gate_does_not_measure_main_for_a_checkout_of_a_branch(repo, cli):
     main = git(repo, "rev-parse", "HEAD")
     git(repo, "switch", "--quiet", "--create", "topic")
