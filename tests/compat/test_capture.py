@@ -224,6 +224,88 @@ def test_a_line_that_is_cut_short_never_becomes_another_problem(line):
     assert [layer.problem for layer in found.layers] == [capture([line]).layers[0].problem]
 
 
+@pytest.mark.parametrize(
+    ("line", "ms"),
+    [
+        (copy_line("8", "0,25").replace(":ab:", ":a:").replace(":ba:", ":a:"), 0.25),
+        (copy_line("8", "25").replace(":ab:", ":a:").replace(":ba:", ":a:"), 25),
+        (copy_line("4x8", "9,5e-05").replace("v1,", "v1,1718391711600,335938,"), 9.5e-5),
+        (OLDER["0, conv"][0].replace("2.9", "2,9"), 2.9),
+    ],
+)
+def test_a_decimal_comma_in_a_time(line, ms):
+    assert [layer.tally.ms for layer in capture([line]).layers] == [ms]
+
+
+def test_a_decimal_comma_in_a_parameter():
+    line = f"{TODAY}eltwise,jit,forward_training,data:f32::blocked:a::f0,,"
+    line += "alg:eltwise_clip alpha:-0,5 beta:2,8,1,5"
+    (layer,) = capture([line]).layers
+    assert (layer.problem.text, layer.tally.ms) == ("--eltwise --alg=clip --alpha=-0.5 --beta=2 8", 1.5)
+
+
+def line_of(kind, prop, tensors, rest):
+    described = " ".join("{}:{}::blocked:{}::f0".format(*tensor.split(":")) for tensor in tensors.split())
+    return f"{TODAY}{kind},jit,{prop},{described},{rest},1"
+
+
+POOL = ",alg:pooling_max,mb1ic8_iw8ow4kw2sw2pw0"
+RELU = ",alg:eltwise_relu alpha:0 beta:0,4x8"
+RNN = ",alg:vanilla_rnn direction:unidirectional_left2right activation:eltwise_tanh,l1t2mb2sic8slc8dhc8dic8"
+LAYERS = "src_layer:f32:abc wei_layer:f32:abcde dst_layer:f32:abc"
+
+
+@pytest.mark.parametrize(
+    ("kind", "prop", "usual", "other", "rest", "reason"),
+    [
+        (
+            "pooling",
+            "forward_inference",
+            "src:f32:abc dst:f32:abc",
+            "src:f32:abc dst:f32:acb",
+            POOL,
+            "dst has a layout",
+        ),
+        (
+            "eltwise",
+            "backward_data",
+            "data:f32:ab diff:f32:ab",
+            "data:f32:ab diff:f32:ba",
+            RELU,
+            "diff has a layout",
+        ),
+        (
+            "eltwise",
+            "forward_training",
+            "src:f32:ab dst:f32:ab",
+            "src:f32:ab dst:s8:ab",
+            RELU,
+            "dst has a type",
+        ),
+        ("rnn", "forward_inference", LAYERS, f"{LAYERS} src_iter:f32:abcd", RNN, "from line 1 in src_iter"),
+    ],
+)
+def test_calls_that_differ_in_what_a_driver_cannot_say_are_not_merged(kind, prop, usual, other, rest, reason):
+    found = capture([line_of(kind, prop, tensors, rest) for tensors in (usual, other)])
+    assert [layer.tally.count for layer in found.layers] == [1]
+    assert reason in found.left_out[0][0]
+
+
+def test_a_fused_convolution_counts_once():
+    def conv(attributes, shape, weights="abcd"):
+        tensors = f"src:f32:acdb wei:f32:{weights} dst:f32:acdb"
+        return line_of(
+            "convolution", "forward_inference", tensors, f"{attributes},alg:convolution_direct,{shape}"
+        )
+
+    pointwise = "mb1_ic8oc16_ih6oh6kh1sh1dh0ph0_iw6ow6kw1sw1dw0pw0"
+    fused, first = conv("attr-post-ops:dw:k3s1p1", pointwise), conv("", pointwise)
+    second = conv("", "g16mb1_ic16oc16_ih6oh6kh3sh1dh0ph1_iw6ow6kw3sw1dw0pw1", "abcde")
+    found = capture([fused, first, COPY, second, first, fused, first])
+    counts = {layer.name: layer.tally.count for layer in found.layers}
+    assert counts == {"conv_1": 2, "reorder_1": 1, "conv_2": 2}
+
+
 def test_memory_does_not_grow_with_the_log():
     capture([COPY])
     tracemalloc.start()

@@ -3,17 +3,17 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import yaml
 
 from ...errors import InputError, Invalid, Unsupported, at
-from ...kernels.bindings.onednn.log import Record, Tally, execution, tally
+from ...kernels.bindings.onednn.log import Execution, Tally, execution, tally
 from ...kernels.spec.problem import Problem
 from ...units import counted, duration, printable
-from .problems import problem_of
+from .problems import problem_of, unspoken
 
 K = TypeVar("K")
 
@@ -54,13 +54,22 @@ class Capture:
 def capture(lines: Iterable[str]) -> Capture:
     problems: dict[Problem, Tally] = {}
     reasons: dict[str, Tally] = {}
+    firsts: dict[Problem, tuple[int, Mapping[str, object]]] = {}  # the line of each, and what else that says
     for record, spent in tally(lines).items():
         if record.component != "primitive":  # its time is that of its primitives, which have their own lines
             reason = f"a {record.component} call; only the primitives inside it are converted"
             _add(reasons, reason, Tally(spent.count, 0, spent.line))
             continue
         try:
-            _add(problems, _problem(record), spent)
+            found = execution(record)
+            problem, more = _problem(found), unspoken(found)
+            line, first = firsts.setdefault(problem, (spent.line, more))
+            if names := sorted(name for name in {*first, *more} if first.get(name) != more.get(name)):
+                raise InputError(
+                    f"{found.kind}: it differs from line {line} in {', '.join(names)}, "
+                    "which the driver cannot describe"
+                )
+            _add(problems, problem, spent)
         except InputError as error:
             _add(reasons, str(error), spent)
     layers, seen = [], Counter[str]()
@@ -73,8 +82,7 @@ def capture(lines: Iterable[str]) -> Capture:
     )
 
 
-def _problem(record: Record) -> Problem:
-    found = execution(record)
+def _problem(found: Execution) -> Problem:
     with at(found.kind):
         try:
             return problem_of(found)

@@ -1,6 +1,8 @@
 """Convert an execution in a log to a problem, by the `FORM` in its driver's capture.py."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,7 +11,10 @@ from ...kernels.bindings.onednn.forms import Form, Options
 from ...kernels.bindings.onednn.log import Execution, Memory
 from ...kernels.bindings.onednn.log_attributes import attribute_options
 from ...kernels.harness.registry import BUILT_IN_DRIVERS, Registry, driver_module
+from ...kernels.spec.descriptors import dims
+from ...kernels.spec.layouts import same_places
 from ...kernels.spec.problem import Problem, checked_tensors, option_table, parse_descriptor, parse_setting
+from ...kernels.spec.tensors import Tensor
 
 DIRECTIONS = {
     "forward_training": "FWD_D",
@@ -57,8 +62,36 @@ def problem_of(execution: Execution) -> Problem:
     for setting in options.items():
         fields |= parse_setting(driver, *setting)
     (problem,) = driver(shape=shape, **fields).expanded()
-    checked_tensors(problem)
+    _refuse_other_tensors(execution, form, checked_tensors(problem))
     return problem.canonical()
+
+
+def _refuse_other_tensors(execution: Execution, form: Form, tensors: Mapping[str, Tensor]) -> None:
+    """A driver may have one option for several tensors, as pool has one tag for src and dst."""
+    for name, memory in execution.tensors.items():
+        twin = "diff_dst" if name in ("diff", "diff_data") else name
+        tensor = tensors.get(twin) or tensors.get(f"diff_{twin}")
+        if not tensor or twin.removeprefix("diff_") not in ("src", "dst") or "dst_fused" in execution.tensors:
+            continue
+        if memory.dtype != tensor.dtype:
+            raise InputError(f"{name} has a type of its own, which the driver cannot describe")
+        if name in " ".join(form.tags.values()).split() or tensor.is_open or memory.is_chosen:
+            continue
+        strides = dims(memory.strides) if memory.strides else ()
+        if not memory.tag or not same_places(
+            replace(tensor, tag=memory.tag, strides=strides).layout, tensor.layout
+        ):
+            raise InputError(f"{name} has a layout of its own, which the driver cannot describe")
+
+
+def unspoken(execution: Execution) -> dict[str, tuple[str, ...]]:
+    """What a line says of its lesser tensors, such as an RNN's states, for which a driver has few options."""
+    return {
+        name: (memory.dtype,) if _is_open(name, memory) else (memory.dtype, memory.tag, memory.strides)
+        for name, memory in execution.tensors.items()
+        if name not in ("src", "src1", "wei", "bia", "dst", "ws", "stats", "src_fused")
+        and not name.startswith("diff")
+    }
 
 
 def _tensor(execution: Execution, name: str) -> Memory:
