@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -18,6 +19,8 @@ def main() -> None:
     # Millions of rows hold no reference cycles, and at the default threshold GC takes 25% of the time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # skips a last collection over all imported modules
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold letters that the locale lacks
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with _flushed():
             _dispatch(sys.argv[1:])

@@ -3,6 +3,8 @@
 Every scalar stays text: YAML's own typing would read `2:3` as 123, `0x16` as 22 and `no` as false.
 """
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,8 @@ from opsweep.files import MEGABYTE, read_text
 MAX_FILE_BYTES = 50 * MEGABYTE
 MAX_DEPTH = 30
 MAX_REPEATED = 5_000_000  # characters that aliases add, counting one more for each value
+# Text that is pasted from a web page or a chat brings these. YAML takes them for letters.
+ODD_SPACE = re.compile(r"(?m)^[ -]*(?:[\w-]+: *)?([\u00a0\u2000-\u200b\u202f\u2060\u3000])")
 
 
 class Text(str):
@@ -76,8 +80,11 @@ def _put(table: Table, key: Text, value: Node) -> None:
 
 def read_yaml(path: Path, text: str | None = None) -> Node:
     """A given `text` stands for the file's."""
+    text = read_text(path, MAX_FILE_BYTES) if text is None else text
+    if not text.isascii() and (odd := ODD_SPACE.search(text)):
+        line, name = text.count("\n", 0, odd.end()) + 1, unicodedata.name(odd[1]).lower()
+        raise InputError(f"{path}:{line}: U+{ord(odd[1]):04X}, {name}, is no space to YAML; type a plain one")
     try:
-        text = read_text(path, MAX_FILE_BYTES) if text is None else text
         events = yaml.parse(text, Loader=yaml.CSafeLoader)
         builder = _Builder(path, events)
         documents = [
@@ -88,8 +95,8 @@ def read_yaml(path: Path, text: str | None = None) -> Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         begun = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-        tabs = "; YAML is indented with spaces, never tabs" * ("cannot start any token" in str(error))
-        raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {error.problem}{begun}{tabs}") from None
+        hint = _hint("".join(text.split("\n")[mark.line :][:1])) if mark else ""
+        raise InputError(f"{path}:{mark.line + 1 if mark else 1}: {error.problem}{begun}{hint}") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
     documents = [document for document in documents if document != ""]
@@ -98,6 +105,12 @@ def read_yaml(path: Path, text: str | None = None) -> Node:
     if len(documents) > 1:
         raise InputError(f"{documents[1].place}: a second document begins here; a batch is one")
     return documents[0]
+
+
+def _hint(line: str) -> str:
+    if line.lstrip().startswith("```"):
+        return "; remove the backticks, which are Markdown's and no part of the batch"
+    return "; YAML is indented with spaces, never tabs" * bool(re.match(r"[ -]*\t", line))
 
 
 class _Built(NamedTuple):

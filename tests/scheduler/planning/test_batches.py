@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -240,3 +241,16 @@ def test_every_ready_batch_holds_valid_problems_whose_text_reads_back(path):
         problem = plan.registry.parse(text)
         assert problem.text == text
         assert checked_tensors(problem)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("cases:\n  - driver:\u00a0reorder\n    shapes: 4\n", "b.yaml:2: U+00A0, no-break space"),
+        ("cases:\n\u3000- driver: reorder\n", "b.yaml:2: U+3000"),
+        ("```\ncases: {driver: reorder, shapes: 4}\n```\n", "remove the backticks"),
+    ],
+)
+def test_what_pasting_leaves_in_a_batch_is_named(cli, text, message):
+    Path("b.yaml").write_text(text, encoding="utf-8")
+    assert message in cli("list", "b.yaml").err
