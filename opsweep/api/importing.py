@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -15,9 +16,13 @@ from ..kernels.spec.problem import Problem, find_option
 from ..records import Case
 from ..scheduler.planning.batches.benchdnn_file import Reader, Word
 from ..scheduler.planning.batches.grid import benchdnn_cold_cache
+from ..scheduler.revisions.git import Repository, repository_of
+from ..storage.catalogue import store_defaults
 from ..storage.database import Database, open_database
 from ..storage.exchange import transfer
 from ..storage.exchange.importing import files_in, read_file, store_staged
+from ..storage.exchange.placing import Commits
+from ..storage.exchange.readers.benchdnn_rows import Drivers
 from ..storage.exchange.readers.reading import EXTERNAL, Hints, ImportedSeries
 from ..storage.exchange.sorting import SortedReadings, new_staging
 from ..units import counted
@@ -26,9 +31,11 @@ from ..units import counted
 NOT_OF_THE_PROBLEM = re.compile(
     r"--(threads|plugin|timeout|implementation|batch)=|--impl=(numba|onednn|torch)$"
 )
+DEFAULT_BATCH = "imported"
+Parse = Callable[[str, str], tuple[Problem, str, str]]
 
 
-def identify(parse: Callable[[str, str], tuple[Problem, str, str]], source: ImportedSeries) -> Case:
+def identify(parse: Parse, source: ImportedSeries) -> Case:
     """The case with its canonical problem. A name that no driver can parse is kept, under `external`."""
     labels = tuple(filter(None, source.labels.split("\n")))
     case = Case(source.problem, source.impl, source.threads, source.cache, source.statistic, EXTERNAL, labels)
@@ -71,6 +78,16 @@ def _option_of_field(cls: type[Problem], word: str) -> str:
         return f"--{ {'sdt': 'dt', 'stag': 'tag', 'flags': 'oflag'}.get(name, name) }={value}"
 
 
+def known_drivers(registry: Registry, parse: Parse) -> Drivers:
+    def parses(driver: str, line: str) -> bool:
+        try:
+            return bool(parse(driver, line))
+        except InputError:
+            return False
+
+    return Drivers({name: registry.driver(name) for name in registry.driver_names}, parses)
+
+
 def import_files(
     paths: Sequence[Path],
     db: str | None,
@@ -80,10 +97,12 @@ def import_files(
     say: Callable[[str], None],
 ) -> None:
     archives = [path for path in paths if os.path.isfile(path) and zipfile.is_zipfile(path)]  # noqa: PTH113
-    with new_staging(partial(identify, lru_cache(2**16)(partial(_parse, registry)))) as staging:
-        drivers = {name: registry.driver(name) for name in registry.driver_names}
-        for file in (file for path in paths if path not in archives for file in files_in(path)):
-            staging.add(file, read_file(file, hints, drivers))
+    others = [path for path in paths if path not in archives]
+    parse = lru_cache(2**16)(partial(_parse, registry))
+    with new_staging(partial(identify, parse)) as staging:
+        _stage(others, staging, hints, known_drivers(registry, parse))
+        commits = _commits(others, staging, hints)
+        _refuse_unused(hints, staging, batch)
         for archive in archives:
             transfer.check_archive(archive)
         with open_database(db, create=True) as database:
@@ -93,22 +112,77 @@ def import_files(
                 if added.needs_analysis:
                     reanalyse(database)
             if staging.runs:
-                for sentence in _store(database, staging, batch, registry, hints):
+                for sentence in _store(database, staging, batch, registry, hints, commits):
                     say(sentence)
             analyse(database)
 
 
+def _stage(paths: Sequence[Path], staging: SortedReadings, hints: Hints, drivers: Drivers) -> None:
+    """One file without results, such as asv's for a commit that did not build, does not block the others."""
+    files = [file for path in paths for file in files_in(path)]
+    empty = [file for file in files if not staging.add(file, read_file(file, hints, drivers))]
+    if empty and len(empty) == len(files):
+        raise InputError(f"{empty[0]}: the file holds no results")
+    hints.skipped["files without results"] += len(empty)
+
+
+def _commits(paths: Sequence[Path], staging: SortedReadings, hints: Hints) -> Commits:
+    """The history of --repo. For asv's results, that of the repository around them will do."""
+    revisions = {run.revision for run in staging.runs}
+    if hints.repo:
+        repository: Repository | None = Repository(hints.over("repo"))
+    elif any(run.is_author_date for run in staging.runs):
+        repository = repository_of(files_in(paths[0])[0].absolute())
+    else:
+        return Commits()
+    if repository:
+        repository = replace(repository, main_name=hints.main or "")
+        main_line = [
+            (name, datetime.fromtimestamp(time, UTC)) for name, time in repository.main_line().items()
+        ]
+        commits = Commits.of(repository.words("rev-list", "--all"), main_line[::-1])
+        if any(map(commits.on_main_line, revisions)):
+            hints.over("main")
+            return commits
+    if hints.repo:
+        raise InputError(
+            f"--repo: no revision of these files is on the main line of {hints.repo}; see --main"
+        )
+    return Commits()
+
+
+def _refuse_unused(hints: Hints, staging: SortedReadings, batch: str) -> None:
+    if any(run.branch and run.main_line is None for run in staging.runs):
+        hints.over("main")
+    if unused := hints.unused() + ["batch"] * (batch != DEFAULT_BATCH and not staging.runs):
+        raise InputError(f"--{unused[0]} would be ignored: these files say otherwise, or have no use for it")
+
+
 def _store(
-    database: Database, staging: SortedReadings, batch: str, registry: Registry, hints: Hints
+    database: Database,
+    staging: SortedReadings,
+    batch: str,
+    registry: Registry,
+    hints: Hints,
+    commits: Commits,
 ) -> list[str]:
     """Returns the lines of a summary."""
-    drivers = {case.driver for case, _ in staging.series} - {EXTERNAL}
-    defaults = registry.option_defaults(drivers)
-    tally = store_staged(database, staging, batch, defaults)
+    drivers = {one.case.driver for one in staging.series} - {EXTERNAL}
+    with database.write() as connection:
+        store_defaults(connection, registry.option_defaults(drivers))
+    tally = store_staged(database, staging, batch, hints, commits)
+    if tally.moved:
+        reanalyse(database)
+    by_author = sum(run.is_author_date and run.revision not in commits.by_name for run in staging.runs)
     notes = {
         "results were there already": tally.known,
         "repeats were merged into their median": tally.repeats,
         "series match no known problem, and are stored under the driver `external`": tally.external,
+        "series have a suffix for another environment, or another version of their benchmark": tally.variants,
+        "runs are off the main line; --main names the main branch": tally.on_branches,
+        "stored runs were given another place in history": tally.moved,
+        "runs are in the order of their authors' dates; --repo gives that of their commits": by_author
+        * (by_author > 1),
         **{f"{what} were left out": count for what, count in hints.skipped.items()},
     }
     added = f"Added {counted(tally.added, 'result')} in {counted(tally.runs, 'run')}."

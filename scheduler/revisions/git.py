@@ -244,6 +244,10 @@ class Repository:
         words = self.words("rev-list", "--first-parent", "--timestamp", ref, "--")
         return dict(zip(words[1::2], map(int, words[::2]), strict=True))
 
+    def main_line(self) -> dict[str, int]:
+        """Newest first, each with its commit time. The local branch may be behind its remote, or ahead."""
+        return max(map(self._first_parents, self.main_refs), key=len, default={})
+
     def revision(self, commit: str, *, dirty: bool = False) -> Revision:
         """The main line is the main branch's first parents, so not the inside of a branch that was merged."""
         # The longer first, as the local branch may be behind its remote, or ahead of it.

@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter, itemgetter
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -13,21 +12,26 @@ from ...errors import InputError, quoted
 from ...files import unreadable
 from ...records import Revision, RunState
 from .. import runs, schema
-from ..catalogue import Catalogue, SeriesKey, store_defaults
-from ..database import Database, chunks, insert_many
+from ..catalogue import Catalogue, SeriesKey, host_ids
+from ..database import Database, Row, chunks, insert_many, insert_new
 from ..read.hosts import machine_aliases
 from ..read.queries import results_of
 from .identity import import_uuid, stored_runs
-from .readers.benchdnn_log import Driver, is_benchdnn_log, read_log
+from .placing import Commits, Place, move_run, places, stored_history
+from .readers.benchdnn_log import SIGNS, is_benchdnn_log, read_log
+from .readers.benchdnn_rows import Drivers
 from .readers.json_tools import read_json
-from .readers.reading import EXTERNAL, Hints, ImportedRun, Reading
+from .readers.log_lines import log_lines
+from .readers.reading import EXTERNAL, Facts, Hints, ImportedRun, Reading
 from .readers.table import csv_rows, read_table, rows_of_objects
 from .sorting import COLUMNS, TIME, SortedReadings, Staged
+from .variants import KEY_FIELDS, detail, key_of_case, key_of_row, series_keys
 
 HEAD_CHARACTERS = 200_000
 # Large, as in a long history every transaction rewrites one index page for each series.
 TRANSACTION_RESULTS = 150_000
 RUN_COST = 100  # beginning and ending a run takes as long as writing this many results
+SHARED_COLUMNS = ("series_id", "label_id", "host_id", "detail")
 ASV_INDEXES = ("machine.json", "benchmarks.json")
 
 
@@ -40,7 +44,7 @@ def files_in(path: Path) -> list[Path]:
     return found
 
 
-def read_file(path: Path, hints: Hints, drivers: Mapping[str, Driver]) -> Iterator[Reading]:
+def read_file(path: Path, hints: Hints, drivers: Drivers) -> Iterator[Reading]:
     if path.suffix.lower() == ".parquet":
         return _read_parquet(path, hints)
     try:
@@ -54,10 +58,13 @@ def read_file(path: Path, hints: Hints, drivers: Mapping[str, Driver]) -> Iterat
         raise InputError(f"{path}: the file is empty")
     if re.match(r"\s*(\{|\[\s*[{\]])", head):
         return read_json(path, hints)
-    if hints.template or is_benchdnn_log(head):
+    if is_benchdnn_log(head):
         return read_log(path, hints, drivers)
     if rows := csv_rows(path, head):
         return read_table(path, rows, hints)
+    # In a CI job's log, the build may come first.
+    if hints.template or any(is_benchdnn_log(line) for _, _, line in log_lines(path, SIGNS)):
+        return read_log(path, hints, drivers)
     raise InputError(
         f"{path}:1: this is no benchdnn log, JSON, or CSV with the "
         "columns timestamp, driver, problem, impl, machine, time_ms"
@@ -88,6 +95,9 @@ class ImportTally:
     known: int = 0  # results that were there already
     repeats: int = 0  # readings that were merged with another of their series and run
     external: int = 0  # series whose name no driver can parse
+    variants: int = 0  # series that got a suffix, for another environment or version
+    on_branches: int = 0  # new runs that their branch or commit keeps off the main line
+    moved: int = 0  # stored runs that --main or --repo gave another place
 
 
 def _uuid(run: ImportedRun) -> str:
@@ -97,51 +107,76 @@ def _uuid(run: ImportedRun) -> str:
 @dataclass
 class _Writer:
     staging: SortedReadings
+    keys: Sequence[SeriesKey]  # of the staged series
     catalogue: Catalogue = field(default_factory=Catalogue)
-    ids: dict[Staged, tuple[int, int | None]] = field(default_factory=dict)  # of a staged series and labels
+    # By staged series and notes: the values of SHARED_COLUMNS, and a row of `environment` if there is one.
+    shared: dict[Staged, tuple[int, int | None, int | None, str | None]] = field(default_factory=dict)
+    environments: dict[Staged, tuple[int, str, Facts]] = field(default_factory=dict)
 
     def store(self, connection: Connection, run: int, results: Sequence[Staged]) -> None:
-        if new := [row[:2] for row in results if row[:2] not in self.ids]:
-            series, labels = list(self.staging.series), list(self.staging.labels)
-            series_ids = self.catalogue.series_ids(connection, [series[one] for one, _ in new])
-            cases = [replace(series[one][0], labels=labels[texts]) for one, texts in new]
-            label_ids = self.catalogue.label_ids(connection, cases)
-            self.ids.update(zip(new, zip(series_ids, label_ids, strict=True), strict=True))
-        names = ("run_id", "noisy", "series_id", "label_id", *COLUMNS)
+        if new := [row[:2] for row in results if row[:2] not in self.shared]:
+            self._look_up(connection, new)
+        names = ("run_id", "noisy", *SHARED_COLUMNS, *COLUMNS)
         for some in chunks(results):
-            values = ((run, False, *self.ids[row[:2]], *row[2:]) for row in some)
+            values = ((run, False, *self.shared[row[:2]], *row[2:]) for row in some)
             insert_many(connection, schema.result, [dict(zip(names, row, strict=True)) for row in values])
+        if self.environments:
+            found = dict.fromkeys(self.environments.get(row[:2]) for row in results)
+            rows = [
+                {"run_id": run, "host_id": host, "impl": impl, "versions": dict(facts)}
+                for host, impl, facts in filter(None, found)
+            ]
+            insert_new(connection, schema.environment, rows)
+
+    def _look_up(self, connection: Connection, new: Sequence[Staged]) -> None:
+        staged, notes = list(self.staging.series), list(self.staging.notes)
+        series_ids = self.catalogue.series_ids(connection, [self.keys[series] for series, _ in new])
+        cases = [replace(self.keys[series][0], labels=notes[own].labels) for series, own in new]
+        label_ids = self.catalogue.label_ids(connection, cases)
+        hosts = host_ids(connection, {notes[own].host for _, own in new})
+        for (series, own), case, id, label in zip(new, cases, series_ids, label_ids, strict=True):
+            host = hosts.get(notes[own].host)
+            self.shared[series, own] = id, label, host, detail(staged[series].variant)
+            if host and notes[own].facts:
+                self.environments[series, own] = host, case.impl, notes[own].facts
 
 
 def store_staged(
-    database: Database, staging: SortedReadings, batch: str, defaults: Mapping[str, Mapping[str, str]]
+    database: Database, staging: SortedReadings, batch: str, hints: Hints, commits: Commits
 ) -> ImportTally:
     """Cut short, an import leaves whole runs, and the same import then adds the rest."""
-    tally, writer = ImportTally(), _Writer(staging)
-    tally.external = sum(case.driver == EXTERNAL for case, _ in staging.series)
-    in_order = sorted(staging.runs, key=lambda run: run.started)
     with database.read() as connection:
-        stored, series = stored_runs(connection), list(staging.series)
-    lacking = {
-        run: _count_new(database, stored[_uuid(run)]["id"], series, staging.results(run)[0], tally)
-        for run in in_order
-        if _uuid(run) in stored
-    }
+        stored = stored_runs(connection)
+    keys = series_keys(database, staging)
+    tally, writer = ImportTally(), _Writer(staging, keys)
+    tally.external = sum(case.driver == EXTERNAL for case, _ in keys)
+    tally.variants = sum(case != one.case for (case, _), one in zip(keys, staging.series, strict=True))
+    old = {run: stored[_uuid(run)]["id"] for run in staging.runs if _uuid(run) in stored}
+    lacking = {run: _lacking(database, id, keys, staging, run, tally) for run, id in old.items()}
+    # Only an option moves a run that is stored already, and never a sweep.
+    imported = {run: id for run, id in old.items() if stored[_uuid(run)]["uuid"] == _uuid(run)}
+    moving = imported if hints.main or hints.repo else {}
+    uuids = set(map(_uuid, moving))
+    fixed = [row for row in stored_history(database, batch) if row["uuid"] not in uuids]
+    place_of = places(staging.runs, fixed, hints.main, commits)
     with database.write() as connection:
-        store_defaults(connection, defaults)
-    for part in _in_parts(staging, [run for run in in_order if lacking.get(run, True)]):
+        tally.moved = sum(move_run(connection, id, place_of[run]) for run, id in moving.items())
+    wanted = [run for run in staging.runs if lacking.get(run, True)]
+    for part in _in_parts(staging, sorted(wanted, key=lambda run: (place_of[run].ordered_at, run.started))):
         with database.write() as connection:
             for run, results, repeats in part:
-                known = stored.get(_uuid(run))
-                id = known["id"] if known else runs.begin_run(connection, _new_run(run, batch))
+                if run in lacking:
+                    results = [row for row in results if row[0] in lacking[run]]
+                id = _begin(connection, run, batch, place_of[run]) if run not in old else old[run]
                 writer.store(connection, id, results)
-                if known:  # it may be a sweep, whose state stays
+                if run in old:  # it may be a sweep, whose state stays
                     runs.mark_changed(connection, id)
                 else:
                     runs.end_run(connection, id, RunState.FINISHED, at=run.started)
                 tally.runs += 1
-                tally.added += lacking.get(run, len(results))
+                tally.added += len(results)
                 tally.repeats += repeats
+                tally.on_branches += run.main_line is None and not (place_of[run].main_line or run.dirty)
     return tally
 
 
@@ -159,31 +194,50 @@ def _in_parts(
             part, size = [], 0
 
 
-def _new_run(run: ImportedRun, batch: str) -> runs.NewRun:
-    revision = Revision(run.revision or "", run.branch, run.dirty, run.main_line and not run.dirty)
-    return runs.NewRun(batch, revision, "import", started=run.started, uuid=_uuid(run))
+def _begin(connection: Connection, run: ImportedRun, batch: str, place: Place) -> int:
+    revision = Revision(run.revision or "", run.branch, run.dirty, place.main_line)
+    id = runs.begin_run(
+        connection, runs.NewRun(batch, revision, "import", started=run.started, uuid=_uuid(run))
+    )
+    if place.ordered_at != run.started:
+        move_run(connection, id, place)
+    return id
 
 
-def _count_new(
-    database: Database, run: int, series: Sequence[SeriesKey], results: Sequence[Staged], tally: ImportTally
-) -> int:
-    """Count what a stored run lacks. Another time for a stored result would be lost, and is refused."""
-    fields = ("problem", "impl", "threads", "cache", "statistic")
-    key_of_row, key_of_case = itemgetter(*fields), attrgetter(*fields)
+def _lacking(
+    database: Database,
+    id: int,
+    keys: Sequence[SeriesKey],
+    staging: SortedReadings,
+    run: ImportedRun,
+    tally: ImportTally,
+) -> set[int]:
+    """The staged series that a stored run lacks. Another time for a result would be lost, and is refused."""
     stored = {
-        (key_of_row(row), row["machine"]): row["time_ms"] or 0
-        for row in results_of(database, run, (*fields, "machine", "time_ms"))
+        (key_of_row(row), row["machine"]): row
+        for row in results_of(database, id, (*KEY_FIELDS, "machine", "time_ms", "detail"))
     }
-    aliases, new = machine_aliases(database), 0
+    aliases, new, (results, _) = machine_aliases(database), set(), staging.results(run)
+    staged = list(staging.series) if tally.variants else []
     for result in results:
-        case, machine = series[result[0]]
-        time_ms = stored.get((key_of_case(case), aliases.get(machine, machine)))
-        if time_ms is not None and not math.isclose(time_ms, result[TIME] or 0, rel_tol=1e-6):
-            raise InputError(
-                f"run {run}, of {runs.run_column(database, run, 'started'):%Y-%m-%d %H:%M}, "
-                f"has another time for {quoted(case.problem)} on {machine}. "
-                f"Give this measurement its own timestamp or --date, or first `opsweep db remove-run {run}`"
-            )
-        new += time_ms is None
-    tally.known += len(results) - new
+        case, machine = keys[result[0]]
+        machine = aliases.get(machine, machine)
+        if row := stored.get((key_of_case(case), machine)):
+            if not _has_time(row, result):
+                raise InputError(
+                    f"run {id}, of {run.started:%Y-%m-%d %H:%M}, "
+                    f"has another time for {quoted(case.problem)} on {machine}. "
+                    "Give this measurement its own timestamp or --date, "
+                    f"or first `opsweep db remove-run {id}`"
+                )
+            continue
+        # Version 0.1.0 stored every variant under the plain name, and did not say which it was.
+        plain = stored.get((key_of_case(staged[result[0]].case), machine)) if staged else None
+        if not (plain and not plain["detail"] and _has_time(plain, result)):
+            new.add(result[0])
+    tally.known += len(results) - len(new)
     return new
+
+
+def _has_time(row: Row, result: Staged) -> bool:
+    return math.isclose(row["time_ms"] or 0, result[TIME] or 0, rel_tol=1e-6)

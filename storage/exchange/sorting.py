@@ -7,24 +7,38 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...errors import InputError, Unavailable, quoted
 from ...records import FAILING, Case
-from ..catalogue import SeriesKey
 from ..database import clean
 from ..writes import MAX_INTEGER, MAX_TEXT
-from .readers.reading import ImportedRun, ImportedSeries, Reading
+from .readers.reading import Facts, ImportedRun, ImportedSeries, Reading, Variant
 
 # Storage knows no driver, so the caller says which problem a name stands for.
 Identify = Callable[[ImportedSeries], Case]
-# A result: its places in `SortedReadings.series` and `SortedReadings.labels`, and then these columns.
+# A result: its places in `SortedReadings.series` and `SortedReadings.notes`, and then these columns.
 Staged = tuple[Any, ...]
 COLUMNS = ("time_ms", "status", "reason", "kernel", "fastest_ms", "mean_ms", "operations", "error", "waivers")
 TIME, STATUS = 2, 3
+
+
+class StagedSeries(NamedTuple):
+    case: Case
+    machine: str
+    variant: Variant
+
+
+class Notes(NamedTuple):
+    """What results of one series may differ in, and many results share."""
+
+    labels: tuple[str, ...]
+    host: str
+    facts: Facts
 
 
 @dataclass
@@ -32,11 +46,16 @@ class SortedReadings:
     identify: Identify
     connection: sqlite3.Connection
     runs: dict[ImportedRun, int] = field(default_factory=dict)
-    series: dict[SeriesKey, int] = field(default_factory=dict)
-    labels: dict[tuple[str, ...], int] = field(default_factory=dict)
+    series: dict[StagedSeries, int] = field(default_factory=dict)
+    notes: dict[Notes, int] = field(default_factory=dict)
+    # By date, revision and series: the origin, time, file and line of the first reading with an origin.
+    _origins: dict[tuple[datetime, str | None, int], tuple[str, float | None, Path, int]] = field(
+        default_factory=dict
+    )
     _sources: dict[ImportedSeries, tuple[int, int]] = field(default_factory=dict)
 
-    def add(self, path: Path, readings: Iterable[Reading]) -> None:
+    def add(self, path: Path, readings: Iterable[Reading]) -> int:
+        """Returns how many there were."""
         at_moment: dict[datetime, tuple[ImportedRun, int]] = {}
 
         def row(one: Reading) -> tuple[Any, ...]:
@@ -53,6 +72,7 @@ class SortedReadings:
                 operations,
                 error,
                 waivers,
+                origin,
             ) = one
             # Rows with one timestamp form one run, and a run has one revision.
             if run.started not in at_moment:
@@ -63,9 +83,13 @@ class SortedReadings:
                     f"{path}:{line}: the revision is {quoted(run.revision)}, "
                     f"but an earlier row with this timestamp has {quoted(first.revision or '')}"
                 )
+            series, notes = self._sources.get(source) or self._add_source(source)
+            if origin:
+                self._refuse_lookalike(path, one, series)
             return (
                 place,
-                *(self._sources.get(source) or self._add_source(source)),
+                series,
+                notes,
                 time_ms,
                 str(status),
                 clean(reason[:MAX_TEXT]),
@@ -78,40 +102,66 @@ class SortedReadings:
             )
 
         insert = f"INSERT INTO reading VALUES (?, ?, ?{', ?' * len(COLUMNS)})"
-        if not self.connection.executemany(insert, map(row, readings)).rowcount:
-            raise InputError(f"{path}: the file holds no results")
+        return self.connection.executemany(insert, map(row, readings)).rowcount
+
+    def _refuse_lookalike(self, path: Path, one: Reading, series: int) -> None:
+        """Two readings would be merged, and nothing says that they are repeats."""
+        key = one.run.started, one.run.revision, series
+        origin, time_ms, other, line = self._origins.setdefault(
+            key, (one.origin, one.time_ms, path, one.line)
+        )
+        if origin != one.origin and time_ms != one.time_ms:
+            here, there = (f"{file}:{at}" if at else file for file, at in ((path, one.line), (other, line)))
+            raise InputError(
+                f"{here}: {quoted(one.source.problem)} has the series, date and revision of a result in "
+                f"{there}, but is not known to repeat it. Import the two apart, each with its own --impl, "
+                "--threads or --date"
+            )
+
+    def moments(self) -> Iterator[tuple[datetime, int]]:
+        """When each series was measured. Only those of tables are left out."""
+        return ((started, series) for started, _, series in self._origins)
 
     def _add_source(self, written: ImportedSeries) -> tuple[int, int]:
         source = ImportedSeries._make(map(_storable, written))
         case = self.identify(source)
-        series = self.series.setdefault((case, source.machine), len(self.series))
-        self._sources[written] = series, self.labels.setdefault(case.labels, len(self.labels))
+        variant = Variant._make(source.variant)
+        series = self.series.setdefault(StagedSeries(case, source.machine, variant), len(self.series))
+        notes = Notes(case.labels, source.host, source.facts)
+        self._sources[written] = series, self.notes.setdefault(notes, len(self.notes))
         return self._sources[written]
 
     def results(self, run: ImportedRun) -> tuple[list[Staged], int]:
         """One result for each series, and the number of readings that were merged into another."""
         self.connection.execute("CREATE INDEX IF NOT EXISTS by_run ON reading (run)")
-        query = f"SELECT series, labels, {', '.join(COLUMNS)} FROM reading WHERE run = ?"
+        query = f"SELECT series, notes, {', '.join(COLUMNS)} FROM reading WHERE run = ?"
         rows = sorted(self.connection.execute(query, [self.runs[run]]), key=itemgetter(0))
         if len({row[0] for row in rows}) == len(rows):
             return rows, 0
-        labels = list(self.labels)
-        merged = [self._merged(list(own), labels) for _, own in groupby(rows, itemgetter(0))]
+        notes = list(self.notes)
+        merged = [self._merged(list(own), notes) for _, own in groupby(rows, itemgetter(0))]
         return merged, len(rows) - len(merged)
 
-    def _merged(self, rows: Sequence[Staged], labels: Sequence[tuple[str, ...]]) -> Staged:
+    def _merged(self, rows: Sequence[Staged], notes: Sequence[Notes]) -> Staged:
         """Repeats give all their labels, and their median time unless one of them failed."""
-        series, _, time, *rest = min(rows, key=lambda row: (row[STATUS] not in FAILING, row[TIME] is None))
-        texts = tuple(dict.fromkeys(text for row in rows for text in labels[row[1]]))
+        series, first, time, *rest = min(
+            rows, key=lambda row: (row[STATUS] not in FAILING, row[TIME] is None)
+        )
+        texts = tuple(dict.fromkeys(text for row in rows for text in notes[row[1]].labels))
         time = time and statistics.median(row[TIME] for row in rows if row[TIME])
-        return series, self.labels.setdefault(texts, len(self.labels)), time, *rest
+        return (
+            series,
+            self.notes.setdefault(notes[first]._replace(labels=texts), len(self.notes)),
+            time,
+            *rest,
+        )
 
 
 @contextmanager
 def new_staging(identify: Identify) -> Iterator[SortedReadings]:
     with closing(sqlite3.connect("")) as connection:
         try:
-            connection.execute(f"CREATE TABLE reading (run, series, labels, {', '.join(COLUMNS)})")
+            connection.execute(f"CREATE TABLE reading (run, series, notes, {', '.join(COLUMNS)})")
             yield SortedReadings(identify, connection)
         except sqlite3.OperationalError as error:
             raise Unavailable(f"an import needs room in the temporary folder, $TMPDIR: {error}") from None
@@ -119,4 +169,11 @@ def new_staging(identify: Identify) -> Iterator[SortedReadings]:
 
 def _storable(value: Any) -> Any:
     """Normalise Unicode, as macOS decomposes accents, and replace what a database would refuse."""
-    return unicodedata.normalize("NFC", clean(value.strip()) or "") if isinstance(value, str) else value
+    if isinstance(value, str):
+        return value and unicodedata.normalize("NFC", clean(value.strip()) or "")
+    return _storable_parts(value) if isinstance(value, tuple) else value
+
+
+@lru_cache(1024)
+def _storable_parts(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(_storable, parts))

@@ -14,7 +14,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from opsweep.analysis.selection import moment, select
-from opsweep.api.importing import import_files
+from opsweep.api.importing import import_files, known_drivers
 from opsweep.compat.benchdnn import template
 from opsweep.compat.benchdnn.settings import parse_settings
 from opsweep.compat.capture.batch import batch_text, capture
@@ -175,7 +175,7 @@ def benchdnn_command(text):
 
 
 def _readings(path, hints=HINTS):
-    drivers = {name: REGISTRY.driver(name) for name in REGISTRY.driver_names}
+    drivers = known_drivers(REGISTRY, lambda driver, line: driver)
     readings = list(read_file(path, hints, drivers))
     assert all(one.time_ms is None or 0 < one.time_ms < math.inf for one in readings)
     assert all(one.run.started.tzinfo and one.source.threads > 0 for one in readings)

@@ -31,6 +31,12 @@ def import_(
     revision: Annotated[str | None, Option(metavar="REV", help="The code that was measured.")] = None,
     driver: Annotated[str | None, Option(metavar="NAME", help="For rows that name none.")] = None,
     batch: Annotated[str, Option(metavar="NAME", help="The batch name of the new runs.")] = "imported",
+    main: Annotated[
+        str | None, Option(metavar="BRANCH", help="Runs on other branches stay out of history.")
+    ] = None,
+    repo: Annotated[
+        Path | None, Option(metavar="FOLDER", help="A git repository, whose history orders the runs.")
+    ] = None,
     template: Annotated[
         str | None, Option(metavar="TEXT", help="The --perf-template of a log with no header.")
     ] = None,
@@ -55,7 +61,9 @@ def import_(
     if (zone := tz.gettz(timezone)) is None:
         raise InputError(f"--timezone: {quoted(timezone)} is not a zone such as Europe/Berlin")
     when = read_dates({date: 0}, date_order, zone, lambda _: "--date")[date] if date else None
-    hints = Hints(machine, threads, when, impl, revision, driver, template, date_order, decimal, zone)
+    hints = Hints(
+        machine, threads, when, impl, revision, driver, template, date_order, decimal, zone, main, repo
+    )
     import_files(
         files, db, hints, batch, load_registry([Path(name).resolve() for name in plugins or ()]), say
     )

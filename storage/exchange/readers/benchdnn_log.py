@@ -1,22 +1,33 @@
-"""What benchdnn prints: status lines, and the rows of a performance report."""
+"""What benchdnn prints: status lines, the rows of a performance report, and its last words in a crash."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from opsweep.errors import InputError, at, quoted
-from opsweep.files import unreadable
-from opsweep.perf_template import FIELD, MEASURED, UNITS, standard, titles
+from opsweep.perf_template import standard
 from opsweep.records import SOLVED, Status
 
-from .reading import Hints, ImportedRun, ImportedSeries, Reading, milliseconds, needed
+from .benchdnn_rows import Drivers, Template, is_whole
+from .log_lines import bare, log_lines
+from .reading import EXTERNAL, Hints, ImportedRun, ImportedSeries, Reading, milliseconds, needed
 
 HEADER = re.compile(r"(?:Template entries|Output template): (.*)")
 STATUS_LINE = re.compile(r"[0-9]+:([A-Z_]+)((?: \(.*?\))?) __REPRO: (.*)")
-NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?(?:e[-+]?[0-9]+)?|nan|inf)"
-# The fields of a row that name no option of the problem.
-NOT_OPTIONS = ("engine", "driver", "impl", "idx", "name", "prb", "desc", "DESC", "attr", "mb")
+BEGUN = re.compile(r"(create|run)(?: \(.*?\))?: (--\w.*)")  # under -v1
+DRIVER = re.compile(r" --(\w+) ")
+LIBRARY = re.compile(r"(?:onednn|dnnl)_verbose,(?:v[0-9]+,)?info,(?:(oneDNN) |cpu,(isa):)(.*)")
+# From the shell, the C and C++ libraries, sanitizers and ctest.
+ABORT = re.compile(
+    r"\b(Aborted|Killed|Segmentation fault|Illegal instruction|Bus error|Floating point exception)\b"
+    r"|core dumped|terminate called|Assertion .* failed|ERROR: \w+Sanitizer|\*\*\*(Exception|Timeout)"
+)
+# Options that change a time, and are no part of a series.
+CONDITIONS = re.compile(r"(?:--|%)(?:ctx-exe|cpu-isa-hints|global-impl|global-skip-impl|cold-cache)=\S+")
+SIGNS = "emplate|__REPRO|perf,|: --"  # some lines of every log hold one
+UNNAMED = "benchdnn: a problem that its log does not name"
 NOT_TIMED = re.compile(
     r"(tests:|total|=|\||\[|run:|create:|oneDNN|onednn_verbose|dnnl_verbose|Error|Warning)"
 )
@@ -32,192 +43,209 @@ STATUSES = {
 MAX_LINE = 5000
 
 
-class Driver(Protocol):
-    """What the reader needs of a driver's `Problem` class, which storage may not import."""
-
-    csv_fields: tuple[str, ...]
-    desc_fields: str
-
-
 def is_benchdnn_log(head: str) -> bool:
+    if not re.search(SIGNS, head):  # far quicker, on a long table
+        return False
     return any(
-        HEADER.match(line) or STATUS_LINE.match(line) or line.startswith("perf,")
-        for line in map(str.strip, head.split("\n"))
+        HEADER.match(line) or STATUS_LINE.match(line) or BEGUN.match(line) or line.startswith("perf,")
+        for _, line in map(bare, head.split("\n"))
     )
 
 
-class _Template:
-    def __init__(self, text: str) -> None:
-        self.text, self.fields = text, FIELD.findall(text)
-        literals = FIELD.split(text)[::4]
-        self.prefix = literals[0]
-        self.titles = titles(text)
-        pieces = [
-            re.escape(literal) + f"({self._pattern(name)})"
-            for literal, (_, _, name) in zip(literals, self.fields, strict=False)
-        ]
-        self.pattern = re.compile("".join(pieces) + re.escape(literals[-1]))
-        names = {name for _, _, name in self.fields}
-        self.statistics = [
-            (name, f"{sign}time")
-            for name, sign in (("fastest", "-"), ("mean", "0"))
-            if any((kind or "-", field) == (sign, "time") for kind, _, field in self.fields)
-        ]
-        if not names & {"prb", "desc", "DESC"} or not self.statistics:
-            raise InputError("the template needs %prb% or %desc%, and %-time% or %0time%")
-
-    @staticmethod
-    def _pattern(name: str) -> str:
-        """benchdnn does not escape commas, so only the fields that can hold one may match it."""
-        if name in MEASURED:
-            return NUMBER
-        return r'(?:"[^"]*"|[^"])*?' if name in ("prb", "desc", "DESC") else r'"[^"]*"|[^,]*'
-
-    def read(self, line: str) -> tuple[dict[str, str], dict[str, float]] | None:
-        """The row's texts by field, and its numbers by field with the statistic's sign in front."""
-        if not (match := self.pattern.fullmatch(line)):
-            return None
-        texts, numbers = {}, {}
-        for (kind, unit, name), value in zip(self.fields, match.groups(), strict=True):
-            if name in MEASURED:
-                numbers[(kind or "-") + name] = float(value) * UNITS[unit]
-            else:
-                texts[name] = value.strip()
-        return texts, numbers
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield from ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
-    except UnicodeDecodeError as error:
-        raise unreadable(path, error) from None
-
-
-def read_log(path: Path, hints: Hints, drivers: Mapping[str, Driver]) -> Iterator[Reading]:
+def read_log(path: Path, hints: Hints, drivers: Drivers) -> Iterator[Reading]:
     with at(path):
-        run = ImportedRun(needed(hints.date, "its date", "--date"), hints.revision)
-        machine, threads = (
-            needed(hints.machine, "its machine", "--machine"),
-            needed(hints.threads, "its thread count", "--threads"),
-        )
-        template = _Template(hints.template or standard())
-    named = {
-        found[1] for _, line in _lines(path) if "__REPRO" in line and (found := re.search(r" --(\w+) ", line))
-    }
-    usual_driver = named.pop() if len(named) == 1 else ""
-    common = ImportedSeries(hints.driver or usual_driver, "", hints.impl or "onednn", machine, threads)
-    last: Reading | None = None  # a status line, until we know whether a row of times follows it
-    vague: set[str] = set()  # the problems of rows that leave options out
-    for number, line in _lines(path):
-        with at(f"{path}:{number}"):
-            if header := HEADER.match(line):
-                template = _Template(header[1])
-            elif found := STATUS_LINE.match(line):
-                yield from [last] if last else []
-                last = _status_reading(number, run, found, common._replace(problem=found[3]), hints)
-            elif line == template.titles or NOT_TIMED.match(line):
+        run = ImportedRun(needed(hints.over("date"), "its date", "--date"), hints.over("revision"))
+        machine = needed(hints.over("machine"), "its machine", "--machine")
+        threads = needed(hints.over("threads"), "its thread count", "--threads")
+        template = Template(standard() if hints.template in (None, "", "def") else str(hints.template))
+    common = ImportedSeries("", "", hints.over("impl", "onednn"), machine, threads)
+    log = _Log(path, hints, drivers, run, *_drivers_named(path))
+    outputs = {"": _Output(log, common, template)}  # under `ctest --parallel`, several tests' lines are mixed
+    for number, test, line in log_lines(path):
+        if test and outputs[""].template.text.startswith("%idx%: "):  # this is no prefix of ctest's
+            test, line = "", f"{test}: {line}"
+        if test not in outputs:
+            outputs[test] = _Output(log, common, template)
+        try:
+            yield from outputs[test].take(number, line)
+        except InputError as error:
+            raise InputError(f"{path}:{number}: {error}") from None
+    for output in outputs.values():
+        yield from output.end()
+
+
+def _drivers_named(path: Path) -> tuple[dict[int, str], str]:
+    """A log may hold several commands. Gives the driver that the status lines of each name, by the line
+    of its header, and the driver of the whole log if there is only one.
+    """
+    by_header: dict[int, set[str]] = defaultdict(set)
+    header: dict[str, int] = {}  # the latest, by test
+    waiting: dict[str, str] = {}  # a status line comes before its row, and so before that row's header
+    named = set()
+    for number, test, line in log_lines(path, "emplate|__REPRO|tests:"):
+        if HEADER.match(line):
+            header[test] = number
+        if driver := waiting.pop(test, ""):
+            by_header[header.get(test, 0)].add(driver)
+        if line.startswith("tests:"):
+            header.pop(test, None)
+        elif "__REPRO" in line and (found := DRIVER.search(line)):
+            named.add(found[1])
+            waiting[test] = found[1]
+    for test, driver in waiting.items():
+        by_header[header.get(test, 0)].add(driver)
+    single = {line: names.pop() for line, names in by_header.items() if line and len(names) == 1}
+    return single, named.pop() if len(named) == 1 else ""
+
+
+@dataclass
+class _Log:
+    path: Path
+    hints: Hints
+    drivers: Drivers
+    run: ImportedRun
+    driver_by_header: Mapping[int, str]
+    only_driver: str
+    partial: set[str] = field(default_factory=set)  # the problems of rows that may leave options out
+
+
+@dataclass
+class _Output:
+    """What one test, or a log without ctest, has printed so far."""
+
+    log: _Log
+    common: ImportedSeries
+    template: Template
+    header: int = 0  # its line
+    status: Reading | None = None  # of the line before, until we know whether a row of times follows it
+    begun: Reading | None = None  # a problem that -v1 has announced, and that has no result yet
+    is_running: bool = False  # `begun` has been created, and its result must be what comes next
+    last: str = ""  # the latest problem with a result, unless its command has ended
+    is_timed: bool = False
+
+    def take(self, number: int, line: str) -> Iterable[Reading]:
+        if header := HEADER.match(line):
+            self.template, self.header = Template(header[1]), number
+            self.log.hints.under("template", header[1])
+            return ()
+        if line == self.template.titles:
+            return ()
+        if found := STATUS_LINE.match(line):
+            earlier = self._flushed()
+            self.status, self.begun, self.last = self._status(number, found), None, found[3]
+            return earlier
+        if found := BEGUN.match(line):
+            # With nothing between, the command has died, and this line is from the next.
+            earlier = self.end() if self.is_running else self._flushed()
+            self.begun, self.is_running = self._reading(number, found[2]), found[1] == "run"
+            return earlier
+        if NOT_TIMED.match(line) and not ABORT.search(line):
+            self._note(line)
+            return self._flushed()
+        if len(line) <= MAX_LINE and (row := self.template.read(line)):
+            return self._row(number, *row)
+        if ABORT.search(line):
+            return self._aborted(number, line)
+        if line.startswith(self.template.prefix or "--"):
+            raise InputError(
+                f"this row does not fit the template {quoted(self.template.text)}; "
+                "pass the right one with --template"
+            )
+        self.log.hints.skipped["lines that are neither a status nor a row of times"] += 1
+        self.is_running = False
+        return self._flushed()
+
+    def end(self, reason: str = "the log breaks off in this problem") -> list[Reading]:
+        """The problem that was under way has crashed."""
+        earlier, begun = self._flushed(), self.begun
+        self.begun, self.last = None, ""
+        if not begun:
+            return earlier
+        status = Status.TIMEOUT if "***Timeout" in reason else Status.CRASHED
+        crash = begun._replace(status=status, reason=reason)
+        is_timed = self.is_timed or re.search("(?i)--mode=C?[PFS]", crash.source.problem)
+        return [*earlier, *(self._timed(crash, defaultdict(float)) if is_timed else [crash])]
+
+    def _aborted(self, number: int, line: str) -> list[Reading]:
+        if self.last and not self.begun:
+            self.begun = Reading(
+                number, self.log.run, self.common._replace(driver=EXTERNAL, problem=UNNAMED), None
+            )
+            line += f", after {self.last}; benchdnn -v1 names each problem before it runs"
+        return self.end(line)
+
+    def _note(self, line: str) -> None:
+        if line.startswith("tests:"):
+            self.begun, self.last, self.is_timed = None, "", False
+        elif found := LIBRARY.match(line):
+            facts = dict(self.common.facts) | {found[1] or found[2]: found[3]}
+            self.common = self.common._replace(host=self.common.machine, facts=tuple(facts.items()))
+
+    def _flushed(self) -> list[Reading]:
+        status, self.status = self.status, None
+        return [status] if status else []
+
+    def _reading(self, number: int, problem: str, driver: str = "") -> Reading:
+        """For a problem as benchdnn printed it. The oldest versions left out the driver."""
+        named = DRIVER.search(f" {problem}")
+        driver = self.log.hints.under("driver", named[1] if named else driver) or self.log.only_driver
+        origin = " ".join(["benchdnn", *CONDITIONS.findall(problem)])
+        source = self.common._replace(driver=driver, problem=problem)
+        return Reading(number, self.log.run, source, None, origin=origin)
+
+    def _status(self, number: int, found: re.Match[str]) -> Reading | None:
+        if found[1] not in STATUSES:
+            self.log.hints.skipped["problems that were neither checked nor timed"] += 1
+            return None
+        reason = "; ".join(note for note in re.findall(r"\((.*?)\)", found[2]) if not note.endswith(" ms"))
+        status = Status.INVALID if reason == "Invalid case" else STATUSES[found[1]]
+        return self._reading(number, found[3])._replace(status=status, reason=reason)
+
+    def _row(self, number: int, texts: Mapping[str, str], numbers: Mapping[str, float]) -> list[Reading]:
+        if not self.header:
+            self.log.hints.over("template")
+        earlier, begun = self._flushed(), self.begun
+        written = texts.get("prb") or texts.get("desc") or ""
+        # These two lines have the whole problem, which the row may not. With %DESC% it cannot be compared.
+        if earlier and earlier[0].source.problem.endswith(written.rpartition(" ")[2]):
+            reading = earlier.pop()
+        elif is_whole(written):
+            reading = self._reading(number, written)
+        elif (
+            begun
+            and begun.source.problem.endswith(written)
+            and begun.source.driver in self.log.drivers.by_name
+        ):
+            reading = begun
+        else:
+            reading = self._partial(number, texts)
+        self.begun, self.last, self.is_timed = None, reading.source.problem, True
+        return [*earlier, *self._timed(reading._replace(kernel=texts.get("impl", "")), numbers)]
+
+    def _partial(self, number: int, texts: Mapping[str, str]) -> Reading:
+        """For a row that may leave out options: the csv template has no alpha or bias, for example."""
+        log = self.log
+        guesses = log.driver_by_header.get(self.header, ""), log.hints.driver or ""
+        driver = texts.get("driver") or log.drivers.of_row(texts, guesses) or log.only_driver
+        reading = self._reading(number, log.drivers.problem(texts, driver), driver)
+        if reading.source.problem in log.partial:
+            raise InputError(
+                "this row's problem is an earlier row's too, and the template may leave out what tells them "
+                "apart; run benchdnn with %prb% in the template, or with -v1"
+            )
+        log.partial.add(reading.source.problem)
+        return reading._replace(origin=str(log.path))
+
+    def _timed(self, reading: Reading, numbers: Mapping[str, float]) -> Iterator[Reading]:
+        """A failure or a skip goes into the series of the times, so that it shows there and can recover."""
+        operations = numbers.get("-ops", 0)
+        for statistic, key in self.template.statistics:
+            time = milliseconds(numbers[key], "ms") if numbers[key] and reading.status in SOLVED else None
+            if time is None and reading.status is Status.UNCHECKED:
+                self.log.hints.skipped["times of zero"] += 1
                 continue
-            elif len(line) <= MAX_LINE and (row := template.read(line)):
-                texts, numbers = row
-                driver = hints.driver or _driver_of(texts, drivers) or usual_driver
-                known = drivers.get(driver)
-                problem = _problem(texts, driver, known.desc_fields if known else "")
-                if problem not in texts.values() and not texts.keys() >= set(
-                    known.csv_fields if known else ()
-                ):
-                    if problem in vague:
-                        raise InputError(
-                            "this row's problem is an earlier row's too; the template needs %prb%"
-                        )
-                    vague.add(problem)
-                reading = Reading(number, run, common._replace(driver=driver, problem=problem), None)
-                if last and _is_status_of(last, reading, texts):
-                    reading, last = last, None
-                yield from _timed(reading._replace(kernel=texts.get("impl", "")), template, numbers, hints)
-            elif line.startswith(template.prefix or "--"):
-                raise InputError(
-                    f"this row does not fit the template {quoted(template.text)}; "
-                    "pass the right one with --template"
-                )
-            else:
-                hints.skipped["lines that are neither a status nor a row of times"] += 1
-    yield from [last] if last else []
-
-
-def _is_status_of(status: Reading, row: Reading, texts: Mapping[str, str]) -> bool:
-    """benchdnn prints a problem's row after its status line, if it has one."""
-    is_alike = status.source.problem.endswith(row.source.problem.split()[-1])
-    return status.line == row.line - 1 and (is_alike or not texts.keys() & {"prb", "desc"})
-
-
-def _timed(
-    reading: Reading, template: _Template, numbers: Mapping[str, float], hints: Hints
-) -> Iterator[Reading]:
-    """A failure or a skip goes into the same series as the times, so that it shows there and can recover."""
-    operations = numbers.get("-ops", 0)
-    for statistic, key in template.statistics:
-        time = milliseconds(numbers[key], "ms") if numbers[key] and reading.status in SOLVED else None
-        if time is None and reading.status is Status.UNCHECKED:
-            hints.skipped["times of zero"] += 1
-            continue
-        yield reading._replace(
-            source=reading.source._replace(statistic=statistic),
-            time_ms=time,
-            operations=round(operations) if 1 <= operations < 2**63 else None,
-        )
-
-
-def _status_reading(
-    line: int, run: ImportedRun, found: re.Match[str], source: ImportedSeries, hints: Hints
-) -> Reading | None:
-    if found[1] not in STATUSES:
-        hints.skipped["problems that were neither checked nor timed"] += 1
-        return None
-    reason = "; ".join(note for note in re.findall(r"\((.*?)\)", found[2]) if not note.endswith(" ms"))
-    return Reading(
-        line, run, source, None, Status.INVALID if reason == "Invalid case" else STATUSES[found[1]], reason
-    )
-
-
-def _driver_of(texts: Mapping[str, str], drivers: Mapping[str, Driver]) -> str:
-    options = [name for name in texts if name not in NOT_OPTIONS]
-    fitting = [name for name, driver in drivers.items() if list(driver.csv_fields) == options]
-    return texts.get("driver") or (fitting[0] if len(fitting) == 1 else "")
-
-
-def _problem(texts: Mapping[str, str], driver: str, desc_fields: str) -> str:
-    """The row's problem as a command line. Its fields go by the report's names, which `identify` knows."""
-    line = texts.get("prb") or texts.get("desc") or texts.get("DESC", "")
-    if re.search(r"(^| )--\w+ ", line):
-        return line
-    needed(driver, "the driver of this row", "--driver")
-    if not line:
-        raise InputError("the problem is empty")
-    if re.fullmatch(rf"{NUMBER}(,{NUMBER})+", line) or (line.isdecimal() and desc_fields):
-        line = _descriptor(line.split(","), driver, desc_fields.split())
-    fields = [f"%{name}={value}" for name, value in texts.items() if name not in NOT_OPTIONS and value]
-    engine = [f"--engine={texts['engine']}"] if not texts.get("engine", "cpu").startswith("cpu") else []
-    return " ".join([f"--{driver}", *engine, *fields, *texts.get("attr", "").split(), line])
-
-
-def _descriptor(numbers: Sequence[str], driver: str, words: Sequence[str]) -> str:
-    """From %DESC%. Its numbers are counted, as those of a row that was cut short would pass for its times."""
-    keys = [
-        key
-        for word in words
-        for key in ([word.lower() + axis for axis in "dhw"] if word.isupper() else [word])
-    ]
-    if len(keys) != len(numbers):
-        raise InputError(
-            f"this row does not fit the template: %DESC% of {driver} is not {len(numbers)} numbers"
-        )
-    values = dict(zip(keys, numbers, strict=True))
-    # It gives three axes, however many the problem has.
-    for axis in "dhw" if "O" not in words else "dh":
-        if any(values.get(letter + axis, "1") != "1" for letter in "iok"):
-            break
-        values = {
-            key: value for key, value in values.items() if key[1:] != axis or key[0].upper() not in words
-        }
-    return "".join(key + value for key, value in values.items() if (key, value) != ("g", "1"))
+            yield reading._replace(
+                source=reading.source._replace(statistic=statistic),
+                time_ms=time,
+                operations=round(operations) if 1 <= operations < 2**63 else None,
+            )

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from opsweep.errors import InputError, quoted
@@ -13,6 +14,8 @@ T = TypeVar("T")
 EXTERNAL = "external"  # the driver of an imported name that no driver can parse
 MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 MIN_MS, MAX_MS = 1e-12, 1e12
+# The options that a file may have no use for. The others say how to read what it may hold.
+DESCRIBING = ("machine", "threads", "date", "impl", "revision", "driver", "template", "main", "repo")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,22 @@ class Hints:
     date_order: str | None = None  # dmy or mdy
     decimal: str | None = None  # comma or point
     zone: tzinfo = UTC  # of times that give no offset
+    main: str | None = None  # the main branch
+    repo: Path | None = None  # whose history orders the commits
     skipped: Counter[str] = field(default_factory=Counter)  # what the readers have left out
+    used: set[str] = field(default_factory=set)  # the options that have counted
+
+    def over(self, option: str, own: Any = None) -> Any:
+        """The option, or else what the file says."""
+        self.used.add(option)
+        return getattr(self, option) or own
+
+    def under(self, option: str, own: Any) -> Any:
+        """What the file says, or else the option."""
+        return own if own and own != getattr(self, option) else self.over(option, own)
+
+    def unused(self) -> list[str]:
+        return [name for name in DESCRIBING if getattr(self, name) and name not in self.used]
 
 
 class ImportedRun(NamedTuple):
@@ -37,7 +55,19 @@ class ImportedRun(NamedTuple):
     revision: str | None = None
     branch: str | None = None
     dirty: bool = False
-    main_line: bool = True
+    main_line: bool | None = None  # None leaves it to the branch
+    committed: datetime | None = None
+    is_author_date: bool = False  # `started` is when the commit was first written, which a rebase keeps
+
+
+class Variant(NamedTuple):
+    """What tells apart results to which a tool gives one name. "" is for not known."""
+
+    environment: str = ""  # such as another Python
+    version: str = ""  # of the benchmark's own code
+
+
+Facts = tuple[tuple[str, str], ...]  # versions and settings by name, for a finding to name what changed
 
 
 class ImportedSeries(NamedTuple):
@@ -51,6 +81,9 @@ class ImportedSeries(NamedTuple):
     statistic: str = "median"
     cache: str = "none"
     labels: str = ""
+    variant: Variant = Variant()
+    host: str = ""
+    facts: Facts = ()
 
 
 class Reading(NamedTuple):
@@ -66,6 +99,7 @@ class Reading(NamedTuple):
     operations: int | None = None
     error: float | None = None
     waivers: str = ""
+    origin: str = ""  # readings of one series and run are repeats only if they have the same origin
 
 
 def needed(value: T | None, what: str, option: str) -> T:

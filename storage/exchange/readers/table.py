@@ -35,6 +35,9 @@ SYNONYMS = {
     "label": "labels",
 }
 SYNONYMS |= {f"time{unit}": "time" for unit in MS_PER_UNIT} | {"time": "time without a unit"}
+# The titles of columns in which repeats differ.
+COUNTERS = re.compile(r"(rep|iter|trial|run|round|sample|attempt|seed|call|count|index|idx|id$|unnamed|$)")
+FRACTION = re.compile(r"\s*-?[0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?\s*%?")
 TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 CHOICES = {"statistic": ("median", "fastest", "mean"), "cache": ("none", "wei", "all")}
 
@@ -89,13 +92,15 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 
-def _cells(path: Path, rows: Rows) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each row's cells in the order of COLUMNS and CHECK, with "" for a column that the table lacks."""
+def _cells(
+    path: Path, rows: Rows, wanted: Sequence[str] = (*COLUMNS, *CHECK)
+) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """Each row's cells in the order of `wanted`, with "" for a column that the table lacks."""
     remaining = iter(rows())
     _, titles = next(remaining)
     names, width = column_names(titles), len(titles)
     known = set(names) if set(CHECK) <= set(names) else set(names) - set(CHECK)
-    pick = itemgetter(*(names.index(name) if name in known else -1 for name in (*COLUMNS, *CHECK)))
+    pick = itemgetter(*(names.index(name) if name in known else -1 for name in wanted))
     used = 1 + max(index for index, name in enumerate(names) if name)
     for line, row in remaining:
         if not "".join(row).strip() or row == titles:  # files that were joined repeat their header
@@ -115,7 +120,7 @@ def read_table(path: Path, rows: Rows, hints: Hints) -> Iterator[Reading]:
     # One pass to see how dates and numbers are written, and one to read them.
     stamps: dict[str, int] = {}
     mark = {"comma": ",", "point": "."}.get(hints.decimal or "")
-    for line, cells in _cells(path, rows):
+    for line, cells in _without_hidden_parameters(path, rows, titles):
         stamps.setdefault(cells[0].strip(), line)
         mark = mark or decimal_evidence(cells[2].strip())
     if mark is None and isinstance(rows, _CsvRows) and rows.delimiter == ";":
@@ -145,6 +150,35 @@ def _with_check(reading: Reading, error: str, waivers: str, mark: str | None) ->
         raise InputError(unknown("waiver", strange[0], Waiver))
     size = read_number(error.strip(), mark) if error.strip() else None
     return reading._replace(error=size, waivers=",".join(names))
+
+
+def _without_hidden_parameters(
+    path: Path, rows: Rows, titles: Sequence[str]
+) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """As `_cells`. Rows of one series and run are repeats, unless a column that we do not read tells them
+    apart. A fraction there is taken for another measured figure, such as a rate.
+    """
+    others = {
+        name: title
+        for name, title in zip(column_names(titles), titles, strict=True)
+        if name not in (*COLUMNS, *CHECK) and not COUNTERS.match(name)
+    }
+    if not others or "series" in others:  # our own export has one row for each
+        yield from _cells(path, rows)
+        return
+    key_of = itemgetter(*map(COLUMNS.index, ("timestamp", *SOURCE)))
+    seen: dict[int, tuple[int, tuple[str, ...]]] = {}
+    for line, cells in _cells(path, rows, (*COLUMNS, *others)):
+        own = cells[len(COLUMNS) :]
+        first, earlier = seen.setdefault(hash(key_of(cells)), (line, own))
+        if earlier != own:
+            for title, *pair in zip(others.values(), earlier, own, strict=True):
+                if pair[0] != pair[1] and not any(map(FRACTION.fullmatch, pair)):
+                    raise InputError(
+                        f"{path}:{line}: this row differs from line {first} in {quoted(title)}, which is no "
+                        "part of a series. Put it into the problem, or remove the column if they are repeats"
+                    )
+        yield line, cells
 
 
 def _refuse_points(path: Path, rows: Rows) -> None:
@@ -185,10 +219,10 @@ def _run(moment: datetime | None, cells: Sequence[str], hints: Hints) -> Importe
     if main_line.lower() not in ("", *TRUTHS):
         raise InputError(f"main_line is {quoted(main_line)}, and not true or false")
     return ImportedRun(
-        needed(moment or hints.date, "this row's timestamp", "--date"),
-        revision or hints.revision,
+        needed(hints.under("date", moment), "this row's timestamp", "--date"),
+        hints.under("revision", revision) or None,
         branch or None,
-        main_line=TRUTHS.get(main_line.lower(), True),
+        main_line=TRUTHS.get(main_line.lower()),
     )
 
 
@@ -204,7 +238,7 @@ def _source(cells: Sequence[str], hints: Hints) -> ImportedSeries:
     if not given["problem"]:
         raise InputError("the problem is empty")
     # The format's own default is one thread, as in a batch.
-    threads = given["threads"].removesuffix(".0") or str(hints.threads or 1)
+    threads = given["threads"].removesuffix(".0") or str(hints.over("threads", 1))
     if not (threads.isdecimal() and len(threads) < 6 and int(threads)):
         raise InputError(f"{quoted(threads)} is not a thread count")
     for name, known in CHOICES.items():
@@ -212,11 +246,11 @@ def _source(cells: Sequence[str], hints: Hints) -> ImportedSeries:
         if given[name] not in known:
             raise InputError(unknown(name, given[name], known))
     return ImportedSeries(
-        given["driver"] or hints.driver or "",
+        hints.under("driver", given["driver"]),
         given["problem"],
-        needed(given["impl"] or hints.impl, "this row's implementation", "--impl"),
-        needed(given["machine"] or hints.machine, "this row's machine", "--machine"),
-        int(threads),
+        needed(hints.under("impl", given["impl"]), "this row's implementation", "--impl"),
+        needed(hints.under("machine", given["machine"]), "this row's machine", "--machine"),
+        hints.under("threads", int(threads)),
         given["statistic"],
         given["cache"],
         given["labels"],
