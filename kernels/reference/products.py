@@ -26,6 +26,7 @@ INTEGER_SIZES = {"u8": 147, "s8": 74}  # the root mean square of a whole range
 WIDE_INTEGERS = 1000  # s16 and s32 operands stay within this, or their sums would overflow s32
 UNSATURATED_WEIGHT = 64  # two products of this and 255 fit in 16 bits
 F16_TINY = 2.0**-14
+BEYOND_F16 = 2.0**20
 SPARSE_TERMS = 16
 MANY_SUMS = 16  # with fewer rows of results, infinities and NaN need calls of their own
 SMALL_OPERATIONS = 10**7
@@ -56,7 +57,7 @@ class ProductData(Multiplied, AttributeData):
         """Edge values go with the realistic weights, so that they show a loss of precision too."""
         sets = [EXACT, *[DENSE] * (self.nonzero_share("src") < 1), TIMED]
         if is_integer(self._operand_types[0]):
-            return sets + [EDGE] * (DENSE not in sets)
+            return sets + [EDGE] * (DENSE not in sets or self.operations() < SMALL_OPERATIONS)
         count = 1 if self._rows >= MANY_SUMS else 2 + (self.operations() < SMALL_OPERATIONS)
         return sets + [DataSet(DataKind.EDGE, index) for index in range(count)]
 
@@ -133,6 +134,8 @@ class ProductData(Multiplied, AttributeData):
             values &= ~values.dtype.type(1)
         if weights and self._holds_extremes and values.size:  # one output channel has only the largest weight
             channels = values.swapaxes(0, self.weights_channel_dim)
+            if len(channels) > 3:  # and one only the lowest, so that an 8-bit dst saturates at both ends
+                channels[-2] = values.min()
             if len(channels) > 1:
                 channels[-1] = values.max()
             elif values.sum() < 0:  # a lone channel must not leave a u8 dst all zeros
@@ -162,8 +165,12 @@ class ProductData(Multiplied, AttributeData):
         share = min(SPARSE_TERMS / self.terms, 1)
         pool = self._floats("left", tensor, rng) / math.sqrt(share) * (rng.random(pool_size(tensor)) < share)
         has_f32_range = "f16" not in (*self.dt, self.acc_mode) and self.fpmath == "strict"
-        if has_f32_range and not (self.post_ops or "bia" in self.tensors() or is_integer(self.dt.dst)):
-            pool *= 2**20  # beyond the range of f16; it would hide anything that is added
+        may_overflow = self.post_ops and Waiver.SPECIAL_VALUES in data.waivers
+        if has_f32_range and not (may_overflow or is_integer(self.dt.dst)):
+            if not (self.post_ops or "bia" in self.tensors()):
+                pool *= BEYOND_F16
+            elif self._rows >= 2 or data.index:  # only one term, as it hides what is added to its sums
+                pool[:1] = BEYOND_F16
         values = filled(tensor, pool)
         if self._rows >= MANY_SUMS:
             values.flat[-1:] = np.inf  # where a kernel's tail is

@@ -73,7 +73,7 @@ def statuses(lines, name="numba", threads=(1,)):
     return counts
 
 
-def status_of(line, compute):
+def status_of(line, compute, waivers=()):
     """`compute(**tensors)` stands for a kernel. It gets them in logical order, and returns its outputs."""
 
     def prepare(problem, tensors):
@@ -84,7 +84,7 @@ def status_of(line, compute):
         return run
 
     with np.errstate(all="ignore"):
-        return check(parse(line), prepare).status
+        return check(parse(line), prepare, waivers=waivers).status
 
 
 def solved(line, threads=1, **inputs):

@@ -22,7 +22,8 @@ COMPARED = (-2, 1, 1.5, 2, 3, 4)  # few, so that equal pairs are common
 LARGEST = 3e38  # a narrower type gets its own limit, or an infinity
 # The most telling come first, as a tiny tensor never gets to the rest. Every pair of SPECIALS follows.
 PAIRS = (
-    *((np.nan, 3), (3, np.nan), (np.inf, np.inf), (-0.0, -0.0), (LARGEST, LARGEST), (-3, 0), (-np.inf, -2)),
+    *((np.nan, 3), (3, np.nan), (np.inf, np.inf), (-0.0, -0.0), (LARGEST, LARGEST), (-3, 0)),
+    *((3 - 2**-22, 3), (-np.inf, -2)),
     *((-LARGEST, LARGEST), (0, 0), (2, -np.inf), (-0.0, 0), (1e-30, 2e-30), (1 + 2**-23, 1), (-LARGEST, -1)),
 )
 SPECIALS = (np.nan, np.inf, -np.inf, 0, -0.0, LARGEST, -LARGEST, 1, -1, 2.5)
@@ -75,4 +76,6 @@ class BinaryData(Binary, PointwiseData):
             near = rest * (1 - draws.log_uniform(rng, count, 2**-26, 2**-4))
             rest = np.where(rng.random(count) < 0.5, near, draws.any_magnitude(rng, count, tensor.dtype))
             rest[np.abs(rest) < F32_TINY] = 1
+        if self.alg in COMPARISONS:  # neighbours of one value, which meet however the sides broadcast
+            rest[::4] = 3 + 2.0**-22 * rng.integers(-1, 2, len(rest[::4]))
         return self.safe_for_post_ops(draws.edges_first(shared, tensor, data.index, edges, rest), data)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...reference.attributes import AttributeData
 from ...reference.finish import finish
-from ...reference.groups.data import Pattern, holding, moments, near, patterned, sets_for, sparse
+from ...reference.groups.data import Pattern, constant_at, holding, moments, near, patterned, sets_for, sparse
 from ...reference.groups.sums import accumulator, exactly, finite, ulps_of_sum
 from ...reference.values import NON_FINITE, integers, realistic
 from ...spec.data_sets import DataSet
@@ -36,6 +36,10 @@ class PoolDriver(Pool, AttributeData):
         # all negative; averages lie around 0, so that a relu leaves half of them.
         positive = range(1, 128, 3 if self.alg == "max" else 1)
         values = np.arange(256.0) if tensor.dtype == "u8" else np.append(np.arange(-128.0, 0), positive)
+        if not self.is_forward:
+            # Only the order matters: few values make ties, and huge ones show a search that starts too high.
+            few = values[:: max(len(values) // (3 * _window_size(self)), 1)]
+            return draw(rng, tensor, few * 2.0 ** (math.frexp(self._range()[1])[1] - 8))
         if is_integer(self.dt.dst):  # a little saturates
             low, high = limits(self.dt.dst)
             values = values[(low - 16 <= values) & (values <= high + 2)]
@@ -80,7 +84,7 @@ class PoolDriver(Pool, AttributeData):
             return [holding(*NON_FINITE), sparse()]
         low, high = self._range()
         if is_integer(self.dt.src):
-            return [near(low), near(high), sparse(size=32)]
+            return [near(low), near(high), sparse(size=32), *[constant_at(low)] * (self.alg == "max")]
         if self.alg == "max":
             return [near(low), holding(np.inf), holding(-np.inf), holding(np.nan)]
         return [sparse(), near(high), holding(np.inf), holding(*NON_FINITE)]

@@ -21,7 +21,7 @@ from ...reference.groups.data import (
     sparse,
     with_element,
 )
-from ...reference.groups.sums import accumulator, add_up, exactly, finite, is_coarse, summed
+from ...reference.groups.sums import accumulator, add_up, exactly, finite, is_coarse, summed, ulps_of_sum
 from ...reference.values import filled, integers
 from ...spec.data_sets import DataSet
 from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
@@ -157,7 +157,14 @@ def _reduced(problem: Reduction, x: Array) -> Bounded:
         return Bounded(product, finite(eps(dtype) * roundings * np.abs(product)))
     if not problem.is_norm:
         total = summed(x, axes, dtype)
-        return total / loaded(problem.terms) if problem.alg == "mean" else total
+        if problem.alg == "sum":
+            return total
+        count = problem.terms
+        if count & (count - 1) and not is_integer(problem.sdt):
+            # A kernel may divide each term first, which makes exact data inexact. A dropped term still shows.
+            share = min(F32_EPS * ulps_of_sum(count), 1 / (4 * count))
+            total = Bounded(total.values, total.error + finite(share * add_up(np.abs(x), axes)))
+        return total / loaded(count)
     p = float(np.float32(problem.p))
     powers = np.abs(x) ** p if p in (1, 2) else np.abs(x, dtype=np.float64) ** p
     total = summed(powers, axes, dtype, few_values=p != 1 and is_coarse(x))

@@ -30,6 +30,8 @@ GAINS = {
     "GRU": (1.1, 0.6),
     "linear": (0.5, 0.2),
 }
+# A narrower state gets the weights of this width. A few large ones do not average out, and feed errors back.
+NARROW_STATE = 12
 MEAN, DEVIATION = 0.2, 0.55  # of inputs, states and gradients
 CELL_DEVIATION = 1.5  # of an LSTM's c, which unlike h is not confined to [-1, 1]
 MAGNIFICATION = 64  # of the edge values of a pass that nothing saturates, so that any clipping shows
@@ -69,16 +71,18 @@ def _with_edges(problem: Rnn, name: str, values: Array, rng: np.random.Generator
         return values
     timesteps, samples, channels = values.shape
     rows = values.reshape(timesteps * samples, channels)
+    order = rng.permutation(len(rows))
     if problem.saturates:
         # One outlier in a row: several could cancel, and leave a gate on its slope with their large errors.
-        chosen = rng.permutation(len(rows))[: -(-len(rows) // 2)]
+        chosen = order[: -(-len(rows) // 2)]
         outliers = log_uniform(rng, len(chosen), *OUTLIERS, signed=True)
         outliers[:1], outliers[1::8], outliers[5::8] = OUTLIERS[1] / 4, np.inf, -np.inf
         rows[chosen, rng.integers(channels, size=len(chosen))] = outliers
     elif problem.gates == 1:
         rows *= values.dtype.type(MAGNIFICATION)
     if samples > 1:  # it must reach all that follows in its own sample, and no other sample
-        rows[timesteps // 2 * samples + rng.integers(samples), rng.integers(channels)] = np.nan
+        sample = (order[0] + 1) % samples  # not that of the first outlier, which it would hide
+        rows[timesteps // 2 * samples + sample, rng.integers(channels)] = np.nan
     return rows.reshape(values.shape)
 
 
@@ -89,7 +93,9 @@ def _largest_weight(problem: Rnn, name: str) -> float:
         return math.sqrt(3 / sizes.dhc)
     kind = "LSTM" if problem.is_lstm else "GRU" if problem.is_gru else problem.activation
     layer, state = GAINS["linear" if problem.skip_nonlinear else kind]
-    return layer * math.sqrt(3 / sizes.slc) if name == "weights_layer" else state * math.sqrt(3 / sizes.sic)
+    if name == "weights_layer":
+        return layer * math.sqrt(3 / sizes.slc)
+    return state * math.sqrt(3 / max(sizes.sic, NARROW_STATE))
 
 
 def _weight_scale(problem: Rnn, of_projection: bool, largest_byte: int) -> float:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from opsweep.records import Waiver
+
 from ...reference.attributes import AttributeData
 from ...reference.compare import F32_TINY
 from ...reference.elementwise import APPROXIMATION
@@ -80,7 +82,10 @@ class SoftmaxDriver(Softmax, AttributeData):
 
     def edge_data(self, name: str, tensor: Tensor, data: DataSet) -> Array:
         if name in ("src", "diff_dst"):
-            return patterned(self._patterns(), name, tensor, (self.axis,), data)
+            edges = patterned(self._patterns(), name, tensor, (self.axis,), data)
+            if Waiver.SPECIAL_VALUES in data.waivers:  # a 1 in place of the mask would be its row's maximum
+                edges[edges == -np.inf] = limits(tensor.dtype)[0]
+            return edges
         if name != "dst":
             return super().edge_data(name, tensor, data)
         masked: list[Pattern] = [lambda _, rows: _first_half_masked(-np.abs(rows) * 4)]

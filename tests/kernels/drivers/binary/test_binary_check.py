@@ -69,3 +69,10 @@ def test_a_select_by_arithmetic_fails(shape):
 
     found = [status_of(f"--binary --alg=select {shape}", compute) for compute in (chooses, blends)]
     assert found == [Status.PASSED, Status.FAILED]
+
+
+@pytest.mark.parametrize("shape", ["1x7:1x1", "4x999:1x999", "40x999:1x1"])
+def test_a_comparison_with_a_broadcast_operand_is_exact(shape):
+    functions = np.equal, lambda a, b: np.isclose(a, b, rtol=1e-6, atol=0)
+    found = [status_of(f"--binary --alg=eq {shape}", kernel(f, "f32")) for f in functions]
+    assert found == [Status.PASSED, Status.FAILED]

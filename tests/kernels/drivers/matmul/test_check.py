@@ -5,7 +5,7 @@ import pytest
 from support.judging import solved, status_of, verdict_of
 
 from opsweep.kernels.spec.dtypes import convert
-from opsweep.records import Status
+from opsweep.records import Status, Waiver
 
 F = np.float32
 SHAPES = ["1x7:7x5", "20x64:64x9", "2x4099:4099x8"]
@@ -145,3 +145,26 @@ def test_zero_points_that_vary_leave_integer_sums_exact(points):
         assert (
             verdict_of(f"--matmul --dt=u8:s8:s32 --attr-zero-points={points} {rest}").status is Status.PASSED
         )
+
+
+@pytest.mark.parametrize("waivers", [(), (Waiver.SPECIAL_VALUES,)])
+@pytest.mark.parametrize("shape", SHAPES[1:])
+def test_a_bias_does_not_hide_the_range_of_f16(shape, waivers):
+    def kernel(most):
+        return lambda src, wei, bia, dst: {"dst": np.where(abs(src) > most, src * np.inf, src) @ wei + bia}
+
+    found = [status_of(f"--matmul --bia-dt=f32 {shape}", kernel(most), waivers) for most in (np.inf, 65504)]
+    assert found == [Status.PASSED, Status.FAILED]
+
+
+@pytest.mark.parametrize("waivers", [(), (Waiver.INT8_SATURATION,)])
+@pytest.mark.parametrize("shape", ["1x64:64x8", "17x96:96x33"])
+def test_scaled_bytes_saturate_at_both_ends(shape, waivers):
+    def kernel(low, high):
+        return lambda src, wei, wei_scales, dst: {
+            "dst": convert(np.clip(exactly(src, wei).astype(F) * wei_scales, low, high), "s8")
+        }
+
+    line = f"--matmul --dt=u8:s8:s8 --attr-scales=wei:per_oc {shape}"
+    found = [status_of(line, kernel(*ends), waivers) for ends in ((-128, 127), (-127, 127), (-128, 126))]
+    assert found == [Status.PASSED, Status.FAILED, Status.FAILED]

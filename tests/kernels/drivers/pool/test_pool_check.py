@@ -42,6 +42,7 @@ def average(problem, fault, total=pairwise):
 def gradient(problem, fault):
     def compute(src, diff_dst, diff_src):
         taps = windows(tf32(src) if fault == "tf32 src" else src, problem, -np.inf)
+        taps = np.where(taps > -np.inf, np.maximum(taps, STARTS.get(fault, -np.inf)), taps)
         winners = taps.shape[3] - 1 - taps[..., ::-1].argmax(3) if fault == "last wins" else taps.argmax(3)
         image, channel, output = np.indices(diff_dst.shape)
         dx, places = np.zeros((*src.shape[:2], src.shape[2] + 2), F), (image, channel, output + winners)
@@ -65,7 +66,7 @@ def gradient(problem, fault):
             ["f16 sum", "misses the last", "tf32", "tf32 reciprocal", "counts padding"],
         ),
         ("--alg=avg_np --dt=u8", average, ["signed", "truncates"]),
-        ("--dir=BWD_D", gradient, ["overwrites", "tf32"]),
+        ("--dir=BWD_D", gradient, ["overwrites", "tf32", "last wins"]),
     ],
 )
 def test_wrong_kernels_fail(options, kernel, faults, shape):
@@ -78,7 +79,7 @@ def test_wrong_kernels_fail(options, kernel, faults, shape):
     [
         ("--alg=max", maximum, "misses the last"),
         ("--alg=avg_np --dt=u8", average, "ties go up"),
-        ("--dir=BWD_D", gradient, "last wins"),
+        ("--dir=BWD_D", gradient, "from -1e30"),
     ],
 )
 def test_faults_that_need_many_windows_to_show(options, kernel, fault):
@@ -112,3 +113,13 @@ def test_the_gradient_is_autograds(alg, torch):
     problem = parse(f"--pool --dir=BWD_D --alg={alg} ic3ih7kh3sh2ph1")
     found = problem.reference({"src": x.detach().numpy(), "diff_dst": dy})["diff_src"]
     np.testing.assert_allclose(found.values, wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_window_may_hold_only_the_lowest_integer(shape):
+    line = f"--pool --dt=s8 {shape}"
+
+    def kernel(start):
+        return lambda src, dst: {"dst": windows(src, parse(line), start).max(3, initial=start)}
+
+    assert [status_of(line, kernel(start)) for start in (-128, -127)] == [Status.PASSED, Status.FAILED]

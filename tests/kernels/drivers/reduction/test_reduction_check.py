@@ -74,3 +74,15 @@ def test_the_accumulation_mode_admits_what_it_names():
     line = line_of("--sdt=f16 --attr-acc-mode=f16", "40x100")
     assert status_of(line, along_rows(in_f16)) is Status.PASSED
     assert status_of(line, along_rows(lambda x: sequential(x[:, :-1]))) is Status.FAILED
+
+
+@pytest.mark.parametrize("shape", ["33x100", "600x300", "14x5000"])
+def test_a_mean_may_divide_each_term_first(shape):
+    for total in (pairwise, sequential):
+        mean = along_rows(lambda x, total=total: total(x / F(x.shape[1])))
+        assert status_of(line_of("--alg=mean", shape), mean) is Status.PASSED
+
+
+def test_a_long_mean_misses_no_term():
+    mean = along_rows(lambda x: pairwise(np.delete(x, 1234, 1)) / F(x.shape[1]))
+    assert status_of(line_of("--alg=mean", "1x100000"), mean) is Status.FAILED

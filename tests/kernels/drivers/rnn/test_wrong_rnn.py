@@ -125,3 +125,16 @@ def test_a_right_kernel_passes(name, shape):
 def test_a_wrong_kernel_fails(name, shape):
     options, compute = WRONG[name]
     assert status_of(f"--rnn {options} {shape}", compute) is Status.FAILED
+
+
+def test_the_nan_does_not_hide_the_outlier_of_a_tiny_problem():
+    for shape in ("t1mb2sic3", "t2mb2sic3", "t2mb2sic4"):
+        assert status_of(f"--rnn {LSTM} {shape}", WRONG["tanh that overflows"][1]) is Status.FAILED
+
+
+def test_a_narrow_state_does_not_feed_its_roundings_back():
+    def compute(**tensors):
+        cell = lstm(keep_c=rounded("f16"), keep_h=rounded("f16"))
+        return cell(**{name: values.astype(F) for name, values in tensors.items()})
+
+    assert status_of(f"--rnn {LSTM} --cfg=f16 t300mb256sic2", compute) is Status.PASSED

@@ -3,7 +3,7 @@ import pytest
 from support.judging import parse, status_of
 from support.sums import ORDERS, F, in_f16, pairwise, tf32, unnoticed, without_last
 
-from opsweep.records import Status
+from opsweep.records import Status, Waiver
 
 SHAPES = ("1x7", "1x1000", "64x100", "8x9000")
 FAULTS = (
@@ -79,3 +79,10 @@ def test_the_gradient_is_autograds(alg, torch):
     inputs = {"dst": y.detach().numpy(), "diff_dst": dy.numpy()}
     found = parse(f"--softmax --dir=BWD_D --alg={alg} 3x5x4").reference(inputs)["diff_src"]
     np.testing.assert_allclose(found.values, wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_waiving_special_values_hides_no_wrong_maximum(shape):
+    faults = "drops NaN", "maximum misses the last"
+    found = [status_of(f"--softmax {shape}", forward(fault), [Waiver.SPECIAL_VALUES]) for fault in faults]
+    assert found == [Status.PASSED, Status.FAILED]
