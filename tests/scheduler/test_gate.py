@@ -190,6 +190,21 @@ def test_a_pair_tells_a_slow_build_from_a_slow_host(job, tmp_path, monkeypatch):
 
 
 @pytest.mark.cluster
+def test_a_control_that_no_longer_builds_leaves_a_branch_to_history(job, tmp_path):
+    repo, compiler = tmp_path / "repo", write("old-compiler", "")
+    commit(repo, paced_py=PACED_PLUGIN, pace_py="", build_sh=f"test -e {compiler.absolute()}")
+    batch = write("b.yaml", f"source: {{repo: repo, build: sh build.sh}}\nplugins: paced.py\n{CASES}")
+    job(batch)
+    compiler.unlink()
+    shutil.rmtree(make_plan(Request((str(batch),))).package.code.checkout.home)  # as on a new host
+    git(repo, "switch", "--quiet", "--create", "topic")
+    commit(repo, pace_py="SLOW = {20: 3}", build_sh="true")
+    assert job(batch, "--revision", "topic").code == 3
+    assert findings("kind", "evidence") == [("slower", "history")]
+    assert "sh build.sh" in opsweep.results().unpaired[0]
+
+
+@pytest.mark.cluster
 def test_a_merged_branch_and_a_force_push_leave_a_regression_open(job, tmp_path):
     repo, batch = tmp_path / "repo", write("b.yaml", f"source: {{repo: repo}}\nplugins: paced.py\n{CASES}")
     first = commit(repo, paced_py=PACED_PLUGIN, pace_py="")
