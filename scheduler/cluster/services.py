@@ -12,6 +12,7 @@ from typing import Any
 import dask.config
 from distributed import Scheduler, Security, Worker
 from distributed.comm.addressing import get_address_host
+from distributed.comm.core import connect
 from distributed.utils import get_ip
 
 from ...errors import InputError, Unavailable
@@ -106,6 +107,9 @@ async def _work_until_closed(address: str, security: Security | None, say: Say) 
             "it has no TLS, so any user of this host could run code here; --insecure allows that"
         )
     address = with_protocol(address, security)
+    if security:  # a Dask worker with the wrong certificates keeps trying, and says nothing
+        trial = await connect(address, CONNECT_SECONDS, **security.get_connection_args("worker"))
+        await trial.close()
     _, host = tasks.identify()
     # Left to itself, a Dask worker takes tasks on every interface, even from a scheduler on loopback.
     own = get_ip(get_address_host(address))
