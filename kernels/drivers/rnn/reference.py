@@ -20,6 +20,9 @@ REMEMBERED_TIMESTEPS = 4  # the test data makes older errors fade to nothing
 # The size of the terms that make up a state, which may cancel to far less; and that of a gradient's terms,
 # as a share of the gradients that are given.
 STATE_SIZE, GRADIENT_SHARE = 0.5, 0.17
+CELL_SIZE = (
+    1.5  # of the terms of a 16-bit c, whose roundings add up and reach h while the forget gate is open
+)
 
 
 @driver("rnn")
@@ -35,7 +38,8 @@ class RnnDriver(Rnn):
             return _gradients(network, 3 * error)  # the saved states, the saved gates, and its own rounding
         if self.is_int8:
             return {name: _quantised(network, name, values, error) for name, values in outputs.items()}
-        return {name: _within(values, error, STATE_SIZE) for name, values in outputs.items()}
+        terms = CELL_SIZE if self.is_lstm and inputs["src_iter_c"].itemsize == 2 else STATE_SIZE
+        return {name: _within(values, error, terms) for name, values in outputs.items()}
 
 
 def _depth(problem: Rnn) -> int:

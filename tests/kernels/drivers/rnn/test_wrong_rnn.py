@@ -138,3 +138,19 @@ def test_a_narrow_state_does_not_feed_its_roundings_back():
         return cell(**{name: values.astype(F) for name, values in tensors.items()})
 
     assert status_of(f"--rnn {LSTM} --cfg=f16 t300mb256sic2", compute) is Status.PASSED
+
+
+@pytest.mark.parametrize(("most", "status"), [(np.inf, Status.PASSED), (2, Status.FAILED)])
+def test_a_bf16_cell_may_round_each_operation(most, status):
+    short = rounded("bf16")
+    cell = lstm(
+        gate=lambda x: short(logistic(short(x))),
+        tanh=lambda x: short(np.tanh(short(x))),
+        keep_c=lambda c: short(c).clip(-most, most),
+        keep_h=short,
+    )
+
+    def compute(**tensors):
+        return cell(**{name: values.astype(F) for name, values in tensors.items()})
+
+    assert status_of(f"--rnn {LSTM} --cfg=bf16 t100mb16sic64slc40", compute) is status
