@@ -149,7 +149,8 @@ def has_too_many_zeros(got: Array, most: float) -> bool:
     if got.size < MIN_SIZE_TO_MISTRUST:
         return False
     flat, needed = got.ravel("K"), (1 - most) * got.size
-    return np.count_nonzero(flat[: int(3 * needed) + 1] != 0) <= needed + 1 and share_of_zeros(got) > most
+    nonzero = int(np.count_nonzero(flat[: int(3 * needed) + 1] != 0))
+    return nonzero <= needed + 1 and share_of_zeros(got) > most
 
 
 def share_of_zeros(got: Array) -> float:

@@ -27,6 +27,7 @@ PAIRS = (
     *((-LARGEST, LARGEST), (0, 0), (2, -np.inf), (-0.0, 0), (1e-30, 2e-30), (1 + 2**-23, 1), (-LARGEST, -1)),
 )
 SPECIALS = (np.nan, np.inf, -np.inf, 0, -0.0, LARGEST, -LARGEST, 1, -1, 2.5)
+ALL_PAIRS = np.array([*PAIRS, *((left, right) for left in SPECIALS for right in SPECIALS)])
 SMALL = 4096  # elements of dst, up to which further calls are cheap
 DEVIATION_FOR_INTEGERS = 40.0  # of realistic floats, if dst is an integer
 
@@ -64,10 +65,9 @@ class BinaryData(Binary, PointwiseData):
         if name not in ("src", "src1"):
             return super().edge_data(name, tensor, data)
         side, count = int(name == "src1"), pool_size(tensor)
-        pairs = np.array([*PAIRS, *((left, right) for left in SPECIALS for right in SPECIALS)])
-        edges = convert(pairs[:, side], tensor.dtype)
+        edges = convert(ALL_PAIRS[:, side], tensor.dtype)
         if not is_integer(tensor.dtype):
-            is_nan = np.isnan(pairs[:, side])
+            is_nan = np.isnan(ALL_PAIRS[:, side])
             edges[is_nan] = np.resize(draws.nans(tensor.dtype), is_nan.sum())
         # Both sides draw the same values and order. Half of the second side then lies very near the first.
         shared, rng = data.rng("both"), data.rng(name)

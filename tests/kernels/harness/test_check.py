@@ -257,3 +257,18 @@ def test_one_trial_is_in_memory_at_a_time():
     finally:
         gc.enable()
     assert alive == [False] * 3
+
+
+def test_memory_that_is_used_again_keeps_no_trace_of_an_overrun():
+    problem, overrun = Scale(shape=(1024,)), kernel(lambda tensors: element(tensors["src"], 1024).value)
+    for _ in range(2):
+        assert check(problem, overrun).reason.startswith("read past the end of src")
+        assert check(problem, kernel()).status is Status.PASSED
+
+
+def test_memory_is_not_used_again_while_a_view_of_it_is_left():
+    views = {}
+    check(Scale(shape=(1024,)), kernel(lambda tensors: views.setdefault("dst", tensors["dst"][8:])))
+    views["dst"][:] = 7
+    check(Scale(shape=(1024,)), kernel())
+    assert (views["dst"] == 7).all()
