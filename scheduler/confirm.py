@@ -26,11 +26,10 @@ class Confirmation:
         series = self.jobs.series[job]
         if not (result.timing and (earlier := self.jobs.earlier.get(series))):
             return [as_first(result) if self.jobs.has_history else result]
+        explained = replace(result, unpaired=result.unpaired or earlier.unpaired)
         assessment = Assessment(
             series,
-            without_unsound_pair(
-                replace(result, unpaired=result.unpaired or earlier.unpaired), earlier.reference
-            ),
+            without_unsound_pair(explained, earlier.reference),
             result.timing.time_ms,
             earlier.reference,
             earlier.has_same_code,

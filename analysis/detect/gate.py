@@ -45,25 +45,15 @@ def _later_fixed_regressions(database: Database, run: Row) -> list[Row]:
 
 
 def judge_gate(database: Database, run: Row, threshold: float) -> Gate:
-    columns = (
-        "series",
-        "machine",
-        "time_ms",
-        "normalised_ms",
-        "evidence",
-        "ratio",
-        "ratio_low",
-        "ratio_high",
-    )
+    columns = "series", "machine", "time_ms", "normalised_ms", "evidence", "ratio", "ratio_low", "ratio_high"
     timed = [row for row in queries.results_of(database, run["run"], columns) if row["time_ms"]]
     doubts = [] if timed else ["nothing was timed"]
 
     # A case's first time cannot be a regression. But if all of a machine's cases are new, then its name or
     # the database is probably wrong.
     known = {row["machine"] for row in timed if row["evidence"]}
-    if unjudged := sum(
-        not row["evidence"] and not (row["normalised_ms"] and row["machine"] in known) for row in timed
-    ):
+    firsts = [row for row in timed if not row["evidence"]]
+    if unjudged := sum(not (row["normalised_ms"] and row["machine"] in known) for row in firsts):
         hint = "" if run["main_line"] or run["baseline"] else "; sweep the merge base, or pass --baseline"
         doubts.append(f"no baseline for {counted(unjudged, 'timed case')}{hint}")
 

@@ -66,7 +66,7 @@ def compare_revisions(
     cases = [replace(case, mode=Mode.BOTH) if case.mode is Mode.CHECK else case for case in bench.cases]
     newer = _newer_files(bench, base)
     results = [
-        _without_unsound_pair(result, newer[result.case.impl])
+        _unpaired_if_same_code(result, newer[result.case.impl])
         for result in bench.measure(cases, bench.commit, base, threshold)
     ]
     # Where there is no pair, the earlier revision has yet to show what it makes of the case.
@@ -89,7 +89,7 @@ def _newer_files(bench: RevisionBench, base: str) -> dict[str, set[tuple[str, st
     return newer
 
 
-def _without_unsound_pair(result: Result, newer: Set[tuple[str, str]]) -> Result:
+def _unpaired_if_same_code(result: Result, newer: Set[tuple[str, str]]) -> Result:
     """After `pip install .`, or by an absolute path, both sides load the same code."""
     if not (result.pair and (names := [name for name, _ in sorted(newer & set(result.pair.control_loaded))])):
         return result
