@@ -241,7 +241,13 @@ def insert_new(connection: Connection, table: Table, rows: Sequence[Mapping[str,
 
 def insert_many(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """As `insert_new`, at twice its speed, for a table of numbers, text and bytes."""
-    columns = {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
+    insert_columns(
+        connection, table, {name: [row[name] for row in rows] for name in (rows[0] if rows else ())}
+    )
+
+
+def insert_columns(connection: Connection, table: Table, columns: Mapping[str, Sequence[Any]]) -> None:
+    """As `insert_many`, from the values of each column."""
     columns = {name: values for name, values in columns.items() if values.count(None) < len(values)}
     if not columns:
         return

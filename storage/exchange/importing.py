@@ -13,7 +13,7 @@ from ...files import unreadable
 from ...records import Revision, RunState
 from .. import runs, schema
 from ..catalogue import Catalogue, SeriesKey, host_ids
-from ..database import Database, Row, chunks, insert_many, insert_new
+from ..database import Database, Row, chunks, insert_columns, insert_new
 from ..read.hosts import machine_aliases
 from ..read.queries import results_of
 from .identity import import_uuid, stored_runs
@@ -116,10 +116,12 @@ class _Writer:
     def store(self, connection: Connection, run: int, results: Sequence[Staged]) -> None:
         if new := [row[:2] for row in results if row[:2] not in self.shared]:
             self._look_up(connection, new)
-        names = ("run_id", "noisy", *SHARED_COLUMNS, *COLUMNS)
         for some in chunks(results):
-            values = ((run, False, *self.shared[row[:2]], *row[2:]) for row in some)
-            insert_many(connection, schema.result, [dict(zip(names, row, strict=True)) for row in values])
+            series, notes, *own = zip(*some, strict=True)
+            shared = zip(*map(self.shared.__getitem__, zip(series, notes, strict=True)), strict=True)
+            columns = dict(zip((*SHARED_COLUMNS, *COLUMNS), (*shared, *own), strict=True))
+            constant = {"run_id": (run,) * len(some), "noisy": (0,) * len(some)}
+            insert_columns(connection, schema.result, constant | columns)
         if self.environments:
             found = dict.fromkeys(self.environments.get(row[:2]) for row in results)
             rows = [

@@ -90,18 +90,20 @@ class SortedReadings:
                 place,
                 series,
                 notes,
-                time_ms,
+                time_ms or "",
                 str(status),
-                clean(reason[:MAX_TEXT]),
-                clean(kernel[:MAX_TEXT]),
-                time_ms and fastest_ms,
-                time_ms and mean_ms,
-                operations and min(operations, MAX_INTEGER),
-                error,
-                waivers or None,
+                reason and clean(reason[:MAX_TEXT]),
+                kernel and clean(kernel[:MAX_TEXT]),
+                (time_ms and fastest_ms) or "",
+                (time_ms and mean_ms) or "",
+                min(operations, MAX_INTEGER) if operations else "",
+                "" if error is None else error,
+                waivers,
             )
 
-        insert = f"INSERT INTO reading VALUES (?, ?, ?{', ?' * len(COLUMNS)})"
+        # sqlite3 binds None far slower than an empty text.
+        values = ", nullif(?, '')" * len(COLUMNS)
+        insert = f"INSERT INTO reading VALUES (?, ?, ?{values})"
         return self.connection.executemany(insert, map(row, readings)).rowcount
 
     def _refuse_lookalike(self, path: Path, one: Reading, series: int) -> None:

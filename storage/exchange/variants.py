@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import repeat
 from operator import attrgetter, itemgetter
 
 import sqlalchemy as sa
@@ -47,7 +48,7 @@ def series_keys(database: Database, staging: SortedReadings) -> list[SeriesKey]:
     plain = [(key_of_case(one.case), aliases.get(one.machine, one.machine)) for one in staged]
     new: dict[object, Dated] = defaultdict(list)
     for index, moments in dated.items():
-        new[plain[index]] += [(started, staged[index].variant) for started in moments]
+        new[plain[index]] += zip(moments, repeat(staged[index].variant))
     stored = _stored_variants(database, new)
     owners = {key: _owner(sorted(readings), stored.get(key, [])) for key, readings in new.items()}
     return [
@@ -77,7 +78,7 @@ def _owner(new: Dated, stored: Dated) -> Variant:
     """
     last = max((started for started, _ in stored), default=None)
     again = [one for one in reversed(new) if last and one[0] <= last]
-    candidates = [variant for _, variant in (*stored, *again, *new)]
+    candidates = dict.fromkeys(map(itemgetter(1), (*stored, *again, *new)))
     return Variant._make(next(filter(None, values), "") for values in zip(*candidates, strict=True))
 
 
@@ -85,6 +86,5 @@ def _named(case: Case, variant: Variant, owner: Variant) -> Case:
     if variant.environment not in ("", owner.environment):
         case = replace(case, impl=f"{case.impl}-{variant.environment}")
     if variant.version not in ("", owner.version):
-        short = re.sub("^([0-9a-f]{8})[0-9a-f]{56}$", r"\1", variant.version)  # by default it is a SHA-256
-        case = replace(case, problem=f"{case.problem} (version {short})")
+        case = replace(case, problem=f"{case.problem} (version {variant.version})")
     return case

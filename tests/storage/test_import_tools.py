@@ -150,14 +150,14 @@ def test_a_branch_stays_off_the_main_line(cli, main):
 def test_naming_the_main_branch_moves_stored_runs(cli):
     for number in range(1, 17):
         pytest_run(number, "stable" if number < 9 else "idea")
-    sql_after = "SELECT count(*) FROM findings"
+    count = "SELECT count(*) FROM findings"
     assert "16 runs are off the main line" in imported(cli, "runs", *ONE)
     sql("UPDATE run SET main_line = 1, analysed = 0")  # as the first release stored them
     imported(cli, "runs", *ONE)
-    assert sql(sql_after) == [(1,)]
+    assert sql(count) == [(1,)]
     imported(cli, "runs", *ONE, "--main", "stable")
     assert set(results("branch, main_line")) == {("stable", True), ("idea", False)}
-    assert sql(sql_after) == [(0,)]
+    assert sql(count) == [(0,)]
 
 
 def test_another_python_is_another_series(cli):
@@ -331,4 +331,15 @@ def test_a_crash_shows_in_the_series_of_the_times_or_without_a_name(cli):
         ("reorder", "fastest", "crashed"),
         ("reorder", "fastest", "unchecked"),
         ("external", "fastest", "crashed"),
+    ]
+
+
+def test_variants_and_environments_on_either_database(cli, db):
+    for number, python in enumerate(["3.12.1", "3.9.2", "3.12.1"], 1):
+        imported(cli, pytest_run(number, python=python), *ONE, "--main", "main")
+    rows = cli("history", "--format", "json").rows
+    assert [(row["impl"][-3:], row["host"]) for row in rows] == [
+        ("ark", "lab"),
+        ("ark", "lab"),
+        ("3.9", "lab"),
     ]

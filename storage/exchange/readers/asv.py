@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -13,10 +13,11 @@ from opsweep.errors import InputError
 from opsweep.records import Status
 
 from .json_fields import Json, common_source, fields_of, load, numbered, thread_count
-from .reading import MS_PER_UNIT, Hints, ImportedRun, Reading, milliseconds
+from .reading import MS_PER_UNIT, Hints, ImportedRun, ImportedSeries, Reading, milliseconds
 from .spellings import YEARS
 
 MAX_COMBINATIONS = 1_000_000
+SHA_256 = re.compile("^([0-9a-f]{8})[0-9a-f]{56}$")  # of its code: the default version of a benchmark
 
 
 def read_asv(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
@@ -28,7 +29,7 @@ def read_asv(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
     facts = content["params"] | _requirements(content) | (content.get("env_vars") or {})
     host = facts.pop("machine", None)
     common = common_source(content.get("env_name", "asv"), host, _environment(content), facts, hints)
-    common, origin, seen = common._replace(threads=thread_count(hints)), str(path), Counter[str]()
+    common, origin, seen = common._replace(threads=thread_count(hints)), str(path), dict[str, int]()
     index = path.absolute().parent.parent / "benchmarks.json"
     units = _units(index, index.stat().st_mtime_ns) if index.is_file() else {}
     for name, stored in content["results"].items():
@@ -39,9 +40,10 @@ def read_asv(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
                 hints.skipped["asv benchmarks that do not measure time"] += 1
                 continue
             fields = _fields(content, name, stored)
-            variant = common.variant._replace(version=str(fields.get("version") or ""))
+            version = SHA_256.sub(r"\1", str(fields.get("version") or ""))
+            driver, _, *rest = common._replace(variant=common.variant._replace(version=version))
             for full, value in _values(name, fields):
-                source = common._replace(problem=numbered(full, seen), variant=variant)
+                source = ImportedSeries(driver, numbered(full, seen), *rest)
                 if value is None:
                     yield Reading(
                         0, run, source, None, Status.CRASHED, "asv recorded a failure", origin=origin

@@ -29,7 +29,7 @@ class _Benchmark:
 
 def read_google_benchmark(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
     """A repetition gives the mean of its iterations. The import takes the median of repetitions."""
-    context, seen = content["context"], Counter[str]()
+    context, seen = content["context"], dict[str, int]()
     # Version 1.0 wrote 2015/03/17-18:40:25.
     date = re.sub(r"^(\d{4})/(\d\d)/(\d\d)-", r"\1-\2-\3 ", context.get("date") or "")
     run = ImportedRun(started(date, hints), hints.over("revision"))

@@ -1,7 +1,6 @@
 """What the readers of other tools' JSON share."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -66,7 +65,7 @@ def thread_count(hints: Hints, own: int | None = None) -> int:
     return threads
 
 
-def numbered(name: str, seen: Counter[str]) -> str:
+def numbered(name: str, seen: dict[str, int]) -> str:
     """A file's second benchmark of one name is `NAME #2`."""
-    seen[name] += 1
-    return f"{name} #{seen[name]}" if seen[name] > 1 else str(name)
+    count = seen[name] = seen.get(name, 0) + 1
+    return f"{name} #{count}" if count > 1 else str(name)

@@ -1,6 +1,5 @@
 """The JSON of pytest-benchmark."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,7 +24,7 @@ def read_pytest_benchmark(content: Json, hints: Hints, path: Path) -> Iterator[R
     common = common_source(
         "pytest-benchmark", machine.get("node"), _python(machine), _facts(machine, content), hints
     )._replace(threads=thread_count(hints))
-    seen = Counter[str]()
+    seen = dict[str, int]()
     for one in content["benchmarks"]:
         with fields_of(name := numbered(one["fullname"], seen)):
             # A coarse clock may give the fastest round no time.
