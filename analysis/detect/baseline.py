@@ -1,6 +1,5 @@
 """The findings that need no history: planned cases with no answer, and changes from a baseline."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -19,13 +18,13 @@ from .steps import MEDIAN_ERROR
 
 def judge_without_history(database: Database, series: Mapping[int, Row], run: Row) -> FindingChanges:
     plan, answered = runs.stored_plan(database, run["id"]), runs.answered(database, run["id"])
-    unanswered = (set(plan.series) - answered) & series.keys() if plan else set()
+    unanswered = {id for id in plan.series if id not in answered and id in series} if plan else set()
     found = [Finding(id, Kind.MISSING, Basis.PLAN, run["id"]) for id in sorted(unanswered)]
     if run["baseline_id"] or not run["main_line"]:
         found += _against_baseline(database, run)
 
     changes = FindingChanges()
-    stored = read_stored(database, answered | unanswered)
+    stored = read_stored(database, [*answered, *unanswered])
     for id in answered & stored.keys():
         for old in (old for old in stored[id] if old.finding.basis is Basis.PLAN):
             if old.finding.run == run["id"]:
@@ -71,13 +70,18 @@ def _from_pair(result: Row, run: Row, threshold: float) -> Finding | None:
 def _against_baseline(database: Database, run: Row) -> list[Finding]:
     baseline, columns = run["baseline_id"], ("series", "status")
     figures = ("time_ms", "normalised_ms", "ratio", "ratio_low", "ratio_high", "evidence")
-    now = {row["series"]: row for row in queries.results_of(database, run["id"], (*columns, *figures))}
     threshold = Thresholds(**run["thresholds"]).step
-    found = [one for row in now.values() if (one := _from_pair(row, run, threshold))]
     confirmed = [
         row for row in queries.retests_of(database, run["id"]) if row["verdict"] == RetestVerdict.CONFIRMED
     ]
-    levels = read_levels(database, [row["series_id"] for row in confirmed], latest_only=True)
+    levels = read_levels(database, retested := {row["series_id"] for row in confirmed}, latest_only=True)
+    found: list[Finding] = []
+    statuses, now = {}, {}
+    for row in queries.stream_results_of(database, run["id"], (*columns, *figures)):
+        found += filter(None, [_from_pair(row, run, threshold)])
+        statuses[row["series"]] = Status(row["status"])
+        if row["series"] in retested:
+            now[row["series"]] = row
     for row in confirmed:
         id = row["series_id"]
         error = MEDIAN_ERROR * (levels[id][-1].noise if levels[id] else USUAL_NOISE)
@@ -86,10 +90,9 @@ def _against_baseline(database: Database, run: Row) -> list[Finding]:
         found.append(step_finding(id, Basis.BASELINE, (baseline, run["id"]), times, error, evidence))
     if run["main_line"]:
         return found  # status changes on the main line are found from history
-    before = defaultdict(list)
-    for row in queries.results_of(database, baseline, columns) if baseline else []:
-        before[row["series"]].append((baseline, Status(row["status"])))
-    for id, row in now.items():
-        points = [*before[id], (run["id"], Status(row["status"]))]
+    rows = queries.stream_results_of(database, baseline, columns) if baseline else ()
+    before = {row["series"]: Status(row["status"]) for row in rows}
+    for id, status in statuses.items():
+        points = ([(baseline, before[id])] if id in before else []) + [(run["id"], status)]
         found += [one for one in judge_statuses(id, points, Basis.BASELINE) if one.run == run["id"]]
     return found

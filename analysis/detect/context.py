@@ -60,15 +60,18 @@ def regroup(database: Database, run_ids: Collection[int], series: Mapping[int, R
     """Work out the groups of these runs' findings again."""
     if not run_ids:
         return
-    traits = Traits(series.values(), queries.option_defaults(database))
+    findings: dict[int, dict[tuple[str, str], dict[int, int]]] = {}  # by run, kind and basis, and series
     for run in run_ids:
-        kinds: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
-        for row in database.rows(findings_query(Filter(run=[run]))):
+        kinds = findings[run] = defaultdict(dict)
+        for row in database.stream(findings_query(Filter(run=[run]))):
             if row["run"] == run and row["series"] in series:
                 kinds[row["kind"], row["basis"]][row["series"]] = row["finding"]
-        population = runs.answered(database, run) & series.keys()
+    affected = {id for own in findings.values() for ids in own.values() for id in ids}
+    traits = Traits(series, affected, queries.option_defaults(database))
+    for run, own in findings.items():
+        population = [id for id in runs.answered(database, run) if id in series]
         with database.write() as connection:
-            for ids in kinds.values():
+            for ids in own.values():
                 groups = traits.group(ids, population)
                 write_groups(
                     connection, {text: [ids[one] for one in members] for text, members in groups.items()}

@@ -1,6 +1,7 @@
 """Whether a run may pass a CI gate."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from ...records import Basis, Evidence, Kind, RetestVerdict, SpeedVerdict, Triage
@@ -46,20 +47,27 @@ def _later_fixed_regressions(database: Database, run: Row) -> list[Row]:
 
 def judge_gate(database: Database, run: Row, threshold: float) -> Gate:
     columns = "series", "machine", "time_ms", "normalised_ms", "evidence", "ratio", "ratio_low", "ratio_high"
-    timed = [row for row in queries.results_of(database, run["run"], columns) if row["time_ms"]]
+    retests = {row["series_id"]: row for row in queries.retests_of(database, run["run"])}
+    timed: Counter[tuple[str, bool, bool]] = Counter()  # by machine, and whether judged and normalised
+    undecided = []
+    for row in queries.stream_results_of(database, run["run"], columns):
+        if row["time_ms"]:
+            timed[row["machine"], bool(row["evidence"]), bool(row["normalised_ms"])] += 1
+            undecided += [row["evidence"]] * _may_be_slower(row, retests.get(row["series"]), threshold)
     doubts = [] if timed else ["nothing was timed"]
 
     # A case's first time cannot be a regression. But if all of a machine's cases are new, then its name or
     # the database is probably wrong.
-    known = {row["machine"] for row in timed if row["evidence"]}
-    firsts = [row for row in timed if not row["evidence"]]
-    if unjudged := sum(not (row["normalised_ms"] and row["machine"] in known) for row in firsts):
+    known = {machine for machine, is_judged, _ in timed if is_judged}
+    if unjudged := sum(
+        count
+        for (machine, is_judged, is_normalised), count in timed.items()
+        if not is_judged and not (is_normalised and machine in known)
+    ):
         hint = "" if run["main_line"] or run["baseline"] else "; sweep the merge base, or pass --baseline"
         doubts.append(f"no baseline for {counted(unjudged, 'timed case')}{hint}")
 
-    retests = {row["series_id"]: row for row in queries.retests_of(database, run["run"])}
-    undecided = [row for row in timed if _may_be_slower(row, retests.get(row["series"]), threshold)]
-    if unexplained := sum(row["evidence"] == Evidence.UNCHANGED for row in undecided):
+    if unexplained := undecided.count(Evidence.UNCHANGED):
         doubts.append(
             f"{counted(unexplained, 'case')} took far longer with the same code and libraries; "
             "the cause is the host, or an input that is not recorded"

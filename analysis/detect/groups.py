@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -24,31 +25,45 @@ _EVIDENCE = {
 }
 
 
-class Traits:
-    """Which series have which traits. A set of series is an integer, with one bit for each."""
+def _traits_of(row: Row, defaults: Mapping[str, Mapping[str, str]]) -> list[Trait]:
+    options = option_values(row["problem"], defaults.get(row["driver"], {}))
+    options.pop("impl", None)  # oneDNN's filter on kernel names, not the implementation
+    types = options.get("dt", "").split(":")
+    options |= dict(zip(("src", "wei", "dst"), types, strict=True)) if len(types) == 3 else {}
+    traits = [(name, str(row[name])) for name in ("driver", "machine", "impl", "threads")]
+    return [
+        *traits,
+        *options.items(),
+        ("shape", row["problem"].rpartition(" ")[2]),
+        ("cold-cache", row["cache"]),
+    ]
 
-    def __init__(self, series: Iterable[Row], defaults: Mapping[str, Mapping[str, str]]) -> None:
-        self._bit: dict[int, int] = {}
-        self._of: dict[int, list[Trait]] = {}
-        holders: dict[Trait, list[int]] = defaultdict(list)
-        for bit, row in enumerate(series):
-            options = option_values(row["problem"], defaults.get(row["driver"], {}))
-            options.pop("impl", None)  # oneDNN's filter on kernel names, not the implementation
-            types = options.get("dt", "").split(":")
-            options |= dict(zip(("src", "wei", "dst"), types, strict=True)) if len(types) == 3 else {}
-            traits = [(name, str(row[name])) for name in ("driver", "machine", "impl", "threads")]
-            traits += options.items()
-            traits += [("shape", row["problem"].rpartition(" ")[2]), ("cold-cache", row["cache"])]
-            self._bit[row["series"]], self._of[row["series"]] = bit, traits
-            for trait in traits:
-                holders[trait].append(row["series"])
-        self._holders = holders
+
+class Traits:
+    """Which series share the traits of the `affected` ones. A set of series is an integer, with a bit for
+    each id.
+    """
+
+    def __init__(
+        self, series: Mapping[int, Row], affected: Iterable[int], defaults: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        shared: dict[Trait, Trait] = {}  # one object for each, to save memory
+        self._of = {
+            id: tuple(shared.setdefault(trait, trait) for trait in _traits_of(series[id], defaults))
+            for id in affected
+        }
+        self._holders = {trait: array("I") for trait in shared}
+        for id, row in series.items():
+            for trait in self._of.get(id) or _traits_of(row, defaults):
+                if trait in shared:
+                    self._holders[trait].append(id)
+        self._bits = max(series, default=0) + 1
         self._sets: dict[Trait, int] = {}
 
     def _set(self, series: Iterable[int]) -> int:
-        digits = bytearray(b"0" * len(self._bit))
+        digits = bytearray(b"0" * self._bits)
         for one in series:
-            digits[self._bit[one]] = ord("1")
+            digits[one] = ord("1")
         return int(digits, 2)
 
     def _with(self, trait: Trait) -> int:
@@ -58,7 +73,7 @@ class Traits:
 
     def group(self, affected: Collection[int], population: Collection[int]) -> dict[str, list[int]]:
         """Greedy set cover: a few descriptions that together fit all affected series, and few others."""
-        everyone, hit = self._set({*population, *affected}), self._set(affected)
+        everyone, hit = self._set([*population, *affected]), self._set(affected)
         groups: dict[str, list[int]] = defaultdict(list)
         left = list(affected)
         while left:

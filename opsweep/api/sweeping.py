@@ -231,7 +231,7 @@ def _unsolved(database: Database, run: int) -> list[str]:
     where = Filter(status=[Status.UNSUPPORTED, Status.INVALID, Status.MISTRUSTED])
     reasons = Counter(
         (row["status"], row["reason"])
-        for row in queries.results_of(database, run, ("status", "reason"), where)
+        for row in queries.stream_results_of(database, run, ("status", "reason"), where)
     )
     return [
         f"{count:,} {status}: {printable(reason or '')}" for (status, reason), count in reasons.most_common(5)

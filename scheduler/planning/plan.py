@@ -13,6 +13,7 @@ from ...errors import InputError, at, unknown
 from ...kernels.harness.plugins import load_registry
 from ...kernels.harness.registry import Registry
 from ...records import Case, Launch, Mode, Revision, Thresholds
+from ...storage.database import chunks
 from ...units import Words, words
 from ..revisions.git import Repository, open_repository
 from ..revisions.versions import CodeUnderTest, Recipe
@@ -119,7 +120,8 @@ class SweepPlan:
         """Covers all that must be unchanged for a run to be resumed."""
         cases = (f"{case.problem} {case.impl} {case.threads} {case.cache} {case.mode}" for case in self.cases)
         versions = (version.identity for version in self.code.versions.values())
-        return digest_of(self.provenance.work_trees, self.code.kernels.digest, *versions, "\n".join(cases))
+        parts = (digest_of("\n".join(some)) for some in chunks(cases))
+        return digest_of(self.provenance.work_trees, self.code.kernels.digest, *versions, *parts)
 
     @property
     def thresholds(self) -> Thresholds:

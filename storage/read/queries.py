@@ -1,8 +1,9 @@
 """Queries on results. Each returns plain rows."""
 
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from operator import itemgetter
 from typing import Any
@@ -140,8 +141,17 @@ def results_of(
     database: Database, run_id: int, columns: Sequence[str], where: Filter = EVERYTHING
 ) -> list[Row]:
     """Some columns of one run's results."""
-    query = _select(_columns(columns))
-    return database.rows(query.where(result.c.run_id == run_id, *replace(where, run=()).on_result()))
+    return database.rows(_results_of(run_id, columns, where))
+
+
+def stream_results_of(
+    database: Database, run_id: int, columns: Sequence[str], where: Filter = EVERYTHING
+) -> Iterator[Row]:
+    return database.stream(_results_of(run_id, columns, where))
+
+
+def _results_of(run_id: int, columns: Sequence[str], where: Filter) -> Select[Any]:
+    return _select(_columns(columns)).where(result.c.run_id == run_id, *replace(where, run=()).on_result())
 
 
 def times_of(database: Database, run_id: int, series_ids: Sequence[int] = ()) -> dict[int, float]:
@@ -207,9 +217,33 @@ def _series_query(where: Filter) -> Select[Any]:
     return query.where(*where.on_series()).order_by(series.c.id)
 
 
-def all_series(database: Database) -> dict[int, Row]:
-    query = _series_query(EVERYTHING).add_columns(series.c.machine_id)
-    return {row["series"]: row for row in database.rows(query)}
+class SeriesRows(Mapping[int, Row]):
+    """By id. Each row is made when asked for, as a million of them would take a gigabyte."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self._problems: dict[int, str] = {}
+        self._others: dict[int, Row] = {}  # the other columns, which many series share
+        shared: dict[tuple[Any, ...], Row] = {}
+        for row in rows:
+            id, text = row.pop("series"), row.pop("problem")
+            self._problems[id] = sys.intern(text)  # a sweep's cases hold the same texts
+            self._others[id] = shared.setdefault(tuple(row.values()), row)
+
+    def __getitem__(self, id: int) -> Row:
+        return {"series": id, "problem": self._problems[id], **self._others[id]}
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._problems
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._problems)
+
+    def __len__(self) -> int:
+        return len(self._problems)
+
+
+def all_series(database: Database) -> SeriesRows:
+    return SeriesRows(database.stream(_series_query(EVERYTHING).add_columns(series.c.machine_id)))
 
 
 def list_series(database: Database, where: Filter) -> list[Row]:

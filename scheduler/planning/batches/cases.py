@@ -1,6 +1,7 @@
 """Expand a batch's entries to cases without duplicates, and filter them."""
 
 import itertools
+import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -60,7 +61,8 @@ def _cases_of(entry: Entry, settings: CaseSettings) -> Iterator[Case]:
         labels = (str(grid.label).strip('"'),) if grid.label else ()
         case = partial(Case, labels=labels, mode=settings.mode, timeout=settings.timeout)
         for problem in grid.problems():
-            yield from (case(problem.text, *way, driver=problem.driver) for way in ways)
+            text = sys.intern(problem.text)  # the analysis reads the same texts from the database
+            yield from (case(text, *way, driver=problem.driver) for way in ways)
 
 
 def matching(cases: list[Case], pattern: str | None) -> list[Case]:
