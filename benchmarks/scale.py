@@ -1,6 +1,6 @@
 """The harness alone: many trivial cases, and many workers.
 
-python benchmarks/scale.py [cases] [workers]
+python benchmarks/scale.py [cases] [workers] [million]
 """
 
 import sys
@@ -47,7 +47,8 @@ def sweep(folder, impl, count, *more):
     return done
 
 
-for count in (10_000, 100_000) if "cases" in (sys.argv[1:] or ["cases"]) else ():
+counts = [10_000, 100_000] * ("cases" in (sys.argv[1:] or ["cases"])) + [1_000_000] * ("million" in sys.argv)
+for count in counts:
     with scratch() as folder:
         done = sweep(folder, "copy", count)
     report(

@@ -17,6 +17,10 @@ MAX_PAUSE_SECONDS = 0.05
 MAX_TICK_SECONDS = 1
 
 
+class GaveUp(Unavailable):
+    """A wait has outlasted the patience that applies."""
+
+
 class Stopwatch:
     """Read it at least once a second. A longer gap means that this process was itself suspended, and counts
     as one second, so that nobody else is blamed for it.
@@ -58,10 +62,10 @@ class Wait:
         self._stopwatch, self._is_told = Stopwatch(), False
 
     def check(self) -> float:
-        """The seconds so far. Raises Unavailable if they are too many."""
+        """The seconds so far. Raises GaveUp if they are too many."""
         seconds, patience = self._stopwatch.read(), _patience.get()
         if patience.has_run_out(seconds):
-            raise Unavailable(f"gave up waiting for {self._what}{self._details()}")
+            raise GaveUp(f"gave up waiting for {self._what}{self._details()}")
         if seconds > NOTICE_SECONDS and not self._is_told:
             self._is_told = True
             patience.say(f"Waiting for {self._what}{self._details()}.")

@@ -53,7 +53,11 @@ def open_bench(
     needs = replace(requirements_of(plan, connection, [machine] if machine else (), {}), probe=False)
     if not connection.scheduler:
         needs = replace(needs, machines=(), tags=())
-    with connect(connection) as client, WorkerPool(client, needs, observer.say, stop) as pool:
+    with (
+        stop.patience(observer).applied(),
+        connect(connection) as client,
+        WorkerPool(client, needs, observer.say, stop) as pool,
+    ):
         try:
             pool.wait_for_workers()
         except BuildFailed as failure:

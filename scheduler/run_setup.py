@@ -1,46 +1,35 @@
 """Create a run in the database, or reopen one to resume it, and list the jobs that it has left."""
 
-from collections.abc import Mapping
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
+from functools import cached_property
 
-from ..analysis.references import Reference, read_references
-from ..errors import InputError, Unavailable
-from ..records import ALL_THREADS, Case, CodeVersion, Mode
-from ..storage import controls, runs, schema
-from ..storage.catalogue import Catalogue, store_defaults
-from ..storage.database import Database, Row
+from ..errors import InputError
+from ..records import ALL_THREADS, Case, Mode
+from ..storage import runs, schema
+from ..storage.catalogue import SeriesKey
+from ..storage.database import Database, chunks
 from ..storage.levels import read_placements
 from ..storage.read import hosts
+from ..storage.spool import Spool, keep_aliases, kept_aliases
+from ..storage.writes import Beginning, store_beginning
 from .cluster.connection import Connection
 from .cluster.measurement import Control, Job
 from .cluster.pool import Requirements, WorkerPool
+from .earlier import Earlier, EarlierBySeries
 from .planning.jobs import machine_cores, placed_cases, requirements_of
 from .planning.plan import SweepPlan
 
 
-@dataclass(frozen=True, slots=True)
-class Earlier:
-    """What a series is compared with, and whether its control's code can be run beside today's."""
-
-    reference: Reference
-    versions: Mapping[str, str]  # that the control had on its own night
-    has_same_code: bool = False
-    control: Control | None = None
-    unpaired: str = ""  # why other code is no `control`
-
-    def other_versions(self, versions: Mapping[str, str], host: str) -> list[str]:
-        """The names of those that differ from the control's. Another host's Linux is part of that host."""
-        names = [name for name, value in versions.items() if self.versions.get(name, value) != value]
-        return [name for name in names if name != "linux" or host == self.reference.control.host]
-
-
 @dataclass(frozen=True)
 class RunJobs:
-    run: int
-    series: Mapping[Job, int]  # the jobs that are left, with their series
+    run: int | None  # None if it begins without its database
+    series: Mapping[Job, int]  # the jobs that are left, with their series (0 without a database)
     earlier: Mapping[int, Earlier]  # by series, for those that have been timed before
     has_history: bool  # False for a run off the main line that has no baseline
+    unpaired: Mapping[str, int]  # how many series have other code that cannot be run, by the reason
 
 
 @dataclass(frozen=True)
@@ -68,100 +57,117 @@ class RunSetup:
         return plan.repository.history_notice(earlier[0]["revision"] or "", plan.revision.name)
 
     def needs(self, connection: Connection, stored: runs.StoredPlan | None) -> Requirements:
-        named = list(stored.machines) if stored else []
-        needs = requirements_of(self.plan, connection, named, hosts.machine_aliases(self.database))
-        needs = replace(needs, known_cores=hosts.machine_cores(self.database))
-        if all(case.threads != ALL_THREADS for case in self.plan.cases):
-            return needs
-        return replace(needs, awaited=set(needs.machines) - needs.known_cores.keys())
+        keep_aliases(self.database, aliases := hosts.machine_aliases(self.database))
+        needs = requirements_of(self.plan, connection, list(stored.machines) if stored else [], aliases)
+        return self._with_cores(needs, hosts.machine_cores(self.database))
 
-    def new_run(self) -> runs.NewRun:
+    def needs_in_outage(self, connection: Connection) -> Requirements:
+        return self._with_cores(requirements_of(self.plan, connection, [], kept_aliases(self.database)), {})
+
+    def _with_cores(self, needs: Requirements, known: Mapping[str, int]) -> Requirements:
+        needs_cores = any(case.threads == ALL_THREADS for case in self.plan.cases)
+        awaited = set(needs.machines) - known.keys() if needs_cores else set()
+        return replace(needs, known_cores=known, awaited=awaited)
+
+    @cached_property
+    def _new_run(self) -> runs.NewRun:
         plan = self.plan
-        baseline = self.baseline or runs.run_at_nearest(self.database, plan.revision.ancestors, plan.name)
-        filtered = plan.request.is_filtered
-        new = runs.NewRun(plan.name, plan.revision, "sweep", filtered, baseline, plan.thresholds)
-        repository, commit = plan.repository, plan.revision.name
-        if not plan.revision.replaced_at:  # it comes last, even if this host's clock is slow
-            return replace(new, between=(max(runs.run_places(self.database).values(), default=None), None))
-        if not (repository and repository.find(commit) == commit):
-            return new
-        # Commit dates can be wrong, and a commit may be pushed long after it was made.
-        older = repository.words("rev-list", "--first-parent", commit)
-        newer = repository.words("rev-list", "--ancestry-path", f"^{commit}", *repository.main_refs)
-        return replace(new, between=runs.places_around(self.database, set(older), set(newer)))
+        return runs.NewRun(
+            plan.name, plan.revision, "sweep", plan.request.is_filtered, self.baseline, plan.thresholds
+        )
 
-    def begin(self, pool: WorkerPool, stored: runs.StoredPlan | None) -> RunJobs:
-        """Store the run, its plan and its code."""
-        plan, database = self.plan, self.database
-        # A machine class that has no worker yet is assumed to have the cores that it had before.
-        cores = hosts.machine_cores(database) | machine_cores(pool.hosts)
-        machines = {
-            name: (stored and stored.machines.get(name)) or cores.get(name, 0)
-            for name in sorted(pool.machines)
-        }
-        keys = list(placed_cases(plan.cases, {name: count or 1 for name, count in machines.items()}))
-        drivers = {case.driver for case in plan.cases}
-        request = plan.request.anchored()
+    @property
+    def uuid(self) -> str:
+        return (
+            str(runs.run_column(self.database, self.resumed, "uuid")) if self.resumed else self._new_run.uuid
+        )
+
+    def beginning(self, machines: Mapping[str, int]) -> Beginning:
+        """This reads nothing from the database."""
+        plan, request = self.plan, self.plan.request.anchored()
         if plan.settings.source:  # resume at the same commit; plugin paths stay relative to its checkout
             request = replace(request, revision=plan.revision.name, plugins=plan.request.plugins)
         timed = {case.impl for case in plan.cases if case.mode is not Mode.CHECK}
-        versions = {impl: plan.code.versions[impl] for impl in timed}
-        new, snapshots = self.new_run(), plan.code.snapshots() if timed else {}
-        with database.write() as connection:
-            run = self.resumed or runs.begin_run(connection, new)
-            runs.beat(connection, run)
-            ids = Catalogue().series_ids(connection, keys)
-            store_defaults(connection, plan.registry.option_defaults(drivers))
-            row = runs.StoredPlan(asdict(request), plan.digest, machines, sorted(set(ids)), plan.standalone)
-            runs.store_plan(connection, run, row)
-            controls.store_code(connection, run, versions)
-            for digest in {
-                digest for one in versions.values() for digest in one.snapshots
-            } & snapshots.keys():
-                controls.store_snapshot(connection, digest, snapshots[digest])
-        answered = runs.answered(database, run)
-        return self._jobs(run, {id: key for key, id in zip(keys, ids, strict=True) if id not in answered})
-
-    def _jobs(self, run: int, left: Mapping[int, tuple[Case, str]]) -> RunJobs:
-        plan, row = self.plan, runs.find_run(self.database, run)
-        placements = read_placements(self.database, left)
-        earlier = self._earlier(
-            row, {id: case.impl for id, (case, _) in left.items() if case.mode is not Mode.CHECK}
+        beginning = Beginning(
+            self._new_run,
+            runs.StoredPlan(asdict(request), plan.digest, machines, [], plan.standalone),
+            plan.registry.option_defaults({case.driver for case in plan.cases}),
+            {impl: plan.code.versions[impl] for impl in timed},
         )
-        job_of = partial(Job, max_rounds=plan.settings.rounds, threshold=plan.thresholds.step)
-        series = {}
-        for id, (case, machine) in left.items():
-            host, cost_ms = placements.get(id, (None, None))
-            launch, package = plan.launches[case.impl], plan.code.packages[case.impl]
-            control = earlier[id].control if id in earlier else None
-            series[job_of(case, machine, launch, package, host=host, cost_ms=cost_ms, control=control)] = id
-        return RunJobs(run, series, earlier, bool(row["main_line"] or row["baseline"]))
+        repository, commit = plan.repository, plan.revision.name
+        if not (plan.revision.replaced_at and repository and repository.find(commit) == commit):
+            return beginning
+        # Commit dates can be wrong, and a commit may be pushed long after it was made.
+        older = repository.words("rev-list", "--first-parent", commit)
+        newer = repository.words("rev-list", "--ancestry-path", f"^{commit}", *repository.main_refs)
+        return replace(beginning, older=older, newer=newer)
 
-    def _earlier(self, run: Row, impls: Mapping[int, str]) -> dict[int, Earlier]:
-        """`impls` has the implementation of each series that is to be timed."""
-        code, references = self.plan.code, read_references(self.database, impls, run)
-        control_runs = {one.control.run for one in references.values()}
-        old_code = controls.read_code(self.database, control_runs)
-        environments = hosts.environments(self.database, control_runs)
+    def last_in_history(self, beginning: Beginning) -> Beginning:
+        """A run of the newest code that begins now comes last, even if this host's clock is slow."""
+        if self.plan.revision.replaced_at:
+            return beginning
+        last = max(runs.run_places(self.database).values(), default=None)
+        return replace(beginning, new=replace(beginning.new, between=(last, None)))
 
-        @cache
-        def restored(version: CodeVersion) -> tuple[Control | None, str]:
-            try:
-                package, launch = code.restore(version, partial(controls.read_snapshot, self.database))
-            except Unavailable as error:
-                return None, str(error)
-            return Control(launch, package), ""
+    def machines(self, pool: WorkerPool, stored: runs.StoredPlan | None) -> dict[str, int]:
+        """With their cores. A class that has no worker yet is assumed to have those that it had before."""
+        cores = {**pool.needs.known_cores, **machine_cores(pool.hosts)}
+        return {
+            name: (stored and stored.machines.get(name)) or cores.get(name, 0)
+            for name in sorted(pool.machines)
+        }
 
-        def earlier(impl: str, reference: Reference) -> Earlier:
-            old = reference.control
-            versions, version = (
-                environments.get((old.run, old.host or "", impl), {}),
-                old_code.get((old.run, impl)),
+    def _keys(self, beginning: Beginning) -> Iterator[SeriesKey]:
+        machines = beginning.plan.machines
+        return placed_cases(self.plan.cases, {name: count or 1 for name, count in machines.items()})
+
+    def _snapshots(self, beginning: Beginning) -> dict[str, bytes]:
+        named = {digest for version in beginning.code.values() for digest in version.snapshots}
+        snapshots = self.plan.code.snapshots() if named else {}
+        return {digest: snapshots[digest] for digest in named & snapshots.keys()}
+
+    def begin_in_outage(self, beginning: Beginning, spool: Spool) -> RunJobs:
+        """With no history to go by, no result gets a verdict, and so no series' control moves."""
+        spool.begin(beginning, self._keys(beginning), self._snapshots(beginning))
+        return RunJobs(None, {self._job(*key): 0 for key in self._keys(beginning)}, {}, False, {})
+
+    def begin(self, beginning: Beginning) -> RunJobs:
+        """Store the run, its plan and its code. History is read a part at a time, to save memory."""
+        database, keys, snapshots = self.database, self._keys(beginning), self._snapshots(beginning)
+        run, ids = store_beginning(database, self.last_in_history(beginning), keys, snapshots, self.resumed)
+        row, done = runs.find_run(database, run), runs.answered(database, run)
+        series, earlier = {}, EarlierBySeries(database, self.plan.code, row)
+        unpaired: Counter[str] = Counter()
+        for some in chunks(zip(ids, self._keys(beginning), strict=True)):
+            left = {id: key for id, key in some if id not in done}
+            placements = read_placements(database, left)
+            found = earlier.read(
+                {id: case.impl for id, (case, _) in left.items() if case.mode is not Mode.CHECK}
             )
-            if version is None:
-                return Earlier(reference, versions, unpaired=f"the code of run {old.run} was not recorded")
-            if version == code.versions[impl]:
-                return Earlier(reference, versions, has_same_code=True)
-            return Earlier(reference, versions, False, *restored(version))
+            unpaired.update(one.unpaired for one in found.values() if one.unpaired)
+            for id, key in left.items():
+                host, cost_ms = placements.get(id, (None, None))
+                control = found[id].control if id in found else None
+                series[self._job(*key, host and sys.intern(host), cost_ms, control)] = id
+        return RunJobs(run, series, earlier, bool(row["main_line"] or row["baseline"]), unpaired)
 
-        return {id: earlier(impls[id], reference) for id, reference in references.items()}
+    def _job(
+        self,
+        case: Case,
+        machine: str,
+        host: str | None = None,
+        cost_ms: float | None = None,
+        control: Control | None = None,
+    ) -> Job:
+        plan = self.plan
+        return Job(
+            case,
+            machine,
+            plan.launches[case.impl],
+            plan.code.packages[case.impl],
+            host,
+            cost_ms=cost_ms,
+            max_rounds=plan.settings.rounds,
+            control=control,
+            threshold=plan.thresholds.step,
+        )

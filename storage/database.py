@@ -7,8 +7,9 @@ import shutil
 import sqlite3
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..errors import InputError, Unavailable, quoted, without_passwords
 from ..files import MEGABYTE
 from ..paths import cache_folder
 from ..patterns import TOO_SLOW, finds
+from ..waiting import Wait, file_lock
 from .damage import damaged_columns
 from .migrations import VERSION_TABLE, VERSIONS, upgrade
 
@@ -30,6 +32,7 @@ Row = dict[str, Any]
 DEFAULT = "opsweep.db"
 BUSY_SECONDS = 120
 CONNECT_SECONDS = 10
+SILENCE_SECONDS = 2  # after this long without an answer, a server is asked whether it is alive
 WRITE_LOCK = 0x6F70_7377  # PostgreSQL's advisory lock: writers take turns there too, and cannot deadlock
 READ_ONLY_SESSION = "25006"  # PostgreSQL's SQLSTATE
 _UNLOCKED = "unlocked"  # on a connection that takes no locks: when its file had last been written
@@ -44,6 +47,10 @@ class NoDatabase(InputError):
 
 class DatabaseFull(Unavailable):
     """Unlike an outage, this does not pass by itself."""
+
+
+class DatabaseDown(Unavailable):
+    """The server does not answer. A wrong password or name is no outage."""
 
 
 def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
@@ -94,7 +101,41 @@ class Database:
             )
         except ImportError:
             raise InputError("PostgreSQL needs its driver: pip install 'opsweep[postgres]'") from None
+        sa.event.listen(self.engine, "do_connect", self._connect_to_postgres)
         sa.event.listen(self.engine, "connect", _set_up_postgres)
+
+    def _connect_to_postgres(self, dialect: Any, _: object, words: list[Any], options: dict[str, Any]) -> Any:
+        """A frozen server's system still answers keepalives, so a statement would wait for ever."""
+        psycopg = dialect.loaded_dbapi
+        connection = psycopg.connect(*words, **options)
+
+        def raise_if_frozen() -> None:
+            """A server that is only busy takes new connections, or turns them down."""
+            with suppress(psycopg.Error):
+                try:
+                    return psycopg.connect(*words, **options).close()  # type: ignore[no-any-return]
+                except psycopg.errors.ConnectionTimeout:
+                    raise DatabaseDown(f"{self.name} has stopped answering") from None
+
+        def watched(exchange: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+            """psycopg resumes an exchange ten times a second, whether or not the server has answered."""
+            wait, next_probe = Wait(f"an answer from {self.name}"), float(SILENCE_SECONDS)
+            try:
+                wanted = next(exchange)
+                while True:
+                    if not (ready := (yield wanted)) and (seconds := wait.check()) > next_probe:
+                        raise_if_frozen()
+                        next_probe = seconds + CONNECT_SECONDS
+                    wanted = exchange.send(ready)
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            except Unavailable as error:
+                connection.pgconn.finish()
+                raise psycopg.OperationalError(error) from error
+
+        unwatched = connection.wait
+        connection.wait = lambda exchange, *more, **named: unwatched(watched(exchange), *more, **named)
+        return connection
 
     def __enter__(self) -> Self:
         return self
@@ -127,8 +168,11 @@ class Database:
         with self.connect() as connection:
             if self.path:
                 connection.exec_driver_sql(f"PRAGMA foreign_keys = {foreign_keys}")
-            connection.exec_driver_sql(
-                "BEGIN IMMEDIATE" if self.path else f"SELECT pg_advisory_xact_lock({WRITE_LOCK})"
+            wait = Wait(f"another process that is writing to {self.name}")
+            wait.until(
+                partial(_begin_if_free, connection, wait)
+                if self.path
+                else _advisory_lock(connection, WRITE_LOCK)
             )
             yield connection
             connection.commit()
@@ -136,14 +180,13 @@ class Database:
     @contextmanager
     def analysis_lock(self) -> Iterator[None]:
         """Analyses take turns, as each builds on the last one's levels. Writers go on meanwhile."""
+        what = f"another analysis of {self.name}"
         if self.path:
-            from filelock import FileLock  # readers never need it
-
-            with FileLock(f"{self.path}-analysis", timeout=-1):
+            with file_lock(Path(f"{self.path}-analysis"), what):
                 yield
             return
         with self.connect() as connection:
-            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITE_LOCK + 1})")
+            Wait(what).until(_advisory_lock(connection, WRITE_LOCK + 1))
             yield
 
     @contextmanager
@@ -162,7 +205,9 @@ class Database:
                 raise DatabaseFull(f"{self.name}: its disk is full; what was stored is safe") from None
             if "user-defined function raised" in str(error.orig):  # SQLite drops the cause
                 raise InputError(f"the regular expression {TOO_SLOW}") from None
-            raise Unavailable(self._explain(error)) from None
+            if isinstance(cause := getattr(error.orig, "__cause__", None), Unavailable):
+                raise cause from None
+            raise (DatabaseDown if self._is_down(error) else Unavailable)(self._explain(error)) from None
         except exc.DBAPIError as error:
             is_refused = re.match("permission denied|invalid regular expression", str(error.orig))
             if is_refused or type(error.orig) is sqlite3.DatabaseError:
@@ -172,6 +217,15 @@ class Database:
                     f"{self.name} is read-only, as a standby or a reader's role is, and this command writes"
                 ) from None
             raise
+
+    def _is_down(self, error: exc.DBAPIError) -> bool:
+        if state := getattr(error.orig, "sqlstate", None):
+            return bool(state.startswith(("08", "57P")))  # a broken connection, or a shutdown
+        # A failure to connect has no SQLSTATE.
+        is_refusal = re.search(
+            r"FATAL: (?! *(the database system|terminating|sorry))|no password", str(error.orig)
+        )
+        return not (self.path or is_refusal)
 
     def _is_full(self, error: exc.DBAPIError) -> bool:
         if not self.path:
@@ -218,6 +272,25 @@ class Database:
         if tables and self.path:
             raise InputError(f"{self.name} is some other program's database")
         return None
+
+
+def _advisory_lock(connection: Connection, key: int) -> Callable[[], object]:
+    return lambda: connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({key})").scalar()
+
+
+def _begin_if_free(connection: Connection, wait: Wait) -> bool:
+    """SQLite's own wait for the lock would be silent, and deaf to signals."""
+    connection.exec_driver_sql("PRAGMA busy_timeout = 0")
+    try:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    except exc.OperationalError as error:
+        is_busy = getattr(error.orig, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+        if not is_busy or wait.check() > BUSY_SECONDS:
+            raise
+        return False
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+    return True
 
 
 def rows_of(connection: Connection, query: Executable) -> list[Row]:
@@ -320,8 +393,11 @@ def _set_up_postgres(connection: Any, _: object) -> None:
 
 
 def open_database(address: str | os.PathLike[str] | None = None, *, create: bool = False) -> Database:
+    return made_ready(Database(address), create=create)
+
+
+def made_ready(database: Database, *, create: bool) -> Database:
     """Only a command that writes results may create a database, or bring an older one up to date."""
-    database = Database(address)
     if database.path and not database.path.is_file():
         if not create or database.path.is_dir():
             raise NoDatabase(
@@ -345,12 +421,10 @@ def open_database(address: str | os.PathLike[str] | None = None, *, create: bool
 
 
 def _migrate(database: Database) -> None:
-    from filelock import FileLock  # readers never need it
-
     if database.path:
         # With a write-ahead log, readers never block the writer. SQLite does not wait for the lock
         # that this switch needs, so two sweeps that create one database take turns here.
-        with FileLock(cache_folder() / "create.lock"), database.connect() as connection:
+        with file_lock(cache_folder() / "create.lock", "a new database"), database.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     # To alter a table SQLite copies and drops it, and with foreign keys on that would delete its children.
     with database.write(foreign_keys=False) as connection:

@@ -261,6 +261,11 @@ def mark_analysed(connection: Connection, ids: Collection[int]) -> None:
         connection.execute(schema.run.update().where(run.id.in_(some)).values(analysed=True))
 
 
+def has_late_results(connection: Connection, id: int) -> bool:
+    """Whether some came after the run was closed as abandoned."""
+    return connection.scalar(sa.select(run.counts).where(run.id == id)) not in (None, _counts(connection, id))
+
+
 def mark_changed(connection: Connection, id: int) -> None:
     """Results have been added to a run from elsewhere."""
     recount(connection, [id])

@@ -1,16 +1,34 @@
 """Store a run's results, probes and retests. Every write is idempotent."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from ..records import Environment, Host, HostShift, Judgement, Probe, Result, Retest, RunState, Timing
-from . import schema
-from .catalogue import Catalogue, describe_machines, host_ids, loaded_ids, machine_ids
-from .database import Row, clean, insert_many, insert_new
-from .runs import end_run
+from ..records import (
+    CodeVersion,
+    Environment,
+    Host,
+    HostShift,
+    Judgement,
+    Probe,
+    Result,
+    Retest,
+    RunState,
+    Timing,
+)
+from . import controls, runs, schema
+from .catalogue import (
+    Catalogue,
+    SeriesKey,
+    describe_machines,
+    host_ids,
+    loaded_ids,
+    machine_ids,
+    store_defaults,
+)
+from .database import Database, Row, chunks, clean, insert_many, insert_new
 from .schema import pack_rounds
 
 MAX_TEXT = 20_000
@@ -27,6 +45,49 @@ class Delivery:
     retests: list[Retest] = field(default_factory=list)
     shifts: list[HostShift] = field(default_factory=list)  # only in files that version 0.1.0 spooled
     ending: tuple[RunState, str] | None = None  # with a message
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """All that a sweep stores before its first result, but for its cases and snapshots."""
+
+    new: runs.NewRun
+    plan: runs.StoredPlan  # as yet without its series
+    defaults: Mapping[str, Mapping[str, str]]  # of each driver's options
+    code: Mapping[str, CodeVersion]  # by implementation
+    # For an older commit of the main line, the commits before it and after it.
+    older: Sequence[str] = ()
+    newer: Sequence[str] = ()
+
+    def placed(self, database: Database) -> runs.NewRun:
+        """The run, with its baseline and its place in history."""
+        new = self.new
+        ancestors = new.revision.ancestors if new.revision else ()
+        new = replace(new, baseline=new.baseline or runs.run_at_nearest(database, ancestors, new.batch))
+        if not self.older:
+            return new
+        return replace(new, between=runs.places_around(database, set(self.older), set(self.newer)))
+
+
+def store_beginning(
+    database: Database,
+    beginning: Beginning,
+    keys: Iterable[SeriesKey],
+    snapshots: Mapping[str, bytes],
+    resumed: int | None = None,
+) -> tuple[int, list[int]]:
+    """The run's number, and the series of each key."""
+    new = beginning.placed(database)
+    with database.write() as connection:
+        run = resumed or runs.begin_run(connection, new)
+        ids = [id for some in chunks(keys) for id in Catalogue().series_ids(connection, some)]
+        store_defaults(connection, beginning.defaults)
+        runs.store_plan(connection, run, replace(beginning.plan, series=sorted(set(ids))))
+        controls.store_code(connection, run, beginning.code)
+        for digest, archive in snapshots.items():
+            controls.store_snapshot(connection, digest, archive)
+        runs.beat(connection, run)
+    return run, ids
 
 
 def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Delivery) -> None:
@@ -57,7 +118,7 @@ def store(connection: Connection, catalogue: Catalogue, run: int, delivery: Deli
             .values(shift=one.shift, pulse_ms=one.pulse_ms, notice=one.notice or None)
         )
     if delivery.ending:
-        end_run(connection, run, *delivery.ending)
+        runs.end_run(connection, run, *delivery.ending)
 
 
 def _store_retests(connection: Connection, catalogue: Catalogue, run: int, retests: Sequence[Retest]) -> None:
@@ -88,12 +149,12 @@ def _store_results(
         for id, label, result in zip(series, labels, results, strict=True)
     ]
     insert_many(connection, schema.result, rows)
-    controls = [
+    new_controls = [
         {"run_id": run, "series_id": id}
         for id, result in zip(series, results, strict=True)
         if result.judgement and result.judgement.is_control
     ]
-    insert_new(connection, schema.control, controls)
+    insert_new(connection, schema.control, new_controls)
     return rows
 
 

@@ -17,9 +17,9 @@ from ..scheduler.cluster.connection import Connection
 from ..scheduler.cluster.control import stop_on_signals
 from ..scheduler.planning.notices import checkout_notice, revision_notices
 from ..scheduler.planning.plan import Request, SweepPlan, backfill_commits, make_plan
-from ..scheduler.sweep import Sweep, SweepEnding
+from ..scheduler.sweep import MIN_DATABASE_WAIT, Sweep, SweepEnding
 from ..storage import runs
-from ..storage.database import Database, Row, open_database
+from ..storage.database import Database, DatabaseDown, Row, made_ready, open_database
 from ..storage.filters import Filter
 from ..storage.read import queries
 from ..units import Words, counted, printable, short_revision
@@ -101,16 +101,23 @@ class _Sweeper:
             self.display.say(notice)
         plan = make_plan(request, is_remote=bool(self.connection.scheduler))
         _check(plan, self.connection)
-        with open_database(self.db, create=self.baseline is None) as database, stop_on_signals() as stop:
-            for warning in _warnings(plan, database):
-                self.display.say(warning)
-            baseline = _baseline(database, plan, self.baseline)
-            ending = Sweep(plan, database, self.connection, self.display, stop, baseline, resumed).run()
-            if not ending.is_stored:
-                raise Unavailable(
-                    f"run {ending.run} has ended, but its results wait on disk; "
-                    "`opsweep db flush` or the next sweep stores them"
-                )
+        with (
+            Database(self.db) as database,
+            stop_on_signals() as stop,
+            stop.patience(self.display, max(plan.settings.wait, MIN_DATABASE_WAIT)).applied(),
+        ):
+            baseline, outage = None, None
+            try:
+                for warning in _warnings(plan, made_ready(database, create=self.baseline is None)):
+                    self.display.say(warning)
+                baseline = _baseline(database, plan, self.baseline)
+            except DatabaseDown as error:
+                if resumed or self.baseline is not None:
+                    raise
+                outage = error
+            ending = Sweep(
+                plan, database, self.connection, self.display, stop, baseline, resumed, outage
+            ).run()
             self.notifier.notify_about(database, ending.analysed)
             return _swept(database, ending, self.gate)
 

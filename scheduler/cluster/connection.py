@@ -16,6 +16,7 @@ from distributed import Client, LocalCluster, Security
 from ...errors import InputError, Unavailable
 from ...files import MEGABYTE, read_text
 from ...network import is_loopback
+from . import calls
 from .provisioning import Provisioner
 from .security import LOOPBACK_HTTP, choose_security, is_own_port, lacks_tls
 
@@ -106,7 +107,7 @@ def connect(connection: Connection) -> Iterator[Client]:
         else:
             target = stack.enter_context(_local(connection.workers or 1))
         try:
-            client = Client(target, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
+            client = calls.new_client(target, security, CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise Unavailable(f"no scheduler answers at {target}: {why_not_connected(error)}") from None
         try:
@@ -123,7 +124,8 @@ def _local(workers: int) -> LocalCluster:
         threads_per_worker=1,
         processes=False,
         dashboard_address=LOOPBACK_HTTP,
-        scheduler_kwargs={"dashboard": False},
+        # After Ctrl-Z and `fg`, the scheduler must not take its own threads for dead.
+        scheduler_kwargs={"dashboard": False, "worker_ttl": "365d"},
         worker_dashboard_address=LOOPBACK_HTTP,
         dashboard=False,
         memory_limit=0,

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
+from ...waiting import NOTICE_SECONDS, Patience
+
 
 class Observer(Protocol):
     def say(self, message: str) -> None: ...
@@ -25,6 +27,10 @@ class Stop:
 
     def __call__(self) -> bool:
         return bool(self.signalled) or time.monotonic() > self.deadline
+
+    def patience(self, observer: Observer, seconds: float = math.inf) -> Patience:
+        """For locks and for the database: `seconds` at most, and hardly any after a signal."""
+        return Patience(observer.say, lambda waited: waited > (NOTICE_SECONDS if self.signalled else seconds))
 
 
 @contextmanager

@@ -81,6 +81,7 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self._stop_runners()
         for call in self._calls():
             call.cancel()
+        self._backlog = Backlog([], [])  # a stopped sweep needs its memory for the analysis
 
     def _relay(self, event: tuple[float, tuple[str, str]]) -> None:
         _, (sweep, message) = event

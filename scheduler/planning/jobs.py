@@ -52,5 +52,8 @@ def machine_cores(hosts: Sequence[Host]) -> dict[str, int]:
 def placed_cases(cases: Sequence[Case], machines: Mapping[str, int]) -> Iterator[tuple[Case, str]]:
     """Every case on every machine, with its threads as a number. On one core, `1` and `all` are one case."""
     for machine, cores in machines.items():
+        if all(case.threads != ALL_THREADS for case in cases):
+            yield from ((case, machine) for case in cases)
+            continue
         placed = (replace(case, threads=cores) if case.threads == ALL_THREADS else case for case in cases)
         yield from ((case, machine) for case in without_duplicates(placed))

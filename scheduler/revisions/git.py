@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock
-
 from ...errors import InputError, Unavailable, quoted, without_passwords
 from ...paths import cache_folder
 from ...records import Revision
 from ...units import short_revision
+from ...waiting import file_lock
 from ..worker.code import digest_of
 
 MAX_ANCESTORS = 1000  # searched for a run to compare with
@@ -289,7 +288,7 @@ def open_repository(repo: str, main: str, commit: str = "") -> Repository:
         return local
     mirror = Repository(cache_folder() / "mirrors" / digest_of(repo), main, repo)
     mirror.folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(mirror.folder.with_suffix(".lock")):
+    with file_lock(mirror.folder.with_suffix(".lock"), "another fetch of the repository"):
         mirror.git("init", "--bare", "--quiet")
         if not (commit and mirror.find(commit)):
             mirror.git("fetch", "--quiet", "--prune", "--", repo, "+refs/*:refs/*")

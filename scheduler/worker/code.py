@@ -8,20 +8,20 @@ import shutil
 import signal
 import subprocess
 import tarfile
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-from filelock import FileLock
+from select import select
 
 from ...errors import InputError
 from ...files import MEGABYTE, replacing
 from ...paths import cache_folder
 from ...records import Launch
+from ...waiting import Stopwatch, file_lock
 from .cores import pinned, usable_cores
 from .runner.handle import RunnerSpec
+from .runner.output import OutputTail
 from .toolchain import Build, redacted, without_secrets
 
 MAX_ARCHIVE_BYTES = 500 * MEGABYTE
@@ -191,7 +191,7 @@ def install(package: Package) -> None:
         tree.home.mkdir(parents=True, exist_ok=True)
         package.code.touch()
         _evict(tree.home.parent)
-        with FileLock(tree.home / "lock"):
+        with file_lock(tree.home / "lock", "another build of the same code"):
             if not (tree.folder or (tree.home / "built").exists()):
                 _unpack(package.archives[tree.digest], tree.root)
                 if tree.build.command:
@@ -213,34 +213,35 @@ def _unpack(archive: bytes, folder: Path) -> None:
 
 
 def _evict(folder: Path) -> None:
-    with FileLock(folder.with_suffix(".lock")):
+    with file_lock(folder.with_suffix(".lock"), "the cache of builds"):
         for home in sorted(folder.iterdir(), key=lambda home: -home.stat().st_mtime)[KEPT_BUILDS:]:
             shutil.rmtree(home, ignore_errors=True)
 
 
 def _build(build: Build, tree: Path) -> None:
     with (
-        tempfile.TemporaryFile() as output,
+        closing(OutputTail(BUILD_OUTPUT_BYTES)) as output,
         subprocess.Popen(
             ["/bin/sh", "-c", _KILL_WITH_PARENT, build.command],
             cwd=tree,
             env=build.environment(),
             stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
+            stdout=output.writer,
+            stderr=output.writer,
             start_new_session=True,
         ) as process,
     ):
         try:
-            ending = f"exit code {process.wait(BUILD_SECONDS)}"
-        except subprocess.TimeoutExpired:
-            ending = f"timed out after {BUILD_SECONDS} s"
+            stopwatch = Stopwatch()
+            while process.poll() is None and stopwatch.read() < BUILD_SECONDS:
+                select([output], [], [], 0.05)
+                output.read()
+            code = process.returncode
+            ending = f"timed out after {BUILD_SECONDS} s" if code is None else f"exit code {code}"
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         if process.wait():
-            if output.seek(max(0, output.tell() - BUILD_OUTPUT_BYTES)):
-                output.readline(BUILD_OUTPUT_BYTES // 2)  # half of a secret would not be recognised
-            tail = output.read().decode(errors="replace")
+            tail = output.take()
             tail = redacted(without_secrets(tail, build.environment().items(), build.command))
             raise BuildFailed(f"the build `{redacted(build.command)}` failed ({ending}):\n{tail}")

@@ -25,7 +25,7 @@ LIBRARIES = ("numpy", "numba", "torch")
 ISA_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "ONEDNN_MAX_CPU_ISA")
 
 
-class _Parent(Connection):  # type: ignore[type-arg]
+class _Parent(Connection):
     """Only the runner itself may use the pipe. If a plugin forks and both copies return, a second answer
     would be taken for the next case's.
     """

@@ -19,12 +19,14 @@ class OutputTail:
 
     def read(self) -> None:
         with suppress(BlockingIOError):
-            self._tail = (self._tail + os.read(self._reader, PIPE_BYTES))[-self._size :]
+            self._tail = (self._tail + os.read(self._reader, PIPE_BYTES))[-self._size - 1 :]
 
     def take(self) -> str:
         """The end of what has come since the last call."""
         self.read()
         tail, self._tail = self._tail, b""
+        if len(tail) > self._size:  # begin at a line if one is near, as half of a secret is not recognised
+            tail = tail[tail.find(b"\n", 0, self._size // 2) + 1 :]
         return tail.decode(errors="replace")
 
     def close(self) -> None:
