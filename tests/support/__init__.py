@@ -9,7 +9,7 @@ import sys
 import tempfile
 import textwrap
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -166,6 +166,7 @@ class Postgres:
     def __init__(self, programs, settings="-c fsync=off"):
         self.bin, self.port, self.settings = programs, free_port(), settings
         self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        self._frozen = []
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp())
@@ -197,8 +198,22 @@ class Postgres:
         self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "-o", options)
 
     def stop(self):
+        self.thaw()
         if (self.folder / "data/postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--mode=immediate")
+
+    def freeze(self):
+        server = psutil.Process(int((self.folder / "data/postmaster.pid").read_text().split()[0]))
+        server.suspend()  # first, so that it starts no more
+        self._frozen = [server, *server.children()]
+        for process in self._frozen:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+
+    def thaw(self):
+        while self._frozen:
+            with suppress(psutil.NoSuchProcess):
+                self._frozen.pop().resume()
 
     def url(self, name):
         return f"postgresql://opsweep:{self.PASSWORD}@127.0.0.1:{self.port}/{name}"
