@@ -182,9 +182,8 @@ class Sweep:
     def _announce(self, jobs: RunJobs, pool: WorkerPool) -> None:
         names = ", ".join(dict.fromkeys(case.impl for case in self.plan.cases))
         machines = ", ".join(sorted(pool.machines)) or "no machine"
-        self.observer.say(
-            f"Run {jobs.run or 'without a number'}: {counted(len(jobs.series), 'case')} of {names} on {machines}"
-        )
+        run = f"Run {jobs.run}" if jobs.run else "This run"
+        self.observer.say(f"{run}: {counted(len(jobs.series), 'case')} of {names} on {machines}")
         if paired := sum(job.control is not None for job in jobs.series):
             self.observer.say(f"Timing {counted(paired, 'case')} beside the older code.")
         for reason, count in jobs.unpaired.items():

@@ -30,11 +30,10 @@ from pathlib import Path
 import psutil
 
 sys.path[0] = str(Path(__file__).parents[1])
-from support import ROOT, Postgres, free_port, paced_batch
-
 from opsweep.cli import main
 from opsweep.records import Peaks, Probe
 from opsweep.scheduler.worker import tasks
+from support import ROOT, Postgres, free_port, paced_batch
 
 FAULTS = 14
 WRONG = {23, 37, 52}
@@ -55,6 +54,7 @@ FORK = multiprocessing.get_context("fork")
 def _opsweep(words, stem):
     for descriptor, suffix in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{stem}.{suffix}", os.O_WRONLY | os.O_CREAT), descriptor)
+    os.environ["OPSWEEP_LOCKS"] += "-a2" * stem.startswith("a2")  # as on another host
     sys.argv = ["opsweep", *map(str, words)]
     main()
 
@@ -138,7 +138,8 @@ class Lab:
         address = f"127.0.0.1:{port}"
         self.options = {name: () if name == "local" else ("--scheduler", address) for name in BATCHES}
         self.services = [Part("scheduler", for_ever("scheduler", "--port", port, "--worker-ttl", 4))] + [
-            Part(name, for_ever("worker", address, "--name", name, "--machine", "alpha")) for name in ("a1", "a2")
+            Part(name, for_ever("worker", address, "--name", name, "--machine", "alpha"))
+            for name in ("a1", "a2")
         ]
         self.sweeps = [Part(name, to_the_end(name, self.options[name])) for name in BATCHES]
         self.upkeep = Part("upkeep", upkeep(random.Random(seed)))
@@ -169,7 +170,7 @@ class Lab:
 
     def strike(self, name, action, seconds):
         if name in self.repairs or (name == "database" and not self.server):
-            return
+            return None
         note(action, name, f"for {seconds:.1f} s")
         if name == "runner":
             hosts = [one for part in self.parts for one in part.processes()]
@@ -202,7 +203,9 @@ class Lab:
         self.run_until(lambda: not self.repairs and not self.upkeep.processes())
         self.run_until(lambda: all(part.is_done for part in self.sweeps))
         # One look in peace: a run that began during an outage may have been stored only just now.
-        self.sweeps = [Part(f"{name}-last", to_the_end(name, self.options[name], is_begun=True)) for name in BATCHES]
+        self.sweeps = [
+            Part(f"{name}-last", to_the_end(name, self.options[name], is_begun=True)) for name in BATCHES
+        ]
         self.run_until(lambda: all(part.is_done for part in self.sweeps))
 
     def close(self):
@@ -221,7 +224,9 @@ def send(processes, number):
 
 
 def ask(*words):
-    process = FORK.Process(target=_opsweep, args=([*words, "--format", "json"], stem := f"check-{time.time_ns()}"))
+    process = FORK.Process(
+        target=_opsweep, args=([*words, "--format", "json"], stem := f"check-{time.time_ns()}")
+    )
     process.start()
     process.join()
     assert process.exitcode == 0, Path(f"{stem}.err").read_text()
@@ -267,7 +272,10 @@ def try_seed(seed, server):
         return False
     os.chdir(ROOT)
     shutil.rmtree(folder)
-    print(f"seed {seed} passed: {time.monotonic() - began:.0f} s, {cpu_seconds() - spent:.0f} s of CPU", flush=True)
+    print(
+        f"seed {seed} passed: {time.monotonic() - began:.0f} s, {cpu_seconds() - spent:.0f} s of CPU",
+        flush=True,
+    )
     return True
 
 
@@ -277,7 +285,11 @@ def cpu_seconds():
 
 def try_seeds(seeds):
     with ExitStack() as stack:
-        server = stack.enter_context(Postgres(Postgres.programs())) if any(seed % 4 != 3 for seed in seeds) else None
+        server = (
+            stack.enter_context(Postgres(Postgres.programs()))
+            if any(seed % 4 != 3 for seed in seeds)
+            else None
+        )
         sys.exit(not all([try_seed(seed, server) for seed in seeds]))  # noqa: C419 - all must run
 
 
@@ -295,7 +307,9 @@ if __name__ == "__main__":
     tasks.probe_host = lambda _: Probe(made_up, made_up, None, None, 0.0, 0.0)
     gc.freeze()  # so that forks share these pages
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.count)
-    lanes = [FORK.Process(target=try_seeds, args=[seeds[lane :: arguments.jobs]]) for lane in range(arguments.jobs)]
+    lanes = [
+        FORK.Process(target=try_seeds, args=[seeds[lane :: arguments.jobs]]) for lane in range(arguments.jobs)
+    ]
     for lane in lanes:
         lane.start()
     for lane in lanes:

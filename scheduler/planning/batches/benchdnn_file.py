@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, groupby
@@ -40,13 +41,13 @@ _POSIX_CLASSES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Word:
     text: str
     place: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Line:
     """A descriptor, with the options in force where it appeared."""
 
@@ -64,19 +65,28 @@ def _is_include(word: Word) -> bool:
 
 
 def split_words(text: str, path: Path) -> list[Word]:
-    words: list[tuple[list[str], str]] = []  # each in its pieces, with its place
-    is_continued = False
+    return [Word(sys.intern("".join(pieces)), place) for pieces, place in _pieces(text, path)]
+
+
+def _pieces(text: str, path: Path) -> Iterator[tuple[list[str], str]]:
+    """Each word in the pieces that backslashes join, with its place."""
+    pieces: list[str] = []
+    began, is_continued = "", False
     for number, line in enumerate(text.split("\n"), 1):
+        place = f"{path}:{number}"
         for token in line.split():
             if token.startswith("#"):
                 break
             piece = token.removesuffix("\\")
-            if words and (is_continued or token == "\\"):
-                words[-1][0].append(piece)
+            if pieces and (is_continued or token == "\\"):
+                pieces.append(piece)
             elif piece:
-                words.append(([piece], f"{path}:{number}"))
+                if pieces:
+                    yield pieces, began
+                pieces, began = [piece], place
             is_continued = token.endswith("\\")
-    return [Word("".join(pieces), place) for pieces, place in words]
+    if pieces:
+        yield pieces, began
 
 
 def posix_basic(pattern: str) -> re.Pattern[str]:
@@ -106,6 +116,8 @@ class Reader:
     _values: dict[str, list[Any]] = field(default_factory=dict)
     _set_by: dict[str, str] = field(default_factory=dict)  # the option that last set each field
     _axes: tuple[Axis, ...] | None = None  # made from `_values`, and shared until they change
+    _settings: dict[tuple[str, str], dict[str, list[Any]]] = field(default_factory=dict)  # by name and text
+    _known_axes: dict[tuple[int, ...], tuple[Axis, ...]] = field(default_factory=dict)
     _match: re.Pattern[str] | None = None
     _files: dict[Path, list[list[Word]]] = field(default_factory=dict)  # split at each `--batch`
     _includes: int = 0
@@ -178,9 +190,15 @@ class Reader:
             self.unused = self.unused or word
         else:
             shape, label = parse_descriptor(self.driver, word.text)
-            self._axes, self.unused = self._axes or axes_of(self.driver, self._values), None
+            self._axes, self.unused = self._axes or self._shared_axes(self.driver), None
             return Line(ProblemGrid(self.driver, shape, label, self._axes, match=self._match), self.globals)
         return None
+
+    def _shared_axes(self, driver: type[Problem]) -> tuple[Axis, ...]:
+        """A long file repeats its options on every line. The lists of values all live in `_settings`."""
+        if (key := tuple(map(id, self._values.values()))) not in self._known_axes:
+            self._known_axes[key] = axes_of(driver, self._values)
+        return self._known_axes[key]
 
     def _choose_driver(self, name: str) -> None:
         if self.driver and name not in (*self.registry.driver_names, *OTHER_BENCHDNN_DRIVERS):
@@ -198,7 +216,9 @@ class Reader:
         elif name == "match":
             self._match = posix_basic(text) if text else None
         else:
-            values = field_values(driver, name, split_list(driver, name, text))
+            if (name, text) not in self._settings:
+                self._settings[name, text] = field_values(driver, name, split_list(driver, name, text))
+            values = self._settings[name, text]
             for rival in values.keys() & _OPPOSITE_FILTERS.keys():
                 self._values.pop(_OPPOSITE_FILTERS[rival], None)
             # A new `--attr` replaces all of the one before, even the parts that it does not name.

@@ -25,7 +25,7 @@ def benchdnn_cold_cache(text: str) -> str:
     return cold_cache(text.partition("+")[0])  # `+tlb` is a size hint
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ProblemGrid:
     """One shape, with every combination of its axes."""
 
