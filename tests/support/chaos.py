@@ -30,6 +30,8 @@ from pathlib import Path
 import psutil
 
 sys.path[0] = str(Path(__file__).parents[1])
+
+# ruff: noqa: E402
 from opsweep.cli import main
 from opsweep.records import Peaks, Probe
 from opsweep.scheduler.worker import tasks
@@ -170,13 +172,14 @@ class Lab:
 
     def strike(self, name, action, seconds):
         if name in self.repairs or (name == "database" and not self.server):
-            return None
+            return
         note(action, name, f"for {seconds:.1f} s")
         if name == "runner":
             hosts = [one for part in self.parts for one in part.processes()]
             runners = [child for one in hosts for child in one.children()]
             self.has_killed_runner |= bool(runners)
-            return send(runners[:1], signal.SIGKILL)
+            send(runners[:1], signal.SIGKILL)
+            return
         if name == "database" and action != "freeze":
             self.server.stop()
             repair = self.server.start
