@@ -34,6 +34,14 @@ RETRY_SECONDS = 2
 Say = Callable[[str], None]
 
 
+def _without_stack(record: logging.LogRecord) -> bool:
+    """Dask logs a lost connection with its stack, though it is routine here."""
+    if record.exc_info and isinstance(error := record.exc_info[1], OSError):
+        record.msg, record.args = f"{record.getMessage()} ({error})", ()
+        record.exc_info = record.exc_text = None
+    return True
+
+
 def _serve(service: Coroutine[Any, Any, None]) -> None:
     async def until_signalled() -> None:
         task = asyncio.create_task(service)
@@ -45,6 +53,8 @@ def _serve(service: Coroutine[Any, Any, None]) -> None:
     for name in [name for name in os.environ if name.startswith(SECRET_PREFIXES)]:
         del os.environ[name]  # any client can read a worker's environment
     logging.getLogger("distributed").setLevel(logging.ERROR)
+    for handler in logging.getLogger("distributed").handlers:
+        handler.addFilter(_without_stack)
     with dask.config.set(DASK_SETTINGS):
         asyncio.run(until_signalled())
 
@@ -75,7 +85,8 @@ def serve_scheduler(
         try:
             await scheduler.finished()
         finally:
-            await scheduler.close()
+            with suppress(RuntimeError):  # Dask raises it if a connection is just timing out
+                await scheduler.close()
 
     _serve(service())
 
@@ -122,4 +133,5 @@ async def _work_until_closed(address: str, security: Security | None, say: Say) 
         await worker.finished()
     finally:
         tasks.stop_runners(None)
-        await worker.close(timeout=5)
+        with suppress(RuntimeError):  # as for the scheduler; it would hide a signal to end
+            await worker.close(timeout=5)

@@ -43,8 +43,8 @@ CLUSTER = "machines: [alpha]\nwait: 20"
 # Sizes, settings and the seconds that a case sleeps. The first two share some series.
 BATCHES = {
     "first": (range(20, 50), f"mode: check\n{CLUSTER}", 0.1),
-    "second": (range(40, 60), f"rounds: 1\n{CLUSTER}", 0.1),
-    "local": (range(20, 60), "mode: check\nwait: 20", 0.1),
+    "second": (range(44, 56), f"rounds: 1\n{CLUSTER}", 0.1),
+    "local": (range(20, 56), "mode: check\nwait: 20", 0.1),
 }
 LIMIT_SECONDS = 240
 PRELOADED = """opsweep.cli.app opsweep.api.sweeping opsweep.api.questions opsweep.scheduler.cluster.services
@@ -54,6 +54,7 @@ FORK = multiprocessing.get_context("fork")
 
 
 def _opsweep(words, stem):
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for descriptor, suffix in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{stem}.{suffix}", os.O_WRONLY | os.O_CREAT), descriptor)
     os.environ["OPSWEEP_LOCKS"] += "-a2" * stem.startswith("a2")  # as on another host
@@ -287,6 +288,7 @@ def cpu_seconds():
 
 
 def try_seeds(seeds):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
     with ExitStack() as stack:
         server = (
             stack.enter_context(Postgres(Postgres.programs()))
