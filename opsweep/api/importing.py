@@ -55,7 +55,7 @@ def identify(parse: Parse, source: ImportedSeries) -> Case:
 def _parse(registry: Registry, driver: str, line: str) -> tuple[Problem, str, str]:
     """The problem, its label and its cache mode."""
     words = line.split()
-    named = next((word[2:] for word in words if re.fullmatch(r"--\w+", word)), driver)
+    named = next((word[2:] for word in words if "=" not in word and re.fullmatch(r"--\w+", word)), driver)
     cls = registry.driver(named)
     spelt = [_option_of_field(cls, word) if word.startswith("%") else word for word in words]
     spelt = [word for word in spelt if not NOT_OF_THE_PROBLEM.match(word)]

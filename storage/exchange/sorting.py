@@ -173,7 +173,7 @@ def _storable(value: Any) -> Any:
     """Normalise Unicode, as macOS decomposes accents, and replace what a database would refuse."""
     if isinstance(value, str):
         return value and unicodedata.normalize("NFC", clean(value.strip()) or "")
-    return _storable_parts(value) if isinstance(value, tuple) else value
+    return _storable_parts(value) if value and isinstance(value, tuple) else value
 
 
 @lru_cache(1024)

@@ -41,9 +41,10 @@ def read_asv(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
                 continue
             fields = _fields(content, name, stored)
             version = SHA_256.sub(r"\1", str(fields.get("version") or ""))
-            driver, _, *rest = common._replace(variant=common.variant._replace(version=version))
+            # The fields after the name. `_replace` for each result would be slow.
+            rest: tuple[Any, ...] = common._replace(variant=common.variant._replace(version=version))[2:]
             for full, value in _values(name, fields):
-                source = ImportedSeries(driver, numbered(full, seen), *rest)
+                source = ImportedSeries(common.driver, numbered(full, seen), *rest)
                 if value is None:
                     yield Reading(
                         0, run, source, None, Status.CRASHED, "asv recorded a failure", origin=origin

@@ -21,6 +21,8 @@ CTEST_VERDICT = re.compile(r"[0-9]+/[0-9]+ Test +#([0-9]+): ")
 def bare(line: str) -> tuple[str, str]:
     """The number of the ctest test that printed a line, or "", and its own text."""
     line = (COLOUR.sub("", line) if "\x1b" in line else line).strip()
+    if line.startswith(("perf,", "--")):  # most lines, at a fraction of the cost
+        return "", line
     prefix = PREFIX.match(line)
     assert prefix  # all of it is optional
     text = line[prefix.end() :].lstrip()

@@ -6,7 +6,8 @@ from pathlib import Path
 from .json_fields import Json, common_source, fields_of, moment, numbered, started, thread_count
 from .reading import Hints, ImportedRun, Reading, milliseconds
 
-NOT_KNOWN = (None, "unversioned", "unknown", "(unknown)", "(detached head)")
+# A git that is too old for the format leaves it as the commit's time.
+NOT_KNOWN = (None, "", "%cI", "unversioned", "unknown", "(unknown)", "(detached head)")
 
 
 def read_pytest_benchmark(content: Json, hints: Hints, path: Path) -> Iterator[Reading]:
