@@ -1,5 +1,6 @@
 """Open a database, and read from or write to it. The same code serves SQLite and PostgreSQL."""
 
+import logging
 import math
 import os
 import re
@@ -97,10 +98,15 @@ class Database:
         timeouts = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 20, "tcp_user_timeout": 60_000}
         try:
             self.engine = sa.create_engine(
-                self.url, pool_pre_ping=True, connect_args=timeouts | dict(self.url.query)
+                self.url,
+                pool_pre_ping=True,
+                pool_logging_name="opsweep",
+                connect_args=timeouts | dict(self.url.query),
             )
         except ImportError:
             raise InputError("PostgreSQL needs its driver: pip install 'opsweep[postgres]'") from None
+        # It logs a stack when it cannot tidy up a dead connection, whose error we report anyway.
+        logging.getLogger("sqlalchemy.pool.impl.QueuePool.opsweep").setLevel(logging.CRITICAL)
         sa.event.listen(self.engine, "do_connect", self._connect_to_postgres)
         sa.event.listen(self.engine, "connect", _set_up_postgres)
 
@@ -201,6 +207,8 @@ class Database:
         except UnicodeEncodeError as error:  # from an argument; what is stored has been through `clean`
             raise InputError(f"{quoted(error.object)} is not {error.encoding.upper()} text") from None
         except (exc.OperationalError, exc.InterfaceError) as error:
+            if isinstance(error.orig, sqlite3.Error) != bool(self.path):
+                raise  # of the other database in a copy
             if self._is_full(error):
                 raise DatabaseFull(f"{self.name}: its disk is full; what was stored is safe") from None
             if "user-defined function raised" in str(error.orig):  # SQLite drops the cause
