@@ -45,16 +45,23 @@ def series_keys(database: Database, staging: SortedReadings) -> list[SeriesKey]:
     for started, index in staging.moments():
         dated[index].append(started)
     aliases = machine_aliases(database)
-    plain = [(key_of_case(one.case), aliases.get(one.machine, one.machine)) for one in staged]
-    new: dict[object, Dated] = defaultdict(list)
-    for index, moments in dated.items():
-        new[plain[index]] += zip(moments, repeat(staged[index].variant))
-    stored = _stored_variants(database, new)
-    owners = {key: _owner(sorted(readings), stored.get(key, [])) for key, readings in new.items()}
-    return [
-        (_named(one.case, one.variant, owners.get(key, one.variant)), one.machine)
-        for one, key in zip(staged, plain, strict=True)
-    ]
+    cases = [one.case for one in staged]
+    # Each environment's series has its own first version, so the environments are told apart first.
+    for named in (_named_by_environment, _named_by_version):
+        keys = [
+            (key_of_case(case), aliases.get(one.machine, one.machine))
+            for case, one in zip(cases, staged, strict=True)
+        ]
+        new: dict[object, Dated] = defaultdict(list)
+        for index, moments in dated.items():
+            new[keys[index]] += zip(moments, repeat(staged[index].variant))
+        stored = _stored_variants(database, new)
+        owners = {key: _owner(sorted(readings), stored.get(key, [])) for key, readings in new.items()}
+        cases = [
+            named(case, one.variant, owners.get(key, one.variant))
+            for case, one, key in zip(cases, staged, keys, strict=True)
+        ]
+    return [(case, one.machine) for case, one in zip(cases, staged, strict=True)]
 
 
 def _stored_variants(database: Database, wanted: Mapping[object, object]) -> dict[object, Dated]:
@@ -82,9 +89,11 @@ def _owner(new: Dated, stored: Dated) -> Variant:
     return Variant._make(next(filter(None, values), "") for values in zip(*candidates, strict=True))
 
 
-def _named(case: Case, variant: Variant, owner: Variant) -> Case:
-    if variant.environment not in ("", owner.environment):
-        case = replace(case, impl=f"{case.impl}-{variant.environment}")
-    if variant.version not in ("", owner.version):
-        case = replace(case, problem=f"{case.problem} (version {variant.version})")
-    return case
+def _named_by_environment(case: Case, variant: Variant, owner: Variant) -> Case:
+    is_plain = variant.environment in ("", owner.environment)
+    return case if is_plain else replace(case, impl=f"{case.impl}-{variant.environment}")
+
+
+def _named_by_version(case: Case, variant: Variant, owner: Variant) -> Case:
+    is_plain = variant.version in ("", owner.version)
+    return case if is_plain else replace(case, problem=f"{case.problem} (version {variant.version})")

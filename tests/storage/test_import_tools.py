@@ -343,3 +343,66 @@ def test_variants_and_environments_on_either_database(cli, db):
         ("ark", "lab"),
         ("3.9", "lab"),
     ]
+
+
+def test_versions_stay_apart_in_an_environment_that_came_second(cli):
+    for number, python, version in ((1, "2.7", None), (2, "3.6", "a"), (3, "3.6", "b")):
+        file = asv(number, {"a.time_x": [[0.001], [], version]}, python=python, env_name=None)
+        imported(cli, file, *ONE)
+    assert [count for *_, count in series()] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "Mar  5 10:00:00 ",
+        "[   12.345] ",
+        "bench-1  | ",
+        "[10:00:00] :\t [Step 1/2] ",
+        "2026-03-05T10:00:00.1Z stdout F ",
+        "2026-03-05 10:00:00.123456 | node | ",
+        "\x1b_bk;t=1772704800000\x07",
+    ],
+)
+def test_the_prefixes_of_other_log_collectors(cli, prefix):
+    lines = ["Template entries: %prb%,%-time%", "--reorder 2x3,4", "1:FAILED __REPRO: --reorder 2x4"]
+    imported(cli, write("a.log", "".join(f"{prefix}{line}\n" for line in lines)), *LOG_FACTS)
+    assert results("status, time_ms") == [("unchecked", 4), ("failed", None)]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "##[error]Process completed with exit code 139.",
+        "ERROR: Job failed: exit code 137",
+        "Terminated",
+        "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-05T10:00:00 DUE TO TIME LIMIT ***",
+    ],
+)
+def test_an_abort_that_only_the_job_reports(cli, last):
+    imported(cli, write("a.log", f"0:PASSED __REPRO: --reorder 2x3\n{last}\n"), *LOG_FACTS)
+    assert sorted(results("status")) == [("crashed",), ("passed",)]
+
+
+def test_a_failure_after_an_unfinished_line_is_kept(cli):
+    text = "0:PASSED __REPRO: --reorder 2x3\nonednn_verbose,v1,primitive,1:FAILED __REPRO: --reorder 2x4\n"
+    imported(cli, write("a.log", text), *LOG_FACTS)
+    assert results("status") == [("passed",), ("failed",)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("gcc\tRun\t10:00:00 perf,", "clang\tRun\t10:00:00 perf,", "not known to repeat"),
+        ("old-1 | perf,", "new-1 | perf,", "not known to repeat"),
+        ("perf,", "perf,--num-streams=2 ", "not known to repeat"),
+    ],
+)
+def test_other_jobs_and_conditions_are_no_repeats(cli, first, second, message):
+    log = write("a.log", f"{first}--reorder 2x3,11\n{second}--reorder 2x3,611\n")
+    assert message in cli("import", log, *LOG_FACTS, "--template", "perf,%prb%,%-time%").err
+
+
+def test_a_row_with_more_columns_than_its_template_is_refused(cli):
+    log = write("a.log", "perf,--reorder 2x3,11,611\n")
+    assert "does not fit" in cli("import", log, *LOG_FACTS, "--template", "perf,%prb%,%-time%").err

@@ -11,21 +11,27 @@ from opsweep.perf_template import standard
 from opsweep.records import SOLVED, Status
 
 from .benchdnn_rows import Drivers, Template, is_whole
-from .log_lines import bare, log_lines
+from .log_lines import Stream, bare, log_lines
 from .reading import EXTERNAL, Hints, ImportedRun, ImportedSeries, Reading, milliseconds, needed
 
 HEADER = re.compile(r"(?:Template entries|Output template): (.*)")
-STATUS_LINE = re.compile(r"[0-9]+:([A-Z_]+)((?: \(.*?\))?) __REPRO: (.*)")
+STATUS_LINE = re.compile(r"(?<![0-9])[0-9]+:([A-Z_]+)((?: \(.*?\))?) __REPRO: (.*)")
 BEGUN = re.compile(r"(create|run)(?: \(.*?\))?: (--\w.*)")  # under -v1
 DRIVER = re.compile(r" --(\w+) ")
 LIBRARY = re.compile(r"(?:onednn|dnnl)_verbose,(?:v[0-9]+,)?info,(?:(oneDNN) |cpu,(isa):)(.*)")
-# From the shell, the C and C++ libraries, sanitizers and ctest.
+# From the shell, the C and C++ libraries, sanitizers, ctest, Slurm, and CI systems.
+# An exit code of 128 + N is signal N, and one of ten digits is an exception on Windows.
 ABORT = re.compile(
     r"\b(Aborted|Killed|Segmentation fault|Illegal instruction|Bus error|Floating point exception)\b"
     r"|core dumped|terminate called|Assertion .* failed|ERROR: \w+Sanitizer|\*\*\*(Exception|Timeout)"
+    r"|^Terminated\b|\*\*\* (JOB|STEP) .* CANCELLED|exited on signal"
+    r"|exit(ed with)? (code|status):? '?(129|1[3-5][0-9]|-?[0-9]{10})\b"
 )
 # Options that change a time, and are no part of a series.
-CONDITIONS = re.compile(r"(?:--|%)(?:ctx-exe|cpu-isa-hints|global-impl|global-skip-impl|cold-cache)=\S+")
+CONDITIONS = re.compile(
+    r"(?:--|%)(?:ctx-exe|cpu-isa-hints|global-impl|global-skip-impl|cold-cache|num-streams|memory-kind"
+    r"|stream-kind|execution-mode|mode-modifier)=\S+"
+)
 SIGNS = "emplate|__REPRO|perf,|: --"  # some lines of every log hold one
 UNNAMED = "benchdnn: a problem that its log does not name"
 NOT_TIMED = re.compile(
@@ -60,14 +66,15 @@ def read_log(path: Path, hints: Hints, drivers: Drivers) -> Iterator[Reading]:
         template = Template(standard() if hints.template in (None, "", "def") else str(hints.template))
     common = ImportedSeries("", "", hints.over("impl", "onednn"), machine, threads)
     log = _Log(path, hints, drivers, run, *_drivers_named(path))
-    outputs = {"": _Output(log, common, template)}  # under `ctest --parallel`, several tests' lines are mixed
-    for number, test, line in log_lines(path):
-        if test and outputs[""].template.text.startswith("%idx%: "):  # this is no prefix of ctest's
-            test, line = "", f"{test}: {line}"
-        if test not in outputs:
-            outputs[test] = _Output(log, common, template)
+    outputs: dict[Stream, _Output] = {}  # under `ctest --parallel`, several tests' lines are mixed
+    for number, stream, line in log_lines(path):
+        plain = outputs.get(Stream(stream.job)) if stream.test else None
+        if stream.test and (plain.template if plain else template).text.startswith("%idx%: "):
+            stream, line = Stream(stream.job), f"{stream.test}: {line}"  # this is no prefix of ctest's
+        if stream not in outputs:
+            outputs[stream] = _Output(log, common, template, stream.job)
         try:
-            yield from outputs[test].take(number, line)
+            yield from outputs[stream].take(number, line)
         except InputError as error:
             raise InputError(f"{path}:{number}: {error}") from None
     for output in outputs.values():
@@ -79,21 +86,21 @@ def _drivers_named(path: Path) -> tuple[dict[int, str], str]:
     of its header, and the driver of the whole log if there is only one.
     """
     by_header: dict[int, set[str]] = defaultdict(set)
-    header: dict[str, int] = {}  # the latest, by test
-    waiting: dict[str, str] = {}  # a status line comes before its row, and so before that row's header
+    header: dict[Stream, int] = {}  # the latest, by stream
+    waiting: dict[Stream, str] = {}  # a status line comes before its row, and so before that row's header
     named = set()
-    for number, test, line in log_lines(path, "emplate|__REPRO|tests:"):
+    for number, stream, line in log_lines(path, "emplate|__REPRO|tests:"):
         if HEADER.match(line):
-            header[test] = number
-        if driver := waiting.pop(test, ""):
-            by_header[header.get(test, 0)].add(driver)
+            header[stream] = number
+        if driver := waiting.pop(stream, ""):
+            by_header[header.get(stream, 0)].add(driver)
         if line.startswith("tests:"):
-            header.pop(test, None)
+            header.pop(stream, None)
         elif "__REPRO" in line and (found := DRIVER.search(line)):
             named.add(found[1])
-            waiting[test] = found[1]
-    for test, driver in waiting.items():
-        by_header[header.get(test, 0)].add(driver)
+            waiting[stream] = found[1]
+    for stream, driver in waiting.items():
+        by_header[header.get(stream, 0)].add(driver)
     single = {line: names.pop() for line, names in by_header.items() if line and len(names) == 1}
     return single, named.pop() if len(named) == 1 else ""
 
@@ -116,6 +123,7 @@ class _Output:
     log: _Log
     common: ImportedSeries
     template: Template
+    job: str  # another job may have had another machine or build, so its results are no repeats
     header: int = 0  # its line
     status: Reading | None = None  # of the line before, until we know whether a row of times follows it
     begun: Reading | None = None  # a problem that -v1 has announced, and that has no result yet
@@ -130,7 +138,8 @@ class _Output:
             return ()
         if line == self.template.titles:
             return ()
-        if found := STATUS_LINE.match(line):
+        # Other output may have left its line unfinished.
+        if "__REPRO" in line and (found := STATUS_LINE.search(line)):
             earlier = self._flushed()
             self.status, self.begun, self.last = self._status(number, found), None, found[3]
             return earlier
@@ -189,7 +198,7 @@ class _Output:
         """For a problem as benchdnn printed it. The oldest versions left out the driver."""
         named = DRIVER.search(f" {problem}")
         driver = self.log.hints.under("driver", named[1] if named else driver) or self.log.only_driver
-        origin = " ".join(["benchdnn", *CONDITIONS.findall(problem)])
+        origin = " ".join(["benchdnn", self.job, *CONDITIONS.findall(problem)])
         source = self.common._replace(driver=driver, problem=problem)
         return Reading(number, self.log.run, source, None, origin=origin)
 

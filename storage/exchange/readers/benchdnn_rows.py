@@ -87,6 +87,8 @@ class Template:
                 numbers[(kind or "-") + name] = float(value) * UNITS[unit]
             else:
                 texts[name] = value.strip()
+        if re.search(rf",{NUMBER}$", texts.get("prb", "")):  # it has taken a column that the template lacks
+            return None
         return texts, numbers
 
 
