@@ -1,5 +1,7 @@
 """All that benchdnn's parser takes, from version 1 on, is read."""
 
+import json
+
 import pytest
 from support import write
 
@@ -10,6 +12,16 @@ from opsweep.scheduler.planning.batches.benchdnn_file import Reader
 
 SHAPES = {"conv": "mb1ic8ih6oc8kh1", "ip": "ic8oc4", "pool": "ic8ih4kh2", "bnorm": "ic8", "reorder": "4x4x4"}
 SHAPES |= {"matmul": "2x3x4:2x4x5", "binary": "4:4", "eltwise": "8", "resampling": "ic2iw2ow4"}
+SHAPES |= {"softmax": "4x8"}
+COPY = """
+import opsweep
+
+@opsweep.implementation("reorder", name="copy")
+def prepare(problem, tensors):
+    def run():
+        tensors["dst"][...] = tensors["src"]
+    return run
+"""
 
 
 def problems(driver, text):
@@ -30,6 +42,8 @@ def _in_scratch(tmp_path, monkeypatch):
         ("ip", "--cfg=u8:s8:f32 --attr-fpmath=bf16:1", "--dt=u8:s8:f32 --attr-fpmath=bf16:true"),
         ("ip", "--scratchpad=user --skip-impl='ref'", "--attr-scratchpad=user --skip-impl=ref"),
         ("ip", "--attr-same-pd-check=true --execution-mode=direct", ""),
+        ("conv", "--attr-post-ops=add:f32:per_spatial", "--attr-post-ops=add:f32:12"),
+        ("conv", "--attr-post-ops='mul:s8:per_mb_spatial;relu'", "--attr-post-ops=mul:s8:13+relu"),
         ("conv", "--attr-post-ops='sum;tanh'", "--attr-post-ops=sum+tanh"),
         ("conv", "--attr-post-ops=\"'sum:0.5:s32;relu;'\"", "--attr-post-ops=sum:0.5:0:s32+relu"),
         ("conv", "--attr-post-ops=\"''\" --cfg=f32_no_limits", ""),
@@ -77,6 +91,8 @@ def test_older_shapes_of_matmul():
         ("matmul", "--ld_src=64"),
         ("conv", "--attr-post-ops=dw_k3s1p1:u8:per_oc:1.5"),
         ("reorder", "--cross-engine=cpu2gpu"),
+        ("softmax", "--alg=SOFTMAX_INF_AS_ZERO"),
+        ("softmax", "--alg=softmax_accurate_inf_as_zero"),
     ],
 )
 def test_what_we_cannot_run_is_listed_and_unsupported(driver, option):
@@ -84,6 +100,18 @@ def test_what_we_cannot_run_is_listed_and_unsupported(driver, option):
     assert Registry().parse(problem.text) == problem.canonical()
     with pytest.raises(Unsupported):
         checked_tensors(problem)
+
+
+def test_a_problem_for_a_gpu_is_unsupported_and_the_rest_of_its_file_runs(cli):
+    write("plugin.py", COPY)
+    write("batch", "--engine=gpu:1 2x3 --engine=cpu 2x3")
+    answer = cli("run", "batch", "--driver=reorder", "--mode=check", "--plugin=plugin.py", "--impl=copy")
+    assert answer.code == 0, answer.err
+    rows = json.loads(cli("results", "--format=json").out)
+    assert {row["problem"]: row["status"] for row in rows} == {
+        "--engine=gpu --reorder 2x3": "unsupported",
+        "--reorder 2x3": "passed",
+    }
 
 
 def test_a_mode_that_we_lack_skips_its_problems(cli):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from opsweep.errors import Invalid
+from opsweep.errors import Invalid, Unsupported
 
 from ...spec.attributes.postops import POINTWISE
 from ...spec.descriptors import Dims
@@ -17,7 +17,15 @@ from ...spec.tags import OPEN, tag
 from ...spec.tensors import Tensor
 
 _algorithm = Choice(
-    "algorithm", "SOFTMAX", "LOGSOFTMAX", aliases={"softmax_accurate": "SOFTMAX", "softmax_log": "LOGSOFTMAX"}
+    "algorithm",
+    "SOFTMAX",
+    "LOGSOFTMAX",
+    "SOFTMAX_INF_AS_ZERO",
+    aliases={
+        "softmax_accurate": "SOFTMAX",
+        "softmax_log": "LOGSOFTMAX",
+        "softmax_accurate_inf_as_zero": "SOFTMAX_INF_AS_ZERO",
+    },
 )
 
 
@@ -48,6 +56,8 @@ class Softmax(Minibatched, Directed):
 
     def validate(self) -> None:
         super().validate()
+        if self.alg == "SOFTMAX_INF_AS_ZERO":
+            raise Unsupported(f"algorithm {self.alg}")
         if self.axis >= len(self.shape):
             raise Invalid(f"a tensor of rank {len(self.shape)} has no axis {self.axis}")
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import at
 from ...kernels.spec.options import Choice, boolean, integer, natural, number
 from ...scheduler.planning.batches.benchdnn_file import Word
-from ...scheduler.planning.batches.grid import benchdnn_cold_cache
+from ...scheduler.planning.batches.grid import benchdnn_cold_cache, benchdnn_engine
 from ...scheduler.worker.runner.messages import Window
 
 FAST_MS, MIN_MS, MAX_MS = 10, 10, 60_000
@@ -61,7 +61,7 @@ _PARSERS: dict[str, Parser] = {
     "repeats-per-prb": lambda text: max(integer(text), 1),
     "fix-times-per-prb": lambda text: max(integer(text), 0),
     "cold-cache": benchdnn_cold_cache,
-    "engine": lambda text: Choice("engine", "cpu", "gpu")(text.partition(":")[0]),
+    "engine": benchdnn_engine,
 }
 
 

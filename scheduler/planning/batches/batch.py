@@ -58,7 +58,7 @@ class Batch:
             for entry in entries:
                 refuse_too_many(shapes := shapes + len(entry.grids), part.path)  # before they fill the memory
                 place = entry.impl_place or self.places.get("impl", "")
-                yield Entry(entry.grids, {**part.settings, **entry.settings}, place)
+                yield Entry(entry.grids, {**part.settings, **entry.settings}, place, entry.engine)
 
 
 def read_batches(

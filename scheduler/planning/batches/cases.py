@@ -57,11 +57,13 @@ def expand(
 
 def _cases_of(entry: Entry, settings: CaseSettings) -> Iterator[Case]:
     ways = list(itertools.product(map(str, settings.impl), settings.threads, settings.cold_cache))
+    # A runner answers `unsupported` to a problem that begins so.
+    engine = "" if entry.engine == "cpu" else f"--engine={entry.engine} "
     for grid in entry.grids:
         labels = (str(grid.label).strip('"'),) if grid.label else ()
         case = partial(Case, labels=labels, mode=settings.mode, timeout=settings.timeout)
         for problem in grid.problems():
-            text = sys.intern(problem.text)  # the analysis reads the same texts from the database
+            text = sys.intern(engine + problem.text)  # the analysis reads the same texts from the database
             yield from (case(text, *way, driver=problem.driver) for way in ways)
 
 

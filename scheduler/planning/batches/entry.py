@@ -19,6 +19,7 @@ from .grid import (
     ProblemGrid,
     axes_of,
     benchdnn_cold_cache,
+    benchdnn_engine,
     combinations,
     field_values,
     refuse_too_many,
@@ -36,6 +37,7 @@ class Entry:
     grids: tuple[ProblemGrid, ...]
     settings: dict[str, Any]  # the fields of `CaseSettings` that it sets
     impl_place: str = ""  # where its implementations are named
+    engine: str = "cpu"  # a benchdnn file may name another
 
 
 def read_entry(node: Node, folder: Path, registry: Registry) -> Iterator[Entry]:
@@ -73,7 +75,7 @@ def read_entry(node: Node, folder: Path, registry: Registry) -> Iterator[Entry]:
                 )
                 for grid in entry.grids
             ]
-            yield Entry(tuple(grids), entry.settings | settings, impl_place)
+            yield Entry(tuple(grids), entry.settings | settings, impl_place, entry.engine)
 
 
 def entries_of(path: Path, driver: type[Problem], registry: Registry) -> Iterator[Entry]:
@@ -81,15 +83,15 @@ def entries_of(path: Path, driver: type[Problem], registry: Registry) -> Iterato
     if not (lines := list(Reader(registry, driver).read_file(path))):
         raise InputError(f"{path} holds no shape")
     for state, run in itertools.groupby(lines, lambda line: line.globals):
-        if "engine" in state and not state["engine"].text.startswith("cpu"):
-            raise InputError(
-                f"{state['engine'].place}: opsweep runs on CPUs, not on {quoted(state['engine'].text)}"
-            )
+        engine = "cpu"
+        if word := state.get("engine"):
+            with at(word.place):
+                engine = benchdnn_engine(word.text)
         settings = {}
         if word := state.get("cold-cache"):
             with at(word.place):
                 settings["cold_cache"] = (benchdnn_cold_cache(word.text),)
-        yield Entry(tuple(line.grid for line in run), settings)
+        yield Entry(tuple(line.grid for line in run), settings, engine=engine)
 
 
 def _misspelt(table: Table, key: str) -> str:

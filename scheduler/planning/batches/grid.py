@@ -25,6 +25,10 @@ def benchdnn_cold_cache(text: str) -> str:
     return cold_cache(text.partition("+")[0])  # `+tlb` is a size hint
 
 
+def benchdnn_engine(text: str) -> str:
+    return Choice("engine", "cpu", "gpu", aliases={"": "cpu"})(text.partition(":")[0])  # `:1` picks a device
+
+
 @dataclass(frozen=True, slots=True)
 class ProblemGrid:
     """One shape, with every combination of its axes."""
@@ -90,11 +94,17 @@ def split_list(driver: type[Problem], name: str, text: str) -> list[str]:
     return [text] if whole else [item.strip() for item in text.split(",")]
 
 
+def _with_masks(text: str) -> str:
+    """Two policies that only oneDNN 2 had, as their masks."""
+    return text.replace(":per_spatial", ":12").replace(":per_mb_spatial", ":13")
+
+
 def field_values(driver: type[Problem], name: str, texts: Iterable[str]) -> dict[str, list[Any]]:
     """The alternatives that an option's texts give to each field. An older option may set several."""
     values: dict[str, list[Any]] = {}
     for text in texts:
-        for field, value in parse_setting(driver, name, text).items():
+        spelt = _with_masks(text) if name.startswith("attr") else text
+        for field, value in parse_setting(driver, name, spelt).items():
             values.setdefault(field, []).append(value)
     return values
 

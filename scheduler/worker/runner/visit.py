@@ -59,6 +59,8 @@ class Visitor:
 
     def _open(self, request: Visit) -> Outcome:
         self._case, setup = None, self._setup
+        if request.problem.startswith("--engine="):
+            raise Unsupported(f"{request.problem.split()[0]}: opsweep runs on CPUs")
         problem = self._registry.parse(request.problem)
         tensors = checked_tensors(problem)
         solver = self._registry.implementation(problem.driver, setup.implementation)
