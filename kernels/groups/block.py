@@ -124,13 +124,21 @@ class Block:
         self._each_vector(act)
         return slots
 
-    def first_elements(self, tensor: Ptr) -> Slot:
+    def typical_elements(self, tensor: Ptr) -> Slot:
+        """Each row's first element; or where groups lie in lanes, the mean of their first four."""
         slot, start = self._new_slot(), tensor + (self._line * self.walk.line + self._within)
         values = self.values(slot)
         if self.style.rows:
             loop(self.count, lambda row: store(values + row, load(start + row * self.walk.line, lanes=1)))
-        else:
-            self._each_vector(lambda at: store(values + at, load(start + at, self.count - at)))
+            return slot
+        last = _entry(self.walk.chunks, 0).size - 1
+        lines = [start + simd.minimum(line, last) * self.walk.line for line in range(4)]
+
+        def average(at: Any) -> None:
+            a, b, c, d = (load(line + at, self.count - at) for line in lines)
+            store(values + at, ((a + b) + (c + d)) * 0.25)
+
+        self._each_vector(average)
         return slot
 
     def each(self, act: Callable[..., object], *inputs: Slot) -> None:

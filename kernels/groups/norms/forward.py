@@ -11,6 +11,7 @@ from ..cursors import Cursor, Groups
 from ..walk import Style, Walk
 
 # The variance is recomputed if cancellation has magnified its rounding error by more than this factor.
+# Where groups lie in lanes it is half as much, since each sum is then one long chain of roundings.
 WORST_CANCELLATION = 8
 
 
@@ -49,9 +50,10 @@ def inverse_std(groups: Groups, variance: Vec, epsilon: float) -> Vec:
 def _mean_and_variance(block: Block, plan: NormForwardPlan) -> list[Slot]:
     """Each group's mean and variance in one pass, by the shifted-data algorithm.
 
-    The pivot to subtract is the first element. If that is an outlier, a second pass uses the mean.
+    The pivot to subtract comes from the first elements. If that is an outlier, a second pass uses the mean.
     """
     again, size = simd.stack(1, "s64"), plan.walk.group_size
+    worst = WORST_CANCELLATION if block.style.rows else WORST_CANCELLATION / 2
 
     def finite_pivot(_: Groups, x: Vec) -> list[Vec]:
         return [select(abs(x) < math.inf, x, 0.0), x]
@@ -63,7 +65,7 @@ def _mean_and_variance(block: Block, plan: NormForwardPlan) -> list[Slot]:
     def moments(groups: Groups, pivot: Vec, total: Vec, squares: Vec) -> list[Vec]:
         offset, squares = total / size, squares / size
         variance = fma(-offset, offset, squares)
-        with when(simd.any_lane(groups.live & (squares > variance * WORST_CANCELLATION))):
+        with when(simd.any_lane(groups.live & (squares > variance * worst))):
             again[0] = 1
         return [pivot + offset, maximum(0.0, variance)]
 
@@ -72,7 +74,7 @@ def _mean_and_variance(block: Block, plan: NormForwardPlan) -> list[Slot]:
             again[0] = 0
             block.derive(moments, mean, *block.reduce([SUM, SUM], add, mean), into=[mean, variance])
 
-    mean, variance = block.derive(finite_pivot, block.first_elements(plan.src))
+    mean, variance = block.derive(finite_pivot, block.typical_elements(plan.src))
     again[0] = 1
     loop(2, attempt)
     return [mean, variance]

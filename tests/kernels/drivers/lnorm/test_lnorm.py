@@ -87,3 +87,7 @@ def test_options():
         parse("--lnorm --flags=R 2x3")
     with pytest.raises(Invalid, match="two dims"):
         checked_tensors(parse("--lnorm 8"))
+
+
+def test_long_sums_in_one_lane_keep_the_variance_accurate():
+    assert statuses(["--lnorm --dt=f16:f16 --tag=axb --inplace=true 6x2x128x1024"]) == {Status.PASSED: 1}
