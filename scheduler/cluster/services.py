@@ -35,8 +35,9 @@ Say = Callable[[str], None]
 
 
 def _without_stack(record: logging.LogRecord) -> bool:
-    """Dask logs a lost connection with its stack, though it is routine here."""
-    if record.exc_info and isinstance(error := record.exc_info[1], OSError):
+    """Dask logs a lost connection, or its failure to describe one, with a stack. It is routine here."""
+    error = record.exc_info[1] if record.exc_info else None
+    if error and any(isinstance(one, OSError) for one in (error, error.__context__)):
         record.msg, record.args = f"{record.getMessage()} ({error})", ()
         record.exc_info = record.exc_text = None
     return True
@@ -55,6 +56,7 @@ def _serve(service: Coroutine[Any, Any, None]) -> None:
     logging.getLogger("distributed").setLevel(logging.ERROR)
     for handler in logging.getLogger("distributed").handlers:
         handler.addFilter(_without_stack)
+    logging.getLogger("tornado.application").addFilter(_without_stack)
     with dask.config.set(DASK_SETTINGS):
         asyncio.run(until_signalled())
 
