@@ -28,7 +28,13 @@ ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path '
     'd="M1 12h7V4h7" fill="none" stroke="#2b8ccc" stroke-width="3"/></svg>'
 )
-STYLE = "<style>html { font-size: 14px; } .stMainBlockContainer { padding: 4.2rem 2rem 2rem; }</style>"
+# Streamlit's own download of a table leaves formulas as they are. Its option to turn that off would also
+# take away copying, of cells and of commands.
+STYLE = """<style>
+html { font-size: 14px; }
+.stMainBlockContainer { padding: 4.2rem 2rem 2rem; }
+[data-testid=stElementToolbarButton]:has([aria-label="Download as CSV"]) { display: none; }
+</style>"""
 
 
 def main() -> None:

@@ -1,13 +1,13 @@
-"""The web application: Streamlit's, and the address that turns the owner's token into a cookie."""
+"""The web application: Streamlit's, and the address that hands the owner's token to the browser."""
 
 from pathlib import Path
 
 import streamlit as st
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from .components.access import TOKEN, is_owner, owner_cookie
+from .components.access import TOKEN, TOKEN_KEY, is_owner
 
 SCRIPT = Path(__file__).with_name("script") / "opsweep_dashboard.py"
 OWNER_PATH = "/owner"
@@ -19,9 +19,10 @@ def _admit_owner(request: Request) -> Response:
         return PlainTextResponse(
             "This is not the token that the dashboard printed when it last started.", 403
         )
-    response = RedirectResponse("/", 303)
-    response.set_cookie(owner_cookie(), TOKEN, httponly=True, samesite="strict")
-    return response
+    return HTMLResponse(
+        f'<script>localStorage.setItem("{TOKEN_KEY}", "{TOKEN}"); location.replace("/")</script>',
+        headers={"Cache-Control": "no-store", "Referrer-Policy": "no-referrer"},
+    )
 
 
 app = st.App(SCRIPT, routes=[Route(OWNER_PATH, _admit_owner)])

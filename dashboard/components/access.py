@@ -8,11 +8,14 @@ import streamlit as st
 
 PUBLIC = "OPSWEEP_DASHBOARD_PUBLIC"  # set when others than this host's users can reach the dashboard
 TOKEN = secrets.token_urlsafe()  # printed for whoever started this process
-
-
-def owner_cookie() -> str:
-    """Its name. A browser shares cookies between ports, and one host may have several dashboards."""
-    return f"opsweep-owner-{st.get_option('server.port')}"
+# The browser keeps the token in local storage, which is one port's own. It would send a cookie to every port
+# of the host, and so to other users' servers.
+TOKEN_KEY = "opsweep-owner"
+# Not in a frame, where another site could trick the owner into a click.
+SEND_TOKEN = f"""export default function ({{ setStateValue }}) {{
+    const token = localStorage.getItem("{TOKEN_KEY}");
+    if (token && window.top === window) setStateValue("token", token);
+}}"""
 
 
 def is_owner(token: str) -> bool:
@@ -29,7 +32,16 @@ def _has_sign_in() -> bool:
 def trusted_user() -> str | None:
     if _has_sign_in() and st.user.is_logged_in:
         return str(st.user.get("email") or st.user.get("name") or st.user.get("sub"))
-    return getpass.getuser() if is_owner(st.context.cookies.get(owner_cookie(), "")) else None
+    return getpass.getuser() if is_owner(st.session_state.get(TOKEN_KEY, "")) else None
+
+
+def _ask_for_token() -> None:
+    """If the browser has one, the page is drawn again."""
+
+    def keep() -> None:
+        st.session_state[TOKEN_KEY] = str(st.session_state["token sender"].get("token"))
+
+    st.components.v2.component("token_sender", js=SEND_TOKEN)(key="token sender", on_token_change=keep)
 
 
 def refuse(what: str) -> None:
@@ -40,6 +52,7 @@ def refuse(what: str) -> None:
     else:
         remedy = "If you started this dashboard, open the link with the token that it printed."
     st.info(f"{what} is off. {remedy}", icon=":material/lock:")
+    _ask_for_token()
 
 
 def account_box() -> None:

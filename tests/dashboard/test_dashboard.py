@@ -12,6 +12,7 @@ from support.nights import COPY, Nights
 
 import opsweep
 from opsweep.api.demo import fill_demo
+from opsweep.dashboard.components.access import TOKEN_KEY
 from opsweep.dashboard.frame import VIEWS
 from opsweep.errors import InputError
 from opsweep.kernels.harness.registry import BUILT_IN_DRIVERS
@@ -54,6 +55,12 @@ def visit(page, url):
     settle(page)
 
 
+def become_owner(page, server):
+    page.goto(owner_link(server), wait_until="commit")
+    page.wait_for_url(lambda url: "token" not in url)
+    settle(page)
+
+
 def params(page):
     return {key: values[0] for key, values in parse_qs(urlsplit(page.url).query).items()}
 
@@ -73,7 +80,7 @@ def test_the_demo_leaves_real_results_alone(tmp_path):
 
 
 def test_from_the_overview_to_a_finding_its_series_and_triage(served, page, demo):
-    visit(page, owner_link(served[1]))
+    become_owner(page, served[1])
     expect(page.get_by_text("✓ finished")).to_be_visible()
     expect(page.get_by_text("the environment (numba)").first).to_be_visible()
     expect(page.get_by_text("all numba conv with wei=s8 on zen5, +18")).to_be_visible()
@@ -127,27 +134,28 @@ def test_from_the_overview_to_a_finding_its_series_and_triage(served, page, demo
     ],
 )
 def test_every_page_draws_and_says_that_its_data_is_simulated(served, page, path):
-    page.request.get(owner_link(served[1]))
+    become_owner(page, served[1])
     visit(page, f"{served[0]}/{path}")
     expect(page.get_by_text("Simulated data")).to_be_visible()
     expect(page.get_by_test_id("stAlert")).to_have_count(0)
-    assert page.locator("[data-testid=stVegaLiteChart], [data-testid=stDataFrame]").count()
+    expect(page.locator("[data-testid=stVegaLiteChart], [data-testid=stDataFrame]")).not_to_have_count(0)
 
 
 def test_only_the_owner_may_triage_and_run_sql_and_no_link_passes_that_on(served, chrome, page):
     url, link = served[0], owner_link(served[1])
     token = link.partition("token=")[2]
     with chrome.new_context() as context:
-        visit(owner := context.new_page(), link)
-        assert token not in owner.url + owner.content() + owner.evaluate("document.cookie")
+        become_owner(owner := context.new_page(), served[1])
+        assert token not in owner.url + owner.content() + owner.evaluate("document.referrer")
         visit(owner, f"{url}/explore?mode=SQL&sql=SELECT+1")
         expect(owner.get_by_test_id("stForm")).to_have_count(1)
-        shared, [cookie] = owner.url, [one for one in context.cookies() if one["value"] == token]
+        assert token not in str(context.cookies())  # which every port of the host would get
+        shared = owner.url
     assert token not in shared + " ".join(served[1].cmdline())
     assert [page.request.get(f"{url}/owner?token={guess}").status for guess in ("", "é", token[:-1])] == [
         403
     ] * 3
-    page.context.add_cookies([cookie | {"value": "guess"}])
+    page.add_init_script(f"localStorage.setItem('{TOKEN_KEY}', 'guess')")
     for address, refusal in ((shared, "SQL is off"), (f"{url}/findings", "Triage is off")):
         visit(page, address)
         expect(page.get_by_text(refusal)).to_be_visible()
@@ -171,6 +179,10 @@ def test_a_download_is_safe_for_a_spreadsheet(served, page):
     with page.expect_download() as download:
         page.get_by_role("button", name="Download CSV").click()
     assert ",'--rnn " in download.value.path().read_text()
+    page.get_by_test_id("stDataFrame").hover()
+    expect(page.get_by_test_id("stDataFrame").get_by_label("Search")).to_be_visible()
+    expect(page.get_by_test_id("stDataFrame").get_by_label("Download as CSV")).to_have_count(1)
+    expect(page.get_by_test_id("stDataFrame").get_by_label("Download as CSV")).to_be_hidden()
 
 
 def test_it_listens_on_loopback_and_serves_only_its_own_name(served):
