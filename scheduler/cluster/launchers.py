@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError, Unavailable
+from ...errors import InputError, Unavailable, without_passwords
 from ..worker.toolchain import SECRET_PREFIXES
 
 INHERITED_CONFIG = "DASK_INTERNAL_INHERIT_CONFIG"
@@ -30,6 +30,8 @@ KEPT_LINES = 200  # of a worker's output: enough for a chain of tracebacks
 # Slurm accepts a job that is beyond these limits, and leaves it pending for ever.
 NEVER_STARTS = re.compile(r"PartitionTimeLimit|PerJob|DependencyNeverSatisfied")
 ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"}
+# What `qstat -f` says of a job that is over: Torque lists it for a while, and PBS Pro does not.
+PBS_ENDED = re.compile(r"job_state = [CF]\b|Job has finished|Unknown Job Id")
 
 
 class Arrivals:
@@ -62,6 +64,7 @@ def _ended_early(what: str, output: Iterable[str], hint: str) -> InputError | Un
     lines = [line.rstrip()[:500] for line in output if line.strip()] or ["it printed nothing"]
     # Dask wraps what went wrong in an error that says only that the worker failed to start.
     cause = next(filter(PYTHON_ERROR.match, lines), lines[-1])
+    cause = without_passwords(cause)  # a job's prologue may fetch something
     if NOT_INSTALLED.search(cause):
         return InputError(f"{what}: {cause}. {hint}")
     return Unavailable(f"{what}: {cause}")
@@ -74,15 +77,15 @@ async def run_jobs(kind: str, jobs: Mapping[str, Any], arrivals: Arrivals, done:
             if done.is_set():
                 break
             try:
-                await _submit(job)
+                await _submit(kind, job)
             except (InputError, Unavailable) as error:
                 arrivals.failed(name, error)
         pause = 0.5
         while not done.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(done.wait(), pause := min(2 * pause, MAX_QUEUE_POLL_SECONDS))
-            if kind == "slurm" and arrivals.expected and not done.is_set():
-                await _check_slurm(jobs, arrivals)
+            if arrivals.expected and not done.is_set():
+                await (_check_slurm if kind == "slurm" else _check_pbs)(jobs, arrivals)
     finally:
         await asyncio.gather(*(job.close() for job in jobs.values()), return_exceptions=True)
 
@@ -96,7 +99,7 @@ async def _call(*command: str) -> tuple[int, str, str]:
     return await process.wait(), out, err
 
 
-async def _submit(job: Any) -> None:
+async def _submit(kind: str, job: Any) -> None:
     command = shlex.split(job.submit_command)
     try:
         with job.job_file() as script:
@@ -104,7 +107,8 @@ async def _submit(job: Any) -> None:
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}; sweep from a login node") from None
     if not code and (found := re.search(job.job_id_regexp, out)):
-        job.job_id = found["job_id"]
+        # PBS prints NUMBER.SERVER, and some sites do not know a job by its number alone.
+        job.job_id = out[found.start() :].split()[0] if kind == "pbs" else found["job_id"]
         return
     reason = "; ".join(line.removeprefix("sbatch: error: ") for line in (err or out).strip().splitlines())
     if QUEUE_IS_DOWN.search(reason):
@@ -130,12 +134,29 @@ async def _check_slurm(jobs: Mapping[str, Any], arrivals: Arrivals) -> None:
             log = Path(f"slurm-{job.job_id}.out")
             if job.log_directory:
                 log = Path(job.log_directory, f"{job.job_name}-{job.job_id}.err")
-            output = [f"{log} cannot be read here"]
-            with suppress(OSError):
-                output = log.read_text(errors="replace").splitlines()
-            what = f"job {job.job_id} ended as {state} before its worker joined"
-            hint = "The node needs the certificates, and a Python with opsweep as cluster.options.python"
-            arrivals.failed(name, _ended_early(what, output, hint))
+            arrivals.failed(name, _job_ended(f"job {job.job_id} ended as {state}", log))
+
+
+async def _check_pbs(jobs: Mapping[str, Any], arrivals: Arrivals) -> None:
+    """While the server does not answer, its jobs are still expected."""
+    for name, job in jobs.items():
+        if name not in arrivals.expected:
+            continue
+        with suppress(OSError):
+            _, out, err = await _call("qstat", "-f", job.job_id)
+            if PBS_ENDED.search(out + err):
+                folder, number = Path(job.log_directory or ""), job.job_id.partition(".")[0]
+                usual = folder / f"{job.job_name}.e{number}"
+                log = next(folder.glob(f"{number}.*.ER"), usual)  # PBS Pro's name in a log directory
+                arrivals.failed(name, _job_ended(f"job {job.job_id} ended", log))
+
+
+def _job_ended(what: str, log: Path) -> InputError | Unavailable:
+    output = [f"{log} cannot be read here"]
+    with suppress(OSError):
+        output = log.read_text(errors="replace").splitlines()
+    hint = "The node needs the certificates, and a Python with opsweep as cluster.options.python"
+    return _ended_early(f"{what} before its worker joined", output, hint)
 
 
 @dataclass(frozen=True)

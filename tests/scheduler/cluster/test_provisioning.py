@@ -197,12 +197,23 @@ def test_ssh_says_why_no_worker_starts(cli, tmp_path, ssh, host, connect, option
         ('cp "$1" job.sh\nsetsid sh job.sh >job.log 2>&1 &\necho $!', 0, "Run 1"),
         ("echo 'qsub: Unknown queue' >&2; exit 170", 2, "rejected the job: qsub: Unknown queue"),
         ("echo 'qsub: cannot connect to server head' >&2; exit 1", 4, "cannot reach the queue"),
+        ("echo 'sh: python: not found' >dask-worker.e1; echo 1.head", 2, "joined: sh: python: not found"),
+        ("echo 'no https://hunter2@localhost' >2.head.ER; echo 2.head", 4, "no https://***@localhost"),
+        ("echo 3.head", 4, "job 3.head ended before its worker joined"),
     ],
-    ids=["runs", "rejected", "down"],
+    ids=["runs", "rejected", "down", "completed", "finished", "forgotten"],
 )
 def test_pbs_with_a_mock_of_its_commands(cli, tmp_path, monkeypatch, qsub, code, message):
     write("bin/qsub", f"#!/bin/sh\n{qsub}").chmod(0o755)
-    write("bin/qdel", '#!/bin/sh\nkill -- "-$1"').chmod(0o755)
+    write("bin/qdel", '#!/bin/sh\ncase $1 in *.head) ;; *) kill -- "-$1";; esac').chmod(0o755)
+    qstat = """#!/bin/sh
+        case $2 in
+        1.head) echo '    job_state = C';;
+        2.head) echo 'qstat: 2.head Job has finished, use -x or -H' >&2; exit 35;;
+        3.head) echo 'qstat: Unknown Job Id 3.head' >&2; exit 153;;
+        *) echo '    job_state = R';;
+        esac"""
+    write("bin/qstat", qstat).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     answer = on_loopback(cli, tmp_path, "kind: pbs", "cores: 2, memory: 4GB, walltime: 2:30:00")
