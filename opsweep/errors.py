@@ -72,4 +72,5 @@ def without_passwords(text: str) -> str:
     """Hide the password or token of any URL or connection string in `text`."""
     text = re.sub(r"(://[^/:@\s]*):\S*@", r"\1:***@", text)
     text = re.sub(r"(?i)((?:http|ftp)s?://)[^/\s]*@", r"\1***@", text)  # the user's name may be the token
-    return re.sub(r"(?i)(password=|[?&]\w*token=)[^\s&]+", r"\1***", text)
+    names = r"password=|[?&][\w-]*(?:token|secret|key|sig|signature)="
+    return re.sub(rf"(?i)({names})(?:'[^'\n]*'|[^\s&]+)", r"\1***", text)

@@ -10,6 +10,7 @@ from .errors import InputError
 
 MEGABYTE = 1_000_000
 SQLITE_HEADER = b"SQLite format 3\0"
+ZIP_HEADER = b"PK\3\4"
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -30,32 +31,42 @@ def unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"{path}: {getattr(error, 'strerror', None) or error}")
 
 
-def check_output(path: Path, *inputs: Path) -> None:
-    """Refuse an output that would replace a database, a file that SQLite keeps beside one, or an input."""
-    database = Path(re.sub("-(wal|shm|journal|analysis)$", "", os.path.realpath(path)))
-    if _is_database(path):
+def check_output(path: Path, *inputs: Path, is_archive: bool = False) -> None:
+    """Refuse an output that would replace a database, a file that SQLite keeps beside one, or an input.
+
+    An archive may be a database's only copy, so only another archive replaces it.
+    """
+    if not is_archive and starts_with(path, ZIP_HEADER):
+        raise InputError(f"{path} is an archive; give the output another name")
+    if starts_with(path, SQLITE_HEADER):
         raise InputError(f"{path} is a database; give the output another name")
-    if _is_database(database):
-        raise InputError(f"{path} is part of the database {database.name}; give the output another name")
+    refuse_part_of_database(path)
     for one in inputs:
         with suppress(OSError):
             if path.samefile(one):
                 raise InputError(f"{path} is the input itself; give the output another name")
 
 
-def _is_database(path: Path) -> bool:
+def refuse_part_of_database(path: Path) -> None:
+    """SQLite would take such a file for its own, and delete it."""
+    database, is_part = re.subn("-(wal|shm|journal|analysis)$", "", os.path.realpath(path))
+    if is_part and starts_with(Path(database), SQLITE_HEADER):
+        raise InputError(f"{path} is part of the database {Path(database).name}; choose another name")
+
+
+def starts_with(path: Path, header: bytes) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
+        return file.read(len(header)) == header
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, is_archive: bool = False) -> Iterator[Path]:
     """Write atomically: yields a temporary path that then replaces `path`, or the target of a symlink."""
     if path.is_dir():
         raise InputError(f"{path} is a folder")
-    check_output(path)
+    check_output(path, is_archive=is_archive)
     if path.exists() and not path.is_file():
         yield path  # a pipe or a device
         return

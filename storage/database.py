@@ -20,7 +20,7 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Executable, Table, exc
 
 from ..errors import InputError, Unavailable, quoted, without_passwords
-from ..files import MEGABYTE
+from ..files import MEGABYTE, refuse_part_of_database
 from ..paths import cache_folder
 from ..patterns import TOO_SLOW, finds
 from ..waiting import Wait, file_lock
@@ -91,6 +91,7 @@ class Database:
             self.path or without_passwords(self.url.set(drivername="postgresql").render_as_string())
         )
         if self.path:
+            refuse_part_of_database(self.path)
             self.engine = _sqlite_engine(self.url, self.path)
             sa.event.listen(self.engine, "connect", _set_up_sqlite)
             return

@@ -65,6 +65,26 @@ def test_no_output_replaces_a_database(cli, command, name):
     assert counts("opsweep.db") == counts("other.db") == [1]
 
 
+@pytest.mark.parametrize("name", ["opsweep.db-wal", "opsweep.db-journal"])
+@pytest.mark.parametrize("command", ["db copy", "db migrate --db", "demo --no-dashboard --db"])
+def test_no_database_is_made_in_a_file_of_another(cli, command, name):
+    Nights("opsweep.db").add({COPY: 1.0})
+    answer = cli(*command.split(), name)
+    assert (answer.code, "part of the database" in answer.err, counts("opsweep.db")) == (2, True, [1])
+
+
+def test_only_a_full_export_replaces_an_archive(cli):
+    Nights("opsweep.db").add({COPY: 1.0})
+    assert [cli("export", "--full", "-o", "all.zip").code for _ in range(2)] == [0, 0]
+    Path("link.csv").symlink_to("all.zip")
+    for command in ("report -o all.zip", "export -o link.csv"):
+        answer = cli(*command.split())
+        assert (answer.code, "is an archive" in answer.err) == (2, True)
+    assert (cli("import", "all.zip", "--db", "new.db").code, counts("new.db")) == (0, [1])
+    Path("cut.zip").write_bytes(Path("all.zip").read_bytes()[:900])
+    assert "not a whole archive" in cli("import", "cut.zip").err
+
+
 def test_no_output_replaces_its_input(cli):
     log = write("model.yaml", "a log")
     Path("link.yaml").symlink_to(log)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from ..analysis.detect.judge import analyse, reanalyse
 from ..errors import InputError
+from ..files import ZIP_HEADER, starts_with
 from ..kernels.harness.registry import Registry
 from ..kernels.spec.problem import Problem, find_option
 from ..records import Case
@@ -96,7 +96,7 @@ def import_files(
     registry: Registry,
     say: Callable[[str], None],
 ) -> None:
-    archives = [path for path in paths if os.path.isfile(path) and zipfile.is_zipfile(path)]  # noqa: PTH113
+    archives = [path for path in paths if os.access(path, os.R_OK) and starts_with(path, ZIP_HEADER)]
     others = [path for path in paths if path not in archives]
     parse = lru_cache(2**16)(partial(_parse, registry))
     with new_staging(partial(identify, parse)) as staging:

@@ -109,7 +109,7 @@ def export(
                     "a full export takes no filter or format, "
                     "and needs a file: opsweep export --full -o all.zip"
                 )
-            with replacing(output) as draft:
+            with replacing(output, is_archive=True) as draft:
                 count = transfer.write_archive(database, draft)
         elif query:
             if where.on_result() or findings:

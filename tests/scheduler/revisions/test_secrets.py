@@ -64,6 +64,19 @@ def test_a_crash_does_not_show_its_implementations_secrets(cli, inbox, tmp_path,
     assert b"hunter2" not in everything(tmp_path, answer, inbox[1])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://localhost/a?api_key=hunter2",
+        "https://localhost/a?v=1&X-Amz-Signature=hunter2",
+        "https://localhost/a?private-token=hunter2&v=1",
+        "host=localhost password='a hunter2'",
+    ],
+)
+def test_secrets_in_an_address(text):
+    assert ("hunter2" in without_passwords(text), "localhost" in without_passwords(text)) == (False, True)
+
+
 @pytest.mark.parametrize("login", ["hunter2", "hunter2:x-oauth-basic", "ci:hunter2", "me@lab:hunter2"])
 def test_a_repositorys_token_is_never_shown(cli, inbox, tmp_path, monkeypatch, login):
     monkeypatch.setenv("OPSWEEP_CACHE", str(tmp_path / "cache"))
