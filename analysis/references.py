@@ -16,9 +16,9 @@ from ..records import (
     changed_libraries,
 )
 from ..storage import runs
-from ..storage.controls import EarlierResult, control_runs, earlier_results
 from ..storage.database import Database, Row
-from ..storage.levels import read_levels
+from ..storage.derived.controls import EarlierResult, control_runs, earlier_results
+from ..storage.derived.levels import read_levels
 from .detect.series import OFF_LEVEL, UNEXPLAINED, USUAL_NOISE, USUAL_WEIGHT
 from .detect.steps import MIN_POINTS
 from .verdict import speed_verdict

@@ -92,9 +92,9 @@ CREEP, STEP, FINE_STEP = 0.01, 0.08, 0.03
 CHEAP_MS = 5
 
 
-def lengths(count):
+def lengths(count, largest=2 * tuning.ALL_CACHE_BYTES):
     """Elements of src and of dst, in whole cache lines."""
-    total_bytes = np.geomspace(tuning.L1_BYTES / 3, 2 * tuning.ALL_CACHE_BYTES, count)
+    total_bytes = np.geomspace(tuning.L1_BYTES / 3, largest, count)
     return [16 * round(nbytes / 8 / 16) for nbytes in total_bytes]
 
 
@@ -230,6 +230,9 @@ def main():
     parser.add_argument("--sizes", type=int, default=24, help="each is a case at one thread, and at all")
     parser.add_argument("--nights", type=int, default=10, help="at the threshold of 5%%")
     parser.add_argument("--thresholds", type=int, nargs="+", choices=(5, 2), default=(5, 2))
+    parser.add_argument(
+        "--unchanged", type=int, default=0, help="sizes for one more history, with no slowdown"
+    )
     arguments, trials = parser.parse_args(), []
     for number in range(1, arguments.trials + 1):
         trials.append(trial(arguments.folder, number, arguments))
@@ -239,6 +242,9 @@ def main():
                 for line in figures[kind]:
                     report(f"  {kind} at {threshold}%", line)
     summarise("all trials", trials, arguments.nights)
+    if arguments.unchanged:  # only to a quarter of L3, as larger cases cost ten times as much
+        sizes = sorted(set(lengths(arguments.unchanged, tuning.L3_BYTES / 4)))
+        summarise("unchanged", [{5: history(arguments.folder / "unchanged", sizes, "5%", 2, {}, STEP)}], 2)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from functools import cache, partial
 from ..analysis.references import Expectation, Reference, read_references
 from ..errors import Unavailable
 from ..records import CodeVersion
-from ..storage import controls
-from ..storage.controls import EarlierResult
 from ..storage.database import Database, Row
+from ..storage.derived import controls
+from ..storage.derived.controls import EarlierResult
 from ..storage.read import hosts
 from .cluster.measurement import Control
 from .revisions.versions import CodeUnderTest

@@ -11,7 +11,7 @@ from ..records import ALL_THREADS, Case, Mode
 from ..storage import runs, schema
 from ..storage.catalogue import SeriesKey
 from ..storage.database import Database, chunks
-from ..storage.levels import read_placements
+from ..storage.derived.levels import read_placements
 from ..storage.read import hosts
 from ..storage.spool import Spool, keep_aliases, kept_aliases
 from ..storage.writes import Beginning, store_beginning

@@ -10,9 +10,10 @@ from sqlalchemy import Connection
 from ..errors import InputError, Unavailable, quoted, unknown
 from ..records import RunState
 from ..units import counted
-from . import controls, runs, schema
+from . import runs, schema
 from .database import Database, Row, clean, insert_new, rows_of
-from .findings import IS_TRIAGED
+from .derived import controls
+from .derived.findings import IS_TRIAGED
 from .schema import SERIES_KEY, finding, machine, machine_alias, probe, result, retest, run, series, triage
 
 

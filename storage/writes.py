@@ -18,7 +18,7 @@ from ..records import (
     RunState,
     Timing,
 )
-from . import controls, runs, schema
+from . import runs, schema
 from .catalogue import (
     Catalogue,
     SeriesKey,
@@ -29,6 +29,7 @@ from .catalogue import (
     store_defaults,
 )
 from .database import Database, Row, chunks, clean, insert_many, insert_new
+from .derived import controls
 from .schema import pack_rounds
 
 MAX_TEXT = 20_000

@@ -6,8 +6,8 @@ from dataclasses import replace
 from ...records import Basis, Evidence, Finding, Kind, RetestVerdict, Status, Thresholds, Triage
 from ...storage import runs
 from ...storage.database import Database, Row
-from ...storage.findings import StoredFinding, read_stored
-from ...storage.levels import read_levels
+from ...storage.derived.findings import StoredFinding, read_stored
+from ...storage.derived.levels import read_levels
 from ...storage.read import queries
 from ..verdict import speed_verdict
 from .pairs import KINDS

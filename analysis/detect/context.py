@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from ...records import Finding
 from ...storage import runs
 from ...storage.database import Database, Row, chunks
+from ...storage.derived.findings import findings_query, write_groups
 from ...storage.filters import Filter
-from ...storage.findings import findings_query, write_groups
 from ...storage.read import hosts, queries
 from .groups import Traits
 

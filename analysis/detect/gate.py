@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ...records import Basis, Evidence, Kind, RetestVerdict, SpeedVerdict, Triage
 from ...storage import runs
 from ...storage.database import Database, Row
+from ...storage.derived.findings import findings_query
 from ...storage.filters import Filter
-from ...storage.findings import findings_query
 from ...storage.read import queries
 from ...units import counted
 from ..verdict import speed_verdict

@@ -9,10 +9,16 @@ import numpy as np
 
 from ...records import Basis, Finding, Kind, Level, Status, Thresholds
 from ...storage import runs
-from ...storage.controls import EarlierResult, earlier_results
 from ...storage.database import Database, Row
-from ...storage.findings import StoredFinding, add_findings, read_stored, remove_findings, revise_findings
-from ...storage.levels import read_levels, write_levels, write_trends
+from ...storage.derived.controls import EarlierResult, earlier_results
+from ...storage.derived.findings import (
+    StoredFinding,
+    add_findings,
+    read_stored,
+    remove_findings,
+    revise_findings,
+)
+from ...storage.derived.levels import read_levels, write_levels, write_trends
 from ...storage.read import queries
 from ...storage.read.tracks import Track, main_line, read_tracks
 from .baseline import judge_without_history

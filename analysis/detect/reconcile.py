@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from ...records import Basis, Finding, Kind, Triage
-from ...storage.findings import StoredFinding
+from ...storage.derived.findings import StoredFinding
 
 NEAR = 3  # with more data a step may move by this many results, and still be the same finding
 FROM_THE_SERIES = (Basis.HISTORY, Basis.CONTROL)  # findings that follow from a series' results alone

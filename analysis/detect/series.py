@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from ...records import FAILING, SOLVED, Basis, Evidence, Finding, Kind, Level, RetestVerdict, Status
-from ...storage.controls import EarlierResult
+from ...storage.derived.controls import EarlierResult
 from ...storage.read.tracks import STATUSES, Track
 from .pairs import recovered_in
 from .steps import MEDIAN_ERROR, MIN_POINTS, Floats, log_steps, median, white_noise

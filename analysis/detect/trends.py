@@ -6,7 +6,7 @@ import numpy as np
 
 from ...records import RetestVerdict
 from ...storage.database import Row
-from ...storage.levels import TrendKey
+from ...storage.derived.levels import TrendKey
 from ...storage.read.tracks import Track
 from .series import usable_points
 

@@ -7,8 +7,8 @@ from ...errors import Unavailable
 from ...records import FAILING, RunState
 from ...storage import runs, schema
 from ...storage.database import Database, Row
+from ...storage.derived.findings import findings_query
 from ...storage.filters import Filter
-from ...storage.findings import findings_query
 from ...storage.read import hosts, queries
 from ..compare import Comparison, compare
 from ..detect.groups import FindingGroup, groups_of

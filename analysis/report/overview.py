@@ -10,9 +10,9 @@ from itertools import pairwise
 
 from ...storage import runs, schema
 from ...storage.database import Database, Row
+from ...storage.derived.findings import open_regressions_of_batch
+from ...storage.derived.levels import read_trends
 from ...storage.filters import EVERYTHING, Filter
-from ...storage.findings import open_regressions_of_batch
-from ...storage.levels import read_trends
 from ..detect.groups import FindingGroup, groups_of
 from .content import nightlies
 

@@ -7,8 +7,8 @@ from operator import itemgetter
 
 from ...records import Level
 from ...storage.database import Database, Row
+from ...storage.derived.levels import read_levels
 from ...storage.filters import Filter
-from ...storage.levels import read_levels
 from ...storage.read import hosts, queries
 from ..detect.context import circumstances, differences
 

@@ -6,8 +6,8 @@ from ...analysis.report.describe import finding_commands, finding_facts
 from ...analysis.report.timeline import timeline
 from ...errors import InputError
 from ...records import Kind, Triage
-from ...storage import findings
 from ...storage.database import Database, Row
+from ...storage.derived import findings
 from ...storage.filters import Filter
 from ..components.access import refuse, trusted_user
 from ..components.cache import known

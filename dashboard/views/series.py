@@ -3,8 +3,8 @@
 import streamlit as st
 
 from ...analysis.report.timeline import timeline
-from ...storage import findings
 from ...storage.database import Database, Row
+from ...storage.derived import findings
 from ...storage.filters import Filter
 from ...storage.read import queries
 from ..components.cache import known

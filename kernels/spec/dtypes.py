@@ -36,6 +36,8 @@ DATA_TYPES = {
     "e8m0": DataType(8, "float8_e8m0fnu", False),
     "s4": DataType(4, "int4", False),
     "u4": DataType(4, "uint4", False),
+    "u3": DataType(3, "", False),
+    "u2": DataType(2, "uint2", False),
     "s64": DataType(64, "int64", False),
 }
 TYPES = tuple(name for name, known in DATA_TYPES.items() if known.supported)

@@ -17,8 +17,8 @@ from ..analysis import compare as comparing
 from ..analysis.selection import select, why_nothing
 from ..records import Thresholds
 from ..storage.database import Database, Row, chunks, open_database, parse_address
+from ..storage.derived.findings import findings_query
 from ..storage.filters import Filter
-from ..storage.findings import findings_query
 from ..storage.read import queries
 from ..storage.read.user_sql import DEADLINE_SECONDS, user_query
 from ..storage.runs import list_runs

@@ -16,8 +16,9 @@ from ..scheduler.planning.plan import Request, code_against
 from ..scheduler.revisions.bisect import bisect
 from ..scheduler.revisions.compare import compare_revisions
 from ..scheduler.revisions.git import open_repository
-from ..storage import findings, runs
+from ..storage import runs
 from ..storage.database import Database, Row
+from ..storage.derived import findings
 from ..storage.filters import Filter
 from ..storage.read import queries
 from ..units import short_revision, words

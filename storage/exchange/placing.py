@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from .. import schema
 from ..database import Database, Row
-from ..findings import IS_TRIAGED
+from ..derived.findings import IS_TRIAGED
 from ..runs import TICK
 from .readers.reading import ImportedRun
 

@@ -23,9 +23,9 @@ from opsweep.storage import database as opening
 from opsweep.storage import migrations, runs
 from opsweep.storage.catalogue import digest
 from opsweep.storage.database import open_database
+from opsweep.storage.derived.levels import read_levels, read_trends
 from opsweep.storage.exchange import transfer
 from opsweep.storage.filters import EVERYTHING
-from opsweep.storage.levels import read_levels, read_trends
 from opsweep.storage.read import hosts, queries
 
 FROZEN = Path(__file__).parents[1] / "data/format-0001.db"

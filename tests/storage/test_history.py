@@ -19,8 +19,8 @@ from opsweep.records import Case, Result, RunState, Status
 from opsweep.storage import runs, schema
 from opsweep.storage.catalogue import Catalogue
 from opsweep.storage.database import open_database
+from opsweep.storage.derived.findings import findings_query
 from opsweep.storage.filters import EVERYTHING, Filter
-from opsweep.storage.findings import findings_query
 from opsweep.storage.migrations import VERSION_TABLE
 from opsweep.storage.read import queries
 from opsweep.storage.writes import Delivery, store

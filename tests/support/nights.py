@@ -21,8 +21,8 @@ from opsweep.records import (
 from opsweep.storage import runs
 from opsweep.storage.catalogue import Catalogue, store_defaults
 from opsweep.storage.database import open_database
+from opsweep.storage.derived.findings import findings_query
 from opsweep.storage.filters import EVERYTHING
-from opsweep.storage.findings import findings_query
 from opsweep.storage.writes import Delivery, store
 
 COPY, QUANTISE, TRANSPOSE = "--reorder 2x3x4x5", "--reorder --ddt=s8 2x3x4x5", "--reorder --dtag=axb 2x3x4x5"

@@ -95,9 +95,9 @@ def export(
     from itertools import islice
 
     from ...analysis.selection import why_nothing
+    from ...storage.derived.findings import findings_query
     from ...storage.exchange import transfer
     from ...storage.exchange.formats import column_types
-    from ...storage.findings import findings_query
     from ...storage.read import queries
     from ...storage.read.user_sql import user_query
 

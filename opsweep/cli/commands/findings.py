@@ -42,7 +42,7 @@ def findings(
     """List findings: the newest run first, and the worst first."""
     from ...analysis.detect.groups import groups_of
     from ...api.questions import finding_conditions
-    from ...storage.findings import findings_query
+    from ...storage.derived.findings import findings_query
     from ...storage.read import hosts
 
     with selection(db, with_words(filters, free, "run")) as (database, where):
@@ -80,7 +80,7 @@ def triage(
 ) -> None:
     """Set the state of findings, or show one with its trail."""
     from ...analysis.report.describe import finding_commands, finding_facts
-    from ...storage import findings as stored
+    from ...storage.derived import findings as stored
 
     ids = [int(word) for word in words(free) if word.isdecimal()]
     states = {word.lower() for word in [*words(free), *words(state)] if not word.isdecimal()}

@@ -12,7 +12,7 @@ from opsweep.analysis.detect.judge import analyse, reanalyse
 from opsweep.analysis.detect.series import WINDOW
 from opsweep.records import Revision, Thresholds
 from opsweep.storage import schema, upkeep
-from opsweep.storage.findings import note_in_trail
+from opsweep.storage.derived.findings import note_in_trail
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import opsweep
 from opsweep.analysis.detect.judge import reanalyse
 from opsweep.analysis.detect.series import WINDOW
 from opsweep.records import CodeVersion, Launch, Revision, RunState, Thresholds
-from opsweep.storage.controls import read_snapshot, store_code, store_snapshot
+from opsweep.storage.derived.controls import read_snapshot, store_code, store_snapshot
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from ..records import Level
-from .database import Database, Row, chunks
-from .filters import Filter
-from .schema import host, level, machine, run, series, trend
+from ...records import Level
+from ..database import Database, Row, chunks
+from ..filters import Filter
+from ..schema import host, level, machine, run, series, trend
 
 TrendKey = tuple[int, str, str]  # machine id, driver, implementation
 

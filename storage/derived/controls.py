@@ -8,9 +8,9 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from ..records import CodeVersion, Loaded, RunState
-from .database import Database, chunks, insert_new
-from .schema import code, control, host, loaded, result, run, snapshot
+from ...records import CodeVersion, Loaded, RunState
+from ..database import Database, chunks, insert_new
+from ..schema import code, control, host, loaded, result, run, snapshot
 
 
 def store_code(connection: Connection, run_id: int, by_impl: Mapping[str, CodeVersion]) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from ..errors import InputError, quoted
-from ..records import REGRESSIONS, Basis, Evidence, Finding, Kind, Triage
-from .database import Database, Row, chunks, clean
-from .filters import SERIES, SERIES_COLUMNS, Filter, among
-from .schema import finding, result, run, series, triage
+from ...errors import InputError, quoted
+from ...records import REGRESSIONS, Basis, Evidence, Finding, Kind, Triage
+from ..database import Database, Row, chunks, clean
+from ..filters import SERIES, SERIES_COLUMNS, Filter, among
+from ..schema import finding, result, run, series, triage
 
 UNRESOLVED = (Triage.OPEN, Triage.ACKNOWLEDGED)
 MAX_NOTE = 10_000

@@ -1,0 +1,1 @@
+"""What is concluded from results, and stored: controls, levels and findings."""
