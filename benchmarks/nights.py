@@ -230,9 +230,7 @@ def main():
     parser.add_argument("--sizes", type=int, default=24, help="each is a case at one thread, and at all")
     parser.add_argument("--nights", type=int, default=10, help="at the threshold of 5%%")
     parser.add_argument("--thresholds", type=int, nargs="+", choices=(5, 2), default=(5, 2))
-    parser.add_argument(
-        "--unchanged", type=int, default=0, help="sizes for one more history, with no slowdown"
-    )
+    parser.add_argument("--unchanged", type=int, default=0, help="sizes for a history with no slowdown")
     arguments, trials = parser.parse_args(), []
     for number in range(1, arguments.trials + 1):
         trials.append(trial(arguments.folder, number, arguments))

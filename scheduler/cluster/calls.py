@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from distributed import Client, Security
+from distributed.client import AllExit
 
 from ...waiting import Wait
 
@@ -28,7 +29,14 @@ def new_client(target: Any, security: Security | None, seconds: float) -> Client
     wait.until(lambda: client.done() or wait.check() > seconds + 2)
     if not client.done():
         raise TimeoutError(f"it is silent after {seconds:g} s")
+    client.result().loop.asyncio_loop.set_exception_handler(_report)  # type: ignore[union-attr]
     return client.result()
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """When we give up on a lost worker's task, Dask leaves an `AllExit` behind that means nothing."""
+    if not isinstance(context.get("exception"), AllExit):
+        loop.default_exception_handler(context)
 
 
 def _started(client: Client, call: Coroutine[Any, Any, T]) -> Future[T]:

@@ -217,7 +217,8 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
                 continue
             task, worker.task = worker.task, None
             try:
-                result = task.result()
+                if (result := task.result()).error:
+                    raise result.error
             except BuildFailed as failure:
                 raise BuildFailed(f"on {worker.queue.host.name}, {failure}") from None
             except (Exception, futures.CancelledError) as error:

@@ -51,3 +51,4 @@ class TaskResult:
     versions: dict[str, dict[str, str]] = field(default_factory=dict)  # by implementation
     probe: Probe | None = None
     notice: str = ""  # for the user
+    error: Exception | None = None  # why the code does not build, or a runner does not start

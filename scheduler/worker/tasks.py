@@ -118,7 +118,14 @@ def stop_runners(sweep: str | None) -> None:
 
 
 def prepare(task: Task) -> TaskResult:
-    """Build the code and start a runner for each assignment. Raises BuildFailed or InputError."""
+    """Build the code and start a runner for each assignment."""
+    try:
+        return _prepare(task)
+    except (BuildFailed, InputError) as error:  # raised, Dask would log it as a crash of the task
+        return TaskResult(error=error)
+
+
+def _prepare(task: Task) -> TaskResult:
     result = TaskResult()
     with _worker_state(task) as state:
         with hold(task.host.cores, exclusive=False):

@@ -121,7 +121,7 @@ class Runner(AbstractContextManager["Runner"]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def start(self) -> None:
+    def start(self, *, is_retry: bool = False) -> None:
         """Raises InputError if the implementation is not installed."""
         if self._process:
             return
@@ -151,6 +151,9 @@ class Runner(AbstractContextManager["Runner"]):
             answer = error
         if not isinstance(answer, dict):
             self.close()
+            if isinstance(answer, _RunnerLost) and not is_retry and answer.outcome.status is Status.CRASHED:
+                self.start(is_retry=True)  # it may have been killed from outside
+                return
             raise InputError(f"{spec.launch.name} cannot start: {answer}")
         self.versions = answer
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import pytest
 from support import ROOT, write
@@ -10,7 +10,8 @@ from support import ROOT, write
 from opsweep.errors import InputError
 from opsweep.records import Launch, Status, changed_libraries
 from opsweep.scheduler.worker.code import local_runner_spec
-from opsweep.scheduler.worker.runner.handle import Runner
+from opsweep.scheduler.worker.cores import usable_cores
+from opsweep.scheduler.worker.runner.handle import Runner, RunnerSpec
 from opsweep.scheduler.worker.runner.messages import Visit, Window
 from opsweep.scheduler.worker.runner.pairing import Effort, paired_round
 
@@ -195,3 +196,21 @@ def test_older_kernels_run_only_if_they_have_the_runners_protocol(notes, tmp_pat
         write(kernels / "harness/__init__.py", "")
         with pytest.raises(InputError, match="version 0 of the runner's protocol"):
             old.start()
+
+
+@pytest.mark.parametrize(("kills", "starts"), [(1, True), (2, False)])
+def test_a_runner_that_is_killed_as_it_starts_gets_one_more_try(tmp_path, kills, starts):
+    source = f"""
+        import os, pathlib
+        tries = pathlib.Path(__file__).with_name("tries")
+        with tries.open("a") as file:
+            file.write("x")
+        if tries.stat().st_size <= {kills}:
+            os.kill(os.getpid(), 9)
+        """
+    spec = RunnerSpec(
+        Launch("mine", "mine"), 1, tuple(usable_cores()), (write(tmp_path / "mine.py", source),)
+    )
+    with Runner(spec) as runner, nullcontext() if starts else pytest.raises(InputError, match="SIGKILL"):
+        runner.start()
+    assert (tmp_path / "tries").read_text() == "xx"
