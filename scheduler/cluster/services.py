@@ -40,7 +40,7 @@ def _without_stack(record: logging.LogRecord) -> bool:
     if error and any(isinstance(one, OSError) for one in (error, error.__context__)):
         record.msg, record.args = f"{record.getMessage()} ({error})", ()
         record.exc_info = record.exc_text = None
-    return True
+    return not isinstance(error, asyncio.CancelledError)  # which only says that the service is being stopped
 
 
 def _serve(service: Coroutine[Any, Any, None]) -> None:

@@ -55,6 +55,7 @@ FORK = multiprocessing.get_context("fork")
 
 def _opsweep(words, stem):
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     for descriptor, suffix in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{stem}.{suffix}", os.O_WRONLY | os.O_CREAT), descriptor)
     os.environ["OPSWEEP_LOCKS"] += "-a2" * stem.startswith("a2")  # as on another host
@@ -81,7 +82,9 @@ class Part:
         self.count += 1
         Path(f"{self.name}-{self.count}.out").touch()
         self.process = FORK.Process(target=_opsweep, args=(words, f"{self.name}-{self.count}"))
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # until the fork has dropped our handler
         self.process.start()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         note(self.name, self.count, *words, f"(after {ending and ending[0]})")
 
     def processes(self):
