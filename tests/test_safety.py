@@ -23,6 +23,7 @@ from opsweep.records import SOLVED, Case, Result, Retest, RetestVerdict, Revisio
 from opsweep.storage import runs, upkeep
 from opsweep.storage.catalogue import Catalogue
 from opsweep.storage.database import open_database
+from opsweep.storage.runs import run_column
 from opsweep.storage.spool import Spool
 from opsweep.storage.writes import Delivery, store
 
@@ -98,9 +99,13 @@ def test_no_output_replaces_its_input(cli):
     assert (done.returncode, b"the input itself" in done.stderr, log.read_text()) == (2, True, "a log")
 
 
+def spool_of(database, run, say):
+    return Spool(database, run_column(database, run, "uuid"), run, say)
+
+
 def leave_waiting(database, run):
     """What a sweep leaves when it ends during an outage."""
-    spool = Spool(database, run, print)
+    spool = spool_of(database, run, print)
     spool.folder.mkdir(parents=True)
     spool.send(Delivery([timed(CASE, "zen5", 1.0)], ending=(RunState.FINISHED, "")))
 
@@ -112,7 +117,7 @@ def test_a_backup_leaves_the_real_databases_waiting_results_alone(cli, db, caplo
     leave_waiting(database, run)
     assert cli("db", "flush", "--db", "backup.db").code == 0
     assert "wait for another copy" in caplog.text
-    with open_database("backup.db") as backup, Spool(backup, run, print) as resumed:
+    with open_database("backup.db") as backup, spool_of(backup, run, print) as resumed:
         assert resumed.flush(5, lambda: False)
     assert counts("backup.db") == [0]
     assert cli("db", "flush").code == 0
@@ -179,7 +184,7 @@ def test_a_merge_of_machines_during_a_sweep_loses_no_finding(cli, db):
     nights.add({COPY: 1.0, QUANTISE: 1.0}, day=-1, machines=["lab"])
     first = Case("--reorder 1", "numba", driver="reorder")
     run, series = begin(nights.database, *((case, "zen5") for case in (CASE, OTHER, first)))
-    with Spool(nights.database, run, said.append) as spool:
+    with spool_of(nights.database, run, said.append) as spool:
         spool.send(Delivery([timed(first, "zen5", 1.0)]))
         assert spool.flush(5, lambda: False)
         assert cli("db", "rename-machine", "zen5", "lab", "--yes").code == 0

@@ -246,6 +246,11 @@ def test_a_slow_built_in_kernel_is_paired_with_its_snapshot(cli, tmp_path):
     assert findings("kind", "evidence") == [("slower", "paired")]
 
 
+def begun(plan, database):
+    setup = RunSetup(plan, database, None, None)
+    return setup.begin(setup.beginning({})).run
+
+
 @pytest.mark.parametrize("date", ["2001-01-01T00:00Z", "2099-01-01T00:00Z"])
 def test_history_follows_ancestry_whatever_the_dates_of_the_commits(cli, tmp_path, monkeypatch, date):
     repo, batch = tmp_path / "repo", write("b.yaml", f"source: {{repo: repo}}\nplugins: paced.py\n{CASES}")
@@ -253,9 +258,9 @@ def test_history_follows_ancestry_whatever_the_dates_of_the_commits(cli, tmp_pat
 
     def sweep(revision):
         plan = make_plan(Request((str(batch),), revision=revision))
-        new = RunSetup(plan, database, None, None).new_run()
+        run = begun(plan, database)
         with database.write() as connection:
-            runs.end_run(connection, runs.begin_run(connection, new), RunState.FINISHED)
+            runs.end_run(connection, run, RunState.FINISHED)
 
     with open_database(create=True) as database:
         commits = [commit(repo, paced_py=PACED_PLUGIN, pace_py=""), commit(repo)]
@@ -277,7 +282,5 @@ def test_a_slow_clock_moves_no_history(cli, tmp_path):
                 )
         places = runs.run_places(database)
         assert runs.pull_back_future(database) == []
-        new = RunSetup(plan, database, None, None).new_run()
-        with database.write() as connection:
-            runs.begin_run(connection, new)
+        begun(plan, database)
         assert runs.run_places(database) == {**places, 4: places[3] + runs.TICK}
