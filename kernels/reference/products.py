@@ -13,10 +13,9 @@ from ..spec.families.weighted import Multiplied, Types
 from ..spec.tensors import Tensor, draw, pool_size
 from .attributes import AttributeData
 from .sums import BYTES
-from .values import NON_FINITE, filled, integers, normal, plant, realistic
+from .values import NON_FINITE, SPREAD_OF_BYTES, filled, integers, normal, plant, realistic
 
 BIASES = (*range(-8, 0), *range(1, 9))
-SPREAD_OF_BYTES = 64  # the standard deviation at which few results saturate an 8-bit dst
 FEWEST_TERMS = 4  # in a sum, on average; with fewer, whole rows of results are 0
 
 

@@ -9,6 +9,7 @@ from ..spec.dtypes import NUMPY, Array, convert, is_integer, limits
 from ..spec.tensors import PERIOD, Tensor, pool_size, repeat
 
 NON_FINITE = (np.inf, -np.inf, np.nan)
+SPREAD_OF_BYTES = 64  # the standard deviation at which few results saturate an 8-bit dst
 # Quiet and signalling, of both signs. Rounding carries some into the sign bit, and truncation makes
 # infinities of others.
 NAN_BITS = {

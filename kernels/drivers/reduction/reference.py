@@ -22,7 +22,7 @@ from ...reference.groups.data import (
     with_element,
 )
 from ...reference.groups.sums import accumulator, add_up, exactly, finite, is_coarse, summed, ulps_of_sum
-from ...reference.values import filled, integers
+from ...reference.values import SPREAD_OF_BYTES, filled, integers
 from ...spec.data_sets import DataSet
 from ...spec.dtypes import F32_EPS, Array, eps, is_integer, limits
 from ...spec.expected import Expected
@@ -31,7 +31,6 @@ from ...spec.tensors import Tensor, draw, pool_size
 from .problem import Reduction
 
 TERMS = np.array([1, 2, 3, 4, -1, -2, -3, -4])
-SPREAD_OF_BYTES = 64  # of the sums that an 8-bit dst holds with little saturation
 # The logarithms of a product's factors, or of a power, add up to no more than this, so f32 never overflows.
 LOG_RANGE = 60
 

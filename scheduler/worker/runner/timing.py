@@ -9,6 +9,7 @@ from time import perf_counter
 import numpy as np
 
 from opsweep.kernels import tuning
+from opsweep.kernels.harness.guards import CACHE_LINE
 from opsweep.kernels.spec.dtypes import Array
 from opsweep.records import Round
 
@@ -17,7 +18,6 @@ from .messages import Window
 # Reading the clock takes some 50 ns, so faster calls are timed in loops that last this long.
 MIN_SAMPLE_SECONDS = 10e-6
 LONG_CALL_SECONDS = 0.5  # one such call is a round by itself
-CACHE_LINE = 64
 
 
 def time_round(
